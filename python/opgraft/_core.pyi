@@ -1,0 +1,145 @@
+"""The C++ core: compiler, Program format, runtime and devices."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Error(Exception):
+    """A failure that the user can act on."""
+
+GRAFT_NAMES: int
+"""How many op types (Graft0, Graft1, ...) the host libraries register."""
+
+# The compiler. Element types are ONNX's TensorProto codes, 0 when unknown.
+
+class Constant:
+    def __init__(self, dtype: int, shape: Sequence[int], data: bytes | None) -> None:
+        """`data` is little-endian. It is wanted for tensors of at most 1,024 elements, and None for the others."""
+
+class Declared:
+    name: str
+    dtype: int
+    shape: list[int | str | None] | None
+    def __init__(self, name: str, dtype: int, shape: Sequence[int | str | None] | None) -> None: ...
+
+class Node:
+    def __init__(
+        self,
+        name: str,
+        op_type: str,
+        domain: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        captures: Sequence[str],
+        attributes: dict[str, int | float | str | list[int] | list[float] | Constant],
+    ) -> None:
+        """`captures` are the outer tensors that the node's subgraphs read. Absent inputs and outputs are ""."""
+
+class Graph:
+    def __init__(
+        self,
+        opset: int,
+        inputs: Sequence[Declared],
+        outputs: Sequence[str],
+        constants: dict[str, Constant],
+        declared: Sequence[Declared],
+        nodes: Sequence[Node],
+    ) -> None:
+        """`nodes` are sorted and include no Constant node: those are among `constants`, with the initializers."""
+
+class Graft:
+    members: list[int]
+    """The chosen nodes that the graft replaces."""
+    body: list[int]
+    """The nodes of its function, sorted: the members, and the shape arithmetic that they need."""
+    inputs: list[str]
+    constants: list[str]
+    """Constants that are compiled in. The function holds them as Constant nodes."""
+    outputs: list[Declared]
+    """Each with its type, its rank and those sizes that are proven."""
+    program: Program
+    """With source but no device code yet."""
+
+class Grafting:
+    grafts: list[Graft]
+    removed: list[int]
+    """The nodes that leave the main graph: all members, and shape arithmetic that nothing else reads."""
+    notes: list[str]
+    """Why chosen nodes were left to the host."""
+
+def plan_grafts(graph: Graph, chosen: Sequence[int] | None) -> Grafting:
+    """Fuses the chosen nodes, or chooses them given None. Raises Error for a chosen node that cannot be grafted."""
+
+def supported_operators() -> list[str]: ...
+
+# Device code.
+
+def nvrtc_version(library: str) -> tuple[int, int]: ...
+def nvrtc_architectures(library: str) -> list[int]: ...
+def compile_programs(
+    programs: Sequence[Program],
+    architectures: Sequence[int],
+    nvrtc_library: str,
+    cache_folder: str,
+    progress: Callable[[int, int], None],
+) -> list[bytes]:
+    """Returns each Program's payload. `progress` gets (done, total). With no architecture, NVRTC is not opened."""
+
+# Programs and devices.
+
+class Program:
+    def __init__(self, payload: bytes) -> None: ...
+    def describe(self) -> str:
+        """JSON: format_version, inputs, outputs, conditions, plans with their steps, modules, faults."""
+    @property
+    def sources(self) -> list[str]: ...
+    @property
+    def input_dtypes(self) -> list[int]: ...
+    @property
+    def output_dtypes(self) -> list[int]: ...
+    @property
+    def size_names(self) -> list[str]:
+        """The free sizes that the inputs' shapes are expected to follow."""
+    def input_shapes(self, sizes: Sequence[int]) -> list[list[int]]: ...
+    def index_limits(self, shapes: Sequence[Sequence[int]]) -> list[int | None]:
+        """For each input that holds positions along an axis, the size of that axis."""
+    def output_shapes(self, shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+        """Raises Error where the shapes break one of the Program's conditions."""
+
+class Gpu:
+    name: str
+    architecture: int
+    memory: int
+
+def driver_version() -> int | None: ...
+def gpus() -> list[Gpu]: ...
+def why_not_served(program: Program, gpu: int) -> str | None:
+    """None when that GPU and its driver can run the Program."""
+
+class Device: ...
+
+def cuda_device(ordinal: int) -> Device: ...
+def emulator_device(compiler: str, cache_folder: str) -> Device: ...
+
+class RunResult:
+    outputs: list[NDArray[np.uint8]]
+    shapes: list[list[int]]
+    plan: str
+    steps: list[str]
+    """The labels of the steps that ran."""
+    launches: int
+    scratch_bytes: int
+
+class Runner:
+    """Our own driver: one Program on one Device. Outputs and scratch are poisoned first, and faults raise at once."""
+
+    def __init__(self, program: Program, device: Device, node_name: str) -> None: ...
+    def run(
+        self,
+        inputs: Sequence[NDArray[np.uint8]],
+        dtypes: Sequence[int],
+        shapes: Sequence[Sequence[int]],
+        misalign: bool = False,
+    ) -> RunResult:
+        """Arrays are flat bytes. `misalign` starts every input and output one element past an aligned address."""

@@ -1,0 +1,131 @@
+// A Program is an operator as data: what it takes, what it gives, and the kernels that get from one to the other.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "opgraft/dtype.hpp"
+#include "opgraft/expr.hpp"
+
+namespace opgraft::program {
+
+inline constexpr std::int64_t kAnySize = -1;
+
+struct Input {
+  std::string name;  ///< for messages
+  DType dtype;
+  std::vector<std::int64_t> shape;  ///< kAnySize, or the one size that the axis may have
+};
+
+struct Output {
+  std::string name;
+  DType dtype;
+  std::vector<Expr> shape;  ///< over axes and constants only
+};
+
+/// Something that must be true of the inputs' sizes. Checked in order, before the outputs' shapes are computed.
+struct Condition {
+  Expr holds;
+  std::vector<std::variant<std::string, Expr>> message;  ///< the parts are joined as they are
+};
+
+/// Device code for one architecture.
+struct Image {
+  enum class Kind : std::uint8_t { Cubin, Ptx };
+  Kind kind;
+  int architecture;  ///< 90 for sm_90
+  int min_driver;    ///< as cuDriverGetVersion counts: 13000 for CUDA 13.0
+  std::string bytes;
+};
+
+struct Module {
+  std::string source;  ///< self-contained CUDA C++, for the emulator and for people
+  std::vector<Image> images;
+};
+
+struct Buffer {
+  enum class Kind : std::uint8_t { Input, Output, Scratch };
+  Kind kind;
+  int index;
+};
+
+/// An integer parameter, cut to its low `bytes` (4 or 8).
+struct Integer {
+  Expr value;
+  int bytes;
+};
+
+/// Three unsigned words of `bytes` (4 or 8) each, which turn a division into a multiplication. With N bits to a word:
+/// d = max(divisor, 1), multiplier = floor(2^N * (2^shift - d) / d) + 1, and shift = ceil(log2(d)), in the order
+/// d, multiplier, shift. Then n / d = (high_word(n * multiplier) + n) >> shift for n and d below 2^(N-1).
+struct Divider {
+  Expr divisor;
+  int bytes;
+};
+
+/// The address of a 32-bit word. A kernel that meets bad data stores k + 1 there, to report `Program::faults[k]`.
+struct StatusWord {};
+
+using Argument = std::variant<Buffer, Integer, Divider, StatusWord>;
+
+/// Nothing is launched when the grid is empty.
+struct Launch {
+  int module;
+  std::string entry;  ///< an extern "C" kernel
+  std::array<Expr, 3> grid{1, 1, 1};
+  std::array<Expr, 3> block{1, 1, 1};
+  Expr cluster = 1;  ///< blocks to a cluster, along x
+  Expr shared_bytes = 0;
+  std::vector<Argument> arguments;
+};
+
+struct Fill {
+  Buffer target;
+  Expr bytes;
+  std::uint8_t value;
+};
+
+struct Copy {
+  Buffer target;
+  Buffer source;
+  Expr bytes;
+};
+
+struct Step {
+  std::string label;  ///< "rows, resident, 8 lanes"
+  Expr when = 1;      ///< lets one plan hold several versions of a kernel
+  std::variant<Launch, Fill, Copy> action;
+};
+
+struct Plan {
+  std::string label;
+  std::optional<Expr> guard;  ///< the last plan has none
+  std::vector<Expr> scratch;  ///< bytes of each scratch buffer; each starts on a 256-byte boundary
+  std::vector<Step> steps;
+};
+
+/// How the model is expected to call the Program, so that tools can make up inputs. It never affects a run.
+struct Usage {
+  struct Input {
+    std::vector<Expr> shape;          ///< `Expr::axis(0, k)` stands for `sizes[k]`
+    std::optional<Expr> index_limit;  ///< the elements are positions below this; over the Program's own axes
+  };
+  std::vector<std::string> sizes;  ///< the free sizes, under the model's names where it has them
+  std::vector<Input> inputs;       ///< one for each input, or none
+};
+
+struct Program {
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Condition> conditions;
+  std::vector<Module> modules;
+  std::vector<Plan> plans;  ///< the first whose guard holds is run
+  std::vector<std::string> faults;
+  Usage usage;
+};
+
+}  // namespace opgraft::program
