@@ -1,0 +1,21 @@
+// A Program as the bytes that a model carries. docs/program-format.md describes them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "program/program.hpp"
+
+namespace opgraft::program {
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+
+/// Throws `Error` for a Program that `read_payload` would refuse.
+std::string write_payload(const Program& program);
+
+/// Trusts nothing in `payload`: the result has passed `validate`. Throws `Error`.
+Program read_payload(std::string_view payload);
+
+}  // namespace opgraft::program
