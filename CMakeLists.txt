@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.24)
+project(opgraft VERSION 0.1.0 LANGUAGES CXX)
+
+option(OPGRAFT_PYTHON "Build the Python module" ON)
+option(OPGRAFT_TESTS "Build the C++ tests and examples" OFF)
+option(OPGRAFT_IN_PLACE "Put the module and the host library into python/opgraft, for development" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+opgraft_add_library(program opgraft::zstd)
+opgraft_add_library(runtime opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
+opgraft_add_library(compiler opgraft_program)
+opgraft_add_library(toolchain opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
+opgraft_add_library(emulator opgraft_runtime opgraft_toolchain)
+
+file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
+opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp ${kernel_headers})
+file(GLOB prelude_headers CONFIGURE_DEPENDS src/emulator/prelude/*.hpp)
+opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude_headers.hpp ${prelude_headers})
+
+opgraft_add_host_library(onnxruntime opgraft::onnxruntime_headers)
+
+if(OPGRAFT_PYTHON)
+  include(cmake/Python.cmake)
+endif()
+
+if(OPGRAFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/examples/cpp/CMakeLists.txt)
+    add_subdirectory(examples/cpp)
+  endif()
+endif()

@@ -1,0 +1,94 @@
+# Each dependency is the system's copy, else conda-forge's when micromamba is on the PATH, else the upstream release.
+#
+# Defines opgraft::fmt, opgraft::json, opgraft::zstd and opgraft::onnxruntime_headers. None needs a shared library
+# at run time (zstd permitting), so that what we build loads on other machines.
+
+include(CheckCXXSourceCompiles)
+include(FetchContent)
+
+find_package(Threads REQUIRED)
+find_program(MICROMAMBA micromamba)
+set(OPGRAFT_DEPENDENCIES ${PROJECT_BINARY_DIR}/dependencies CACHE PATH "Where downloaded dependencies are kept")
+
+# Unpacks conda-forge's packages, without their own dependencies, into `prefix`.
+function(opgraft_fetch_conda prefix)
+  message(STATUS "Fetching ${ARGN} from conda-forge")
+  file(REMOVE_RECURSE ${prefix})
+  execute_process(
+    COMMAND ${MICROMAMBA} create --quiet --yes --no-deps --override-channels -c conda-forge -p ${prefix} ${ARGN}
+    RESULT_VARIABLE failed)
+  if(failed)
+    message(STATUS "conda-forge did not provide ${ARGN}; trying the upstream release")
+  endif()
+endfunction()
+
+# Defines opgraft::<name> with the folder that holds HEADER, and sets <name>_UPSTREAM when the release was needed.
+function(opgraft_find_headers name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;URL" "CONDA;SUFFIXES")
+  set(prefix ${OPGRAFT_DEPENDENCIES}/${name})
+  set(search NAMES ${arg_HEADER} PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
+
+  find_path(folder ${search} PATHS ${prefix}/include)
+  if(NOT folder AND MICROMAMBA)
+    opgraft_fetch_conda(${prefix} ${arg_CONDA})
+    find_path(folder ${search} PATHS ${prefix}/include)
+  endif()
+  if(NOT folder)
+    # A SOURCE_SUBDIR that does not exist keeps the release's own CMake project out of ours.
+    FetchContent_Declare(${name} URL ${arg_URL} DOWNLOAD_EXTRACT_TIMESTAMP ON SOURCE_SUBDIR none)
+    FetchContent_MakeAvailable(${name})
+    find_path(folder ${search} PATHS ${${name}_SOURCE_DIR}/include ${${name}_SOURCE_DIR}/lib REQUIRED)
+    set(${name}_UPSTREAM ${${name}_SOURCE_DIR} PARENT_SCOPE)
+  endif()
+
+  add_library(opgraft::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(opgraft::${name} INTERFACE ${folder})
+  set(${name}_INCLUDE ${folder} PARENT_SCOPE)
+endfunction()
+
+opgraft_find_headers(fmt
+  HEADER fmt/format.h
+  CONDA fmt=9.1.0
+  URL https://github.com/fmtlib/fmt/archive/refs/tags/9.1.0.tar.gz)
+target_compile_definitions(opgraft::fmt INTERFACE FMT_HEADER_ONLY=1)
+
+opgraft_find_headers(json
+  HEADER nlohmann/json.hpp
+  CONDA nlohmann_json=3.11.2
+  URL https://github.com/nlohmann/json/releases/download/v3.11.2/json.tar.xz)
+
+set(ONNXRUNTIME_VERSION 1.24.2)
+opgraft_find_headers(onnxruntime_headers
+  HEADER onnxruntime_c_api.h
+  SUFFIXES onnxruntime onnxruntime/core/session
+  CONDA "onnxruntime-cpp=${ONNXRUNTIME_VERSION}=*cpu*"
+  URL https://github.com/microsoft/onnxruntime/releases/download/v${ONNXRUNTIME_VERSION}/onnxruntime-linux-x64-${ONNXRUNTIME_VERSION}.tgz)
+
+opgraft_find_headers(zstd
+  HEADER zstd.h
+  CONDA zstd=1.5.7 zstd-static=1.5.7
+  URL https://github.com/facebook/zstd/releases/download/v1.5.7/zstd-1.5.7.tar.gz)
+if(zstd_UPSTREAM)
+  enable_language(C)
+  file(GLOB zstd_sources ${zstd_INCLUDE}/common/*.c ${zstd_INCLUDE}/compress/*.c ${zstd_INCLUDE}/decompress/*.c)
+  add_library(opgraft_upstream_zstd STATIC ${zstd_sources})
+  target_compile_definitions(opgraft_upstream_zstd PRIVATE ZSTD_DISABLE_ASM)
+  target_link_libraries(opgraft::zstd INTERFACE opgraft_upstream_zstd)
+else()
+  find_library(zstd_library NAMES libzstd.a zstd HINTS ${zstd_INCLUDE}/../lib NO_CACHE REQUIRED)
+
+  # Some distributions' static library cannot go into a shared one.
+  set(CMAKE_REQUIRED_INCLUDES ${zstd_INCLUDE})
+  set(CMAKE_REQUIRED_LIBRARIES ${zstd_library})
+  set(CMAKE_REQUIRED_LINK_OPTIONS -shared LINKER:--exclude-libs,ALL)
+  check_cxx_source_compiles("#include <zstd.h>\nint main() { return !ZSTD_createCCtx() + !ZSTD_createDCtx(); }"
+                            OPGRAFT_ZSTD_FITS_SHARED_LIBRARY)
+  unset(CMAKE_REQUIRED_INCLUDES)
+  unset(CMAKE_REQUIRED_LIBRARIES)
+  unset(CMAKE_REQUIRED_LINK_OPTIONS)
+  if(NOT OPGRAFT_ZSTD_FITS_SHARED_LIBRARY)
+    unset(zstd_library)
+    find_library(zstd_library NAMES zstd HINTS ${zstd_INCLUDE}/../lib NO_CACHE REQUIRED)
+  endif()
+  target_link_libraries(opgraft::zstd INTERFACE ${zstd_library})
+endif()

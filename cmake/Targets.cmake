@@ -1,0 +1,55 @@
+# How opgraft's targets are made: one for each folder, from whatever sources the folder holds.
+
+# Include roots, warnings and the header-only libraries, for every target of ours.
+add_library(opgraft_options INTERFACE)
+target_include_directories(opgraft_options INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(opgraft_options INTERFACE OPGRAFT_VERSION="${PROJECT_VERSION}")
+# Designated initialisers leave fields to their defaults on purpose.
+target_compile_options(opgraft_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(opgraft_options INTERFACE opgraft::fmt opgraft::json)
+
+function(opgraft_glob_sources result folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  if(NOT sources) # TEMPORARY
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "") # TEMPORARY
+    set(sources ${PROJECT_BINARY_DIR}/empty.cpp) # TEMPORARY
+  endif() # TEMPORARY
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The static library opgraft_<name>, from src/<name>. The other arguments are what it depends on.
+function(opgraft_add_library name)
+  opgraft_glob_sources(sources src/${name})
+  add_library(opgraft_${name} STATIC ${sources})
+  target_link_libraries(opgraft_${name} PUBLIC opgraft_options ${ARGN})
+endfunction()
+
+# The shared library libopgraft_<host>.so, from src/hosts/<host>. It exports only C functions of default visibility.
+function(opgraft_add_host_library host)
+  set(target opgraft_${host})
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/host_exports.map)
+  opgraft_glob_sources(sources src/hosts/${host})
+  add_library(${target} SHARED ${sources})
+  target_link_libraries(${target} PRIVATE opgraft_runtime ${ARGN})
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  if(OPGRAFT_IN_PLACE)
+    set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/opgraft/lib)
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION lib)
+endfunction()
+
+# Defines `std::string_view <namespace>::<function>(std::string_view file_name)`, declared in `header`, which
+# returns the text of any of the remaining arguments.
+function(opgraft_embed target namespace function header)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+  set(output ${PROJECT_BINARY_DIR}/generated/${function}.cpp)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DNAMESPACE=${namespace} -DFUNCTION=${function} -DHEADER=${header}
+            "-DFILES=${ARGN}" -P ${script}
+    DEPENDS ${script} ${ARGN}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()

@@ -1,0 +1,11 @@
+// The headers of kernels/, embedded as text when opgraft is built, so that generated source includes no file.
+#pragma once
+
+#include <string_view>
+
+namespace opgraft::compiler {
+
+/// The text of kernels/`file_name`.
+std::string_view kernel_header(std::string_view file_name);
+
+}  // namespace opgraft::compiler
