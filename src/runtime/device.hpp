@@ -8,12 +8,12 @@
 #include <span>
 #include <string>
 
+#include "opgraft/operator.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::runtime {
 
-/// The host's stream. It is borrowed for one call and never destroyed.
-using Stream = void*;
+using opgraft::Stream;
 
 struct LaunchShape {
   std::array<std::uint32_t, 3> grid;

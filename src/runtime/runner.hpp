@@ -34,7 +34,7 @@ struct RunResult {
 
 class Runner {
  public:
-  Runner(const program::Program& program, std::shared_ptr<Device> device, const std::string& node_name);
+  Runner(const program::Program& program, const std::shared_ptr<Device>& device, const std::string& node_name);
   Runner(std::unique_ptr<const Operator> op, std::shared_ptr<Device> device, std::string node_name);
 
   /// Waits for the work, and throws `Error` for a fault. `misalign` starts every input and output one element past

@@ -1,0 +1,61 @@
+// ONNX Runtime's C interface, with its statuses turned into exceptions and back.
+#pragma once
+
+#include <onnxruntime_c_api.h>
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "opgraft/error.hpp"
+
+namespace opgraft::onnxruntime {
+
+/// What we ask for and what we claim. The header's own version would lock out older hosts.
+inline constexpr std::uint32_t kApiVersion = 18;
+
+struct Api {
+  const OrtApi& calls;
+  /// From ONNX Runtime 1.24, an input's shape can be read without a heap allocation.
+  bool lends_shapes;
+
+  const OrtApi* operator->() const { return &calls; }
+
+  /// Throws the status's message as an `Error`.
+  void check(OrtStatus* status) const {
+    if (status != nullptr) fail(status);
+  }
+  [[noreturn]] void fail(OrtStatus* status) const;
+
+  /// For the calls that are made twice: `read(null, &size)` for the size, then `read(buffer, &size)`.
+  std::string text(const auto& read) const {
+    std::size_t size = 0;
+    check(read(nullptr, &size));
+    std::string result(size, '\0');
+    check(read(result.data(), &size));
+    if (!result.empty()) result.pop_back();  // the terminator
+    return result;
+  }
+
+  /// The body of every callback that can fail: no exception may reach the host.
+  OrtStatus* to_status(const auto& work) const noexcept {
+    try {
+      work();
+      return nullptr;
+    } catch (const std::exception& error) {
+      return calls.CreateStatus(ORT_FAIL, error.what());
+    } catch (...) {
+      return calls.CreateStatus(ORT_FAIL, "opgraft met an unknown exception");
+    }
+  }
+};
+
+/// `host` has at least `kApiVersion`.
+Api api_of(const OrtApiBase& host);
+
+/// An object of the host's, with the host's function for releasing it.
+template <typename T>
+using Owned = std::unique_ptr<T, void(ORT_API_CALL*)(T*)>;
+
+}  // namespace opgraft::onnxruntime

@@ -1,0 +1,101 @@
+#include "hosts/onnxruntime/graft_op.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "hosts/onnxruntime/node_kernel.hpp"
+#include "program/graft_names.hpp"
+#include "program/payload.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/node_error.hpp"
+#include "runtime/program_operator.hpp"
+
+namespace opgraft::onnxruntime {
+namespace {
+
+const GraftOp& graft_op(const OrtCustomOp* op) { return static_cast<const GraftOp&>(*op); }
+
+program::Program read_program(const Api& api, const OrtKernelInfo& info) {
+  const auto unusable = [] {
+    return Error(fmt::format("it has no INT8 tensor attribute '{}'. Make grafts with `opgraft build`",
+                             program::kProgramAttribute));
+  };
+  OrtAllocator* allocator = nullptr;
+  api.check(api->GetAllocatorWithDefaultOptions(&allocator));
+  OrtValue* value = nullptr;
+  const Owned<OrtStatus> failure(
+      api->KernelInfoGetAttribute_tensor(&info, program::kProgramAttribute, allocator, &value), api->ReleaseStatus);
+  if (failure) throw unusable();
+  const Owned<OrtValue> owned_value(value, api->ReleaseValue);
+
+  OrtTensorTypeAndShapeInfo* shape = nullptr;
+  api.check(api->GetTensorTypeAndShape(value, &shape));
+  const Owned<OrtTensorTypeAndShapeInfo> owned_shape(shape, api->ReleaseTensorTypeAndShapeInfo);
+  ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  api.check(api->GetTensorElementType(shape, &type));
+  if (type != ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8) throw unusable();
+
+  std::size_t bytes = 0;
+  void* data = nullptr;
+  api.check(api->GetTensorShapeElementCount(shape, &bytes));
+  api.check(api->GetTensorMutableData(value, &data));
+  return program::read_payload({static_cast<const char*>(data), bytes});
+}
+
+OrtStatus* ORT_API_CALL create_on_cuda(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info,
+                                       void** kernel) {
+  const Api& api = graft_op(op).api;
+  return api.to_status([&] {
+    const std::string name = node_name(api, *info);
+    const program::Program program = runtime::naming_node(name, [&] { return read_program(api, *info); });
+    auto device =
+        runtime::naming_node(name, [&] { return runtime::cuda::cuda_device(ProviderMemory(api, *info).device_id()); });
+    *kernel = new NodeKernel(api, *info, runtime::make_operator(program, std::move(device), name));
+  });
+}
+
+OrtStatus* ORT_API_CALL refuse_cpu(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info,
+                                   void** /*kernel*/) {
+  const Api& api = graft_op(op).api;
+  return api.to_status([&] {
+    throw Error(runtime::about_node(
+        node_name(api, *info),
+        "this session puts it on the CPU, but opgraft's library is loaded and runs grafts only on a GPU. Add "
+        "CUDAExecutionProvider to the session. To run the original nodes on the CPU, leave the library out or use "
+        "opgraft.session"));
+  });
+}
+
+}  // namespace
+
+GraftOp::GraftOp(const Api& host_api, std::string op_type, Provider provider)
+    : OrtCustomOp{}, api(host_api), name(std::move(op_type)) {
+  version = kApiVersion;
+  GetName = [](const OrtCustomOp* op) { return graft_op(op).name.c_str(); };
+  if (provider == Provider::Cuda) {
+    GetExecutionProviderType = [](const OrtCustomOp*) { return "CUDAExecutionProvider"; };
+    CreateKernelV2 = create_on_cuda;
+  } else {
+    GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
+    CreateKernelV2 = refuse_cpu;
+  }
+  KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+    return static_cast<NodeKernel*>(kernel)->compute(*context);
+  };
+  KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+
+  // One variadic input and one variadic output, of mixed types. The model's value_info gives the outputs' types and
+  // shapes: a shape callback cannot report an error, and crashes some hosts.
+  GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) -> std::size_t { return 1; };
+  GetInputType =
+      GetOutputType = [](const OrtCustomOp*, std::size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+  GetInputCharacteristic =
+      GetOutputCharacteristic = [](const OrtCustomOp*, std::size_t) { return INPUT_OUTPUT_VARIADIC; };
+  GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+  GetVariadicInputMinArity = [](const OrtCustomOp*) { return 0; };
+  GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+  GetInputMemoryType = [](const OrtCustomOp*, std::size_t) { return OrtMemTypeDefault; };
+}
+
+}  // namespace opgraft::onnxruntime

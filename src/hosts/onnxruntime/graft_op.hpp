@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "hosts/onnxruntime/api.hpp"
+
+namespace opgraft::onnxruntime {
+
+/// One op type of the pool on one provider: any inputs, any outputs, and a Program as an attribute.
+struct GraftOp : OrtCustomOp {
+  /// The op for the CPU only refuses, in better words than the host's "could not find an implementation".
+  enum class Provider : std::uint8_t { Cuda, Cpu };
+
+  GraftOp(const Api& host_api, std::string op_type, Provider provider);
+
+  Api api;
+  std::string name;
+};
+
+}  // namespace opgraft::onnxruntime

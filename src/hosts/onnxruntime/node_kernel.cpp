@@ -1,0 +1,199 @@
+#include "hosts/onnxruntime/node_kernel.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+#include <utility>
+
+#include "program/limits.hpp"
+#include "program/small_buffer.hpp"
+#include "runtime/node_error.hpp"
+
+namespace opgraft::onnxruntime {
+namespace {
+
+using program::kMaxRank;
+
+constinit std::atomic<std::uint64_t> launches = 0;
+
+std::string type_name(ONNXTensorElementDataType type) {
+  const std::optional<DType> dtype = dtype_from_onnx(type);
+  return dtype ? std::string(name_of(*dtype)) : fmt::format("ONNX type {}", static_cast<int>(type));
+}
+
+ONNXTensorElementDataType declared_output_type(const Api& api, const OrtKernelInfo& info, std::size_t index) {
+  OrtTypeInfo* type = nullptr;
+  api.check(api->KernelInfo_GetOutputTypeInfo(&info, index, &type));
+  const Owned<OrtTypeInfo> owned(type, api->ReleaseTypeInfo);
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  api.check(api->CastTypeInfoToTensorInfo(type, &tensor));
+  ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  if (tensor != nullptr) api.check(api->GetTensorElementType(tensor, &element));
+  return element;
+}
+
+/// The host allocates outputs by the model's types, so a narrower one would let a kernel write out of range.
+void check_node(const Api& api, const OrtKernelInfo& info, const Signature& signature) {
+  constexpr std::string_view kFix = "Build the model again, and make no edits to it afterwards";
+  std::size_t inputs = 0;
+  std::size_t outputs = 0;
+  api.check(api->KernelInfo_GetInputCount(&info, &inputs));
+  api.check(api->KernelInfo_GetOutputCount(&info, &outputs));
+  if (inputs != signature.inputs.size() || outputs != signature.outputs.size()) {
+    throw Error(fmt::format("it has {} inputs and {} outputs, but its operator has {} and {}. {}", inputs, outputs,
+                            signature.inputs.size(), signature.outputs.size(), kFix));
+  }
+  for (std::size_t index = 0; index < outputs; ++index) {
+    const ONNXTensorElementDataType declared = declared_output_type(api, info, index);
+    if (dtype_from_onnx(declared) != signature.outputs[index].dtype) {
+      throw Error(fmt::format("the model declares output {} as {}, but its operator writes {}. {}", index,
+                              type_name(declared), name_of(signature.outputs[index].dtype), kFix));
+    }
+  }
+}
+
+class Call final : public Context {
+ public:
+  Call(const Api& api, OrtKernelContext& context, ProviderMemory& memory, std::size_t input_count)
+      : api_(api),
+        context_(context),
+        memory_(memory),
+        inputs_(input_count),
+        sizes_(api.lends_shapes ? 0 : input_count * kMaxRank) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() override {
+    if (scratch_ != nullptr) memory_.release(scratch_);
+  }
+
+  void read_inputs() {
+    api_.check(api_->KernelContext_GetGPUComputeStream(&context_, &stream_));
+    for (std::size_t index = 0; index < inputs_.span().size(); ++index) inputs_[index] = read_input(index);
+  }
+
+  [[nodiscard]] std::span<const Tensor> inputs() const override { return inputs_.span(); }
+  [[nodiscard]] Stream stream() const override { return stream_; }
+
+  void* output(std::size_t index, std::span<const std::int64_t> shape) override {
+    OrtValue* value = nullptr;
+    api_.check(api_->KernelContext_GetOutput(&context_, index, shape.data(), shape.size(), &value));
+    if (value == nullptr) throw Error(fmt::format("output {} has no name in the model", index));
+    void* data = nullptr;
+    api_.check(api_->GetTensorMutableData(value, &data));
+    return data;
+  }
+
+  void* scratch(std::size_t bytes) override {
+    if (scratch_ != nullptr) throw Error("it asked for scratch twice in one call");
+    scratch_ = memory_.take_scratch(context_, bytes);
+    return scratch_;
+  }
+
+  void ran_step(std::string_view /*label*/, bool launched_kernel) override {
+    if (launched_kernel) launches.fetch_add(1, std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr std::size_t kUsualInputs = 32;
+
+  struct TypeAndShape {
+    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    const std::int64_t* sizes = nullptr;
+    std::size_t rank = 0;
+  };
+
+  Tensor read_input(std::size_t index) {
+    const OrtValue* value = nullptr;
+    api_.check(api_->KernelContext_GetInput(&context_, index, &value));
+    if (value == nullptr) throw Error(fmt::format("input {} is missing", index));
+    const auto [type, sizes, rank] = api_.lends_shapes ? borrow_shape(*value) : copy_shape(*value, index);
+    const std::optional<DType> dtype = dtype_from_onnx(type);
+    if (!dtype) throw Error(fmt::format("input {} has {}, which opgraft does not support", index, type_name(type)));
+    void* data = nullptr;
+    api_.check(api_->GetTensorMutableData(const_cast<OrtValue*>(value), &data));  // API 18 has no other accessor
+    return {*dtype, {sizes, rank}, data};
+  }
+
+  [[nodiscard]] TypeAndShape borrow_shape(const OrtValue& value) const {
+    TypeAndShape result;
+    api_.check(api_->GetTensorElementTypeAndShapeDataReference(&value, &result.type, &result.sizes, &result.rank));
+    return result;
+  }
+
+  TypeAndShape copy_shape(const OrtValue& value, std::size_t index) {
+    OrtTensorTypeAndShapeInfo* info = nullptr;
+    api_.check(api_->GetTensorTypeAndShape(&value, &info));
+    const Owned<OrtTensorTypeAndShapeInfo> owned(info, api_->ReleaseTensorTypeAndShapeInfo);
+    std::int64_t* const room = &sizes_[index * kMaxRank];
+    TypeAndShape result{.sizes = room};
+    api_.check(api_->GetTensorElementType(info, &result.type));
+    api_.check(api_->GetDimensionsCount(info, &result.rank));
+    if (result.rank > kMaxRank) {
+      throw Error(fmt::format("input {} has rank {}, and the limit is {}", index, result.rank, kMaxRank));
+    }
+    api_.check(api_->GetDimensions(info, room, result.rank));
+    return result;
+  }
+
+  const Api& api_;
+  OrtKernelContext& context_;
+  ProviderMemory& memory_;
+  program::SmallBuffer<Tensor, kUsualInputs> inputs_;
+  program::SmallBuffer<std::int64_t, kUsualInputs * kMaxRank> sizes_;
+  Stream stream_ = nullptr;
+  void* scratch_ = nullptr;
+};
+
+}  // namespace
+
+std::string node_name(const Api& api, const OrtKernelInfo& info) {
+  std::string name =
+      api.text([&](char* text, std::size_t* size) { return api->KernelInfo_GetNodeName(&info, text, size); });
+  if (!name.empty()) return name;
+  return api.text([&](char* text, std::size_t* size) { return api->KernelInfo_GetOutputName(&info, 0, text, size); });
+}
+
+std::uint64_t launch_count() { return launches.load(std::memory_order_relaxed); }
+
+ProviderMemory::ProviderMemory(const Api& api, const OrtKernelInfo& info)
+    : api_(api), allocator_(nullptr, api->ReleaseAllocator) {
+  OrtAllocator* allocator = nullptr;
+  api.check(api->KernelInfoGetAllocator(&info, OrtMemTypeDefault, &allocator));
+  allocator_.reset(allocator);
+  api.check(api->AllocatorGetInfo(allocator, &location_));
+}
+
+int ProviderMemory::device_id() const {
+  int id = 0;
+  api_.check(api_->MemoryInfoGetId(location_, &id));
+  return id;
+}
+
+void* ProviderMemory::take_scratch(const OrtKernelContext& context, std::size_t bytes) {
+  void* scratch = nullptr;
+  // When memory runs out, GetScratchBuffer ends the process but AllocatorAlloc returns a status. So the second grows
+  // the arena for each new record size.
+  if (bytes > largest_scratch_.load(std::memory_order_relaxed)) {
+    api_.check(api_->AllocatorAlloc(allocator_.get(), bytes, &scratch));
+    release(scratch);
+    largest_scratch_.store(bytes, std::memory_order_relaxed);
+  }
+  api_.check(api_->KernelContext_GetScratchBuffer(&context, location_, bytes, &scratch));
+  if (scratch == nullptr && bytes > 0) throw Error(fmt::format("there is no room for {} bytes of scratch", bytes));
+  return scratch;
+}
+
+NodeKernel::NodeKernel(const Api& api, const OrtKernelInfo& info, std::unique_ptr<const Operator> op)
+    : api_(api), name_(node_name(api, info)), operator_(std::move(op)), memory_(api, info), fault_source_(*operator_) {
+  runtime::naming_node(name_, [&] { check_node(api, info, operator_->signature()); });
+}
+
+OrtStatus* NodeKernel::compute(OrtKernelContext& context) noexcept {
+  return api_.to_status([&] {
+    Call call(api_, context, memory_, operator_->signature().inputs.size());
+    runtime::naming_node(name_, [&] { call.read_inputs(); });
+    operator_->run(call);
+  });
+}
+
+}  // namespace opgraft::onnxruntime

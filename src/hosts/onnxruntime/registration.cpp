@@ -1,0 +1,101 @@
+#include "hosts/onnxruntime/registration.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "hosts/onnxruntime/graft_op.hpp"
+#include "program/graft_names.hpp"
+#include "program/text.hpp"
+#include "runtime/cuda/cuda.hpp"
+
+namespace opgraft::onnxruntime {
+namespace {
+
+constexpr const char* kConfigKey = "opgraft.grafts";
+
+/// Positions in the pool of names.
+using Selection = std::set<int>;
+
+std::string_view trimmed(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return text;
+}
+
+int position_of(std::string_view name) {
+  const std::string_view digits = name.substr(std::min(name.find_first_of("0123456789"), name.size()));
+  int position = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), position);
+  if (position >= program::kGraftNames || name != program::graft_name(position)) {
+    throw Error(fmt::format("session config entry {} lists {}. Give op types from {} to {} between commas, or 'none'",
+                            kConfigKey, program::quote(name), program::graft_name(0),
+                            program::graft_name(program::kGraftNames - 1)));
+  }
+  return position;
+}
+
+Selection selection_of(const Api& api, const OrtSessionOptions& options) {
+  Selection selection;
+  int configured = 0;
+  api.check(api->HasSessionConfigEntry(&options, kConfigKey, &configured));
+  if (configured == 0) {
+    for (int position = 0; position < program::kGraftNames; ++position) selection.insert(position);
+    return selection;
+  }
+  const std::string entry = api.text(
+      [&](char* text, std::size_t* size) { return api->GetSessionConfigEntry(&options, kConfigKey, text, size); });
+  std::string_view rest = trimmed(entry);
+  if (rest == "none") return selection;
+  while (!rest.empty()) {
+    const std::string_view name = rest.substr(0, rest.find(','));
+    selection.insert(position_of(trimmed(name)));
+    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
+  }
+  return selection;
+}
+
+/// The host keeps bare pointers to a domain and its ops for as long as any session lives, and never says when that
+/// ends. So they are never destroyed, and equal requests share them.
+OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection) {
+  struct Domains {
+    std::mutex mutex;
+    std::deque<GraftOp> ops;
+    // A process can hold two hosts: Python's module has its own copy of ONNX Runtime.
+    std::map<std::pair<const OrtApi*, Selection>, OrtCustomOpDomain*> by_request;
+  };
+  static auto& domains = *new Domains;
+
+  const std::scoped_lock lock(domains.mutex);
+  OrtCustomOpDomain*& known = domains.by_request[{&api.calls, selection}];
+  if (known != nullptr) return known;
+
+  OrtCustomOpDomain* domain = nullptr;
+  api.check(api->CreateCustomOpDomain(program::kGraftDomain, &domain));
+  Owned<OrtCustomOpDomain> unfinished(domain, api->ReleaseCustomOpDomain);
+  for (const int position : selection) {
+    for (const auto provider : {GraftOp::Provider::Cuda, GraftOp::Provider::Cpu}) {
+      api.check(
+          api->CustomOpDomain_Add(domain, &domains.ops.emplace_back(api, program::graft_name(position), provider)));
+    }
+  }
+  known = unfinished.release();
+  return known;
+}
+
+}  // namespace
+
+void register_grafts(const Api& api, OrtSessionOptions& options) {
+  const Selection selection = selection_of(api, options);
+  if (selection.empty() || runtime::cuda::gpus().empty()) return;
+  api.check(api->AddCustomOpDomain(&options, domain_for(api, selection)));
+}
+
+}  // namespace opgraft::onnxruntime

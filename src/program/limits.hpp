@@ -1,0 +1,18 @@
+// What a Program may hold. These bound the time, memory and stack that loading an untrusted one can take.
+#pragma once
+
+#include <cstddef>
+
+namespace opgraft::program {
+
+inline constexpr std::size_t kMaxContentBytes = std::size_t{256} << 20U;  ///< manifest and blobs, decompressed
+inline constexpr std::size_t kMaxManifestBytes = std::size_t{8} << 20U;
+inline constexpr std::size_t kMaxManifestNesting = 16;
+inline constexpr std::size_t kMaxExpressions = 65536;
+inline constexpr std::size_t kMaxExpressionDepth = 2048;  ///< destroying an `Expr` recurses this far
+inline constexpr std::size_t kMaxRank = 32;
+inline constexpr std::size_t kMaxListLength = 4096;  ///< inputs, outputs, conditions, arguments and every other list
+inline constexpr std::size_t kMaxPlans = 64;
+inline constexpr std::size_t kMaxSteps = 1024;  ///< in all plans together
+
+}  // namespace opgraft::program

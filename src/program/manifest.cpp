@@ -1,0 +1,365 @@
+#include "program/manifest.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "opgraft/error.hpp"
+#include "program/expr_table.hpp"
+#include "program/limits.hpp"
+#include "program/text.hpp"
+
+namespace opgraft::program {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::array<std::string_view, 3> kBufferKinds{"input", "output", "scratch"};
+constexpr std::array<std::string_view, 2> kImageKinds{"cubin", "ptx"};
+
+/// JSON holds only Unicode and a model's names may be any bytes, so all but printable ASCII is written as %XX.
+std::string encode(std::string_view text) {
+  std::string encoded;
+  for (const char character : text) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (byte >= 0x20 && byte < 0x7F && character != '%') {
+      encoded += character;
+    } else {
+      encoded += fmt::format("%{:02X}", byte);
+    }
+  }
+  return encoded;
+}
+
+std::string decode(std::string_view encoded) {
+  std::string text;
+  for (std::size_t at = 0; at < encoded.size(); ++at) {
+    if (encoded[at] != '%') {
+      text += encoded[at];
+      continue;
+    }
+    const std::string_view digits = encoded.substr(at + 1, 2);
+    unsigned char byte = 0;
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), byte, 16).ptr - digits.data() != 2) {
+      throw Error("a text has a broken escape");
+    }
+    text += static_cast<char>(byte);
+    at += 2;
+  }
+  return text;
+}
+
+class Writer {
+ public:
+  Content content(const Program& program) {
+    Json manifest;
+    manifest["inputs"] = write(program.inputs);
+    manifest["outputs"] = write(program.outputs);
+    manifest["conditions"] = write(program.conditions);
+    manifest["modules"] = write(program.modules);
+    manifest["plans"] = write(program.plans);
+    manifest["faults"] = write(program.faults);
+    manifest["usage"] = {{"sizes", write(program.usage.sizes)}, {"inputs", write(program.usage.inputs)}};
+    manifest["expressions"] = write(table_.rows());
+    check_limits(table_.rows());
+    return {manifest.dump(), std::move(blobs_)};
+  }
+
+ private:
+  template <typename List>
+  requires std::ranges::range<List> Json write(const List& items) {
+    Json list = Json::array();
+    for (const auto& item : items) list.push_back(write(item));
+    return list;
+  }
+  template <typename... Alternatives>
+  Json write(const std::variant<Alternatives...>& choice) {
+    return std::visit([this](const auto& alternative) { return write(alternative); }, choice);
+  }
+  Json write(const std::optional<Expr>& expr) { return expr ? write(*expr) : Json(); }
+  Json write(const Expr& expr) { return table_.add(expr); }
+  static Json write(const std::string& text) { return encode(text); }
+  static Json write(const Row& row) { return Json::array({name_of(row.op), row.first, row.second}); }
+
+  static Json write(const Input& input) {
+    return {{"name", write(input.name)}, {"dtype", static_cast<int>(input.dtype)}, {"shape", input.shape}};
+  }
+  Json write(const Output& output) {
+    return {{"name", write(output.name)}, {"dtype", static_cast<int>(output.dtype)}, {"shape", write(output.shape)}};
+  }
+  Json write(const Condition& condition) {
+    return {{"holds", write(condition.holds)}, {"message", write(condition.message)}};
+  }
+  Json write(const Usage::Input& input) {
+    return {{"shape", write(input.shape)}, {"index_limit", write(input.index_limit)}};
+  }
+
+  std::size_t blob(const std::string& bytes) {
+    blobs_ += bytes;
+    return bytes.size();
+  }
+  Json write(const Module& module) { return {{"source", blob(module.source)}, {"images", write(module.images)}}; }
+  Json write(const Image& image) {
+    return {{"kind", kImageKinds.at(static_cast<std::size_t>(image.kind))},
+            {"architecture", image.architecture},
+            {"min_driver", image.min_driver},
+            {"bytes", blob(image.bytes)}};
+  }
+
+  Json write(const Plan& plan) {
+    return {{"label", write(plan.label)},
+            {"guard", write(plan.guard)},
+            {"scratch", write(plan.scratch)},
+            {"steps", write(plan.steps)}};
+  }
+  Json write(const Step& step) {
+    Json result = write(step.action);
+    result["label"] = write(step.label);
+    result["when"] = write(step.when);
+    return result;
+  }
+  Json write(const Launch& launch) {
+    return {{"kind", "launch"},
+            {"module", launch.module},
+            {"entry", write(launch.entry)},
+            {"grid", write(launch.grid)},
+            {"block", write(launch.block)},
+            {"cluster", write(launch.cluster)},
+            {"shared_bytes", write(launch.shared_bytes)},
+            {"arguments", write(launch.arguments)}};
+  }
+  Json write(const Fill& fill) {
+    return {{"kind", "fill"}, {"target", write(fill.target)}, {"bytes", write(fill.bytes)}, {"value", fill.value}};
+  }
+  Json write(const Copy& copy) {
+    return {
+        {"kind", "copy"}, {"target", write(copy.target)}, {"source", write(copy.source)}, {"bytes", write(copy.bytes)}};
+  }
+
+  static Json write(const Buffer& buffer) {
+    return {{"kind", kBufferKinds.at(static_cast<std::size_t>(buffer.kind))}, {"index", buffer.index}};
+  }
+  Json write(const Integer& integer) {
+    return {{"kind", "integer"}, {"value", write(integer.value)}, {"bytes", integer.bytes}};
+  }
+  Json write(const Divider& divider) {
+    return {{"kind", "divider"}, {"divisor", write(divider.divisor)}, {"bytes", divider.bytes}};
+  }
+  static Json write(const StatusWord& /*word*/) { return {{"kind", "status_word"}}; }
+
+  ExprTable table_;
+  std::string blobs_;
+};
+
+[[noreturn]] void refuse_unknown(std::string_view what, std::string_view name) {
+  throw Error(fmt::format("it has {} {}, which this version does not know. Upgrade opgraft", what, quote(name)));
+}
+
+/// Runs before the parser, which would spend a hundred bytes of memory on each level.
+void check_nesting(std::string_view json) {
+  std::size_t depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    const char character = json[at];
+    if (character == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (character == '\\') ++at;
+    } else if (character == '[' || character == '{') {
+      if (++depth > kMaxManifestNesting) throw Error(fmt::format("it is nested over {} deep", kMaxManifestNesting));
+    } else if ((character == ']' || character == '}') && depth > 0) {
+      --depth;
+    }
+  }
+}
+
+/// The library's own conversions would round fractions and wrap large numbers.
+template <typename Int>
+Int integer(const Json& json) {
+  if (json.is_number_unsigned()) {
+    if (const auto number = json.get<std::uint64_t>(); std::in_range<Int>(number)) return static_cast<Int>(number);
+  } else if (json.is_number_integer()) {
+    if (const auto number = json.get<std::int64_t>(); std::in_range<Int>(number)) return static_cast<Int>(number);
+  }
+  throw Error("a number is out of range, or is not an integer");
+}
+
+const Json& array(const Json& json, std::size_t min_size, std::size_t max_size) {
+  if (!json.is_array() || json.size() < min_size || json.size() > max_size) {
+    throw Error(fmt::format("a list of {} to {} items was expected", min_size, max_size));
+  }
+  return json;
+}
+
+const std::string& kind_of(const Json& json) { return json.at("kind").get_ref<const std::string&>(); }
+
+template <typename Kind>
+Kind kind_among(std::span<const std::string_view> names, const Json& json, std::string_view what) {
+  const auto found = std::ranges::find(names, kind_of(json));
+  if (found == names.end()) refuse_unknown(what, kind_of(json));
+  return static_cast<Kind>(found - names.begin());
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string_view blobs) : blobs_(blobs) {}
+
+  Program program(const Json& json) {
+    read_expressions(json.at("expressions"));
+    Program program{
+        .inputs = list(json.at("inputs"), input),
+        .outputs = list(json.at("outputs"), &Reader::output),
+        .conditions = list(json.at("conditions"), &Reader::condition),
+        .modules = list(json.at("modules"), &Reader::module),
+        .plans = list(json.at("plans"), &Reader::plan),
+        .faults = list(json.at("faults"), text),
+        .usage = {list(json.at("usage").at("sizes"), text), list(json.at("usage").at("inputs"), &Reader::input_usage)}};
+    if (!blobs_.empty()) throw Error("it has bytes that belong to no module");
+    return program;
+  }
+
+ private:
+  template <typename Item>
+  static std::vector<Item> list(const Json& json, Item (*read)(const Json&)) {
+    std::vector<Item> items;
+    for (const Json& item : array(json, 0, kMaxListLength)) items.push_back(read(item));
+    return items;
+  }
+  template <typename Method, typename Item = std::invoke_result_t<Method, Reader*, const Json&>>
+  std::vector<Item> list(const Json& json, Method read) {
+    std::vector<Item> items;
+    for (const Json& item : array(json, 0, kMaxListLength)) items.push_back((this->*read)(item));
+    return items;
+  }
+
+  void read_expressions(const Json& json) {
+    std::vector<Row> rows;
+    for (const Json& item : array(json, 0, kMaxExpressions)) {
+      const auto& name = array(item, 3, 3)[0].get_ref<const std::string&>();
+      const std::optional<Expr::Op> op = op_named(name);
+      if (!op) refuse_unknown("the operation", name);
+      const Row row{*op, integer<std::int64_t>(item[1]), integer<std::int64_t>(item[2])};
+      if (is_binary(row.op) &&
+          (std::min(row.first, row.second) < 0 || std::max(row.first, row.second) >= std::ssize(rows))) {
+        throw Error(fmt::format("expression {} has an operand that does not come before it", rows.size()));
+      }
+      rows.push_back(row);
+    }
+    check_limits(rows);  // before there is a chain of nodes to destroy
+    for (const Row& row : rows) {
+      expressions_.push_back(is_binary(row.op)
+                                 ? Expr::binary(row.op, expressions_[row.left()], expressions_[row.right()])
+                                 : Expr::leaf(row.op, row.first, row.second));
+    }
+  }
+
+  [[nodiscard]] Expr expr(const Json& json) const {
+    const auto slot = integer<std::size_t>(json);
+    if (slot >= expressions_.size()) throw Error(fmt::format("there is no expression {}", slot));
+    return expressions_[slot];
+  }
+  [[nodiscard]] std::optional<Expr> optional_expr(const Json& json) const {
+    return json.is_null() ? std::nullopt : std::optional(expr(json));
+  }
+  [[nodiscard]] std::array<Expr, 3> extent(const Json& json) const {
+    array(json, 3, 3);
+    return {expr(json[0]), expr(json[1]), expr(json[2])};
+  }
+  static std::string text(const Json& json) { return decode(json.get_ref<const std::string&>()); }
+  static DType dtype(const Json& json) { return static_cast<DType>(integer<std::uint8_t>(json)); }
+
+  static Input input(const Json& json) {
+    return {text(json.at("name")), dtype(json.at("dtype")), list(json.at("shape"), integer<std::int64_t>)};
+  }
+  Output output(const Json& json) {
+    return {text(json.at("name")), dtype(json.at("dtype")), list(json.at("shape"), &Reader::expr)};
+  }
+  Condition condition(const Json& json) {
+    return {expr(json.at("holds")), list(json.at("message"), &Reader::message_part)};
+  }
+  [[nodiscard]] std::variant<std::string, Expr> message_part(const Json& json) const {
+    if (json.is_string()) return text(json);
+    return expr(json);
+  }
+  Usage::Input input_usage(const Json& json) {
+    return {list(json.at("shape"), &Reader::expr), optional_expr(json.at("index_limit"))};
+  }
+
+  std::string blob(const Json& json) {
+    const auto size = integer<std::size_t>(json);
+    if (size > blobs_.size()) throw Error("a module runs past the end");
+    std::string bytes(blobs_.substr(0, size));
+    blobs_.remove_prefix(size);
+    return bytes;
+  }
+  Module module(const Json& json) { return {blob(json.at("source")), list(json.at("images"), &Reader::image)}; }
+  Image image(const Json& json) {
+    return {kind_among<Image::Kind>(kImageKinds, json, "an image of kind"), integer<int>(json.at("architecture")),
+            integer<int>(json.at("min_driver")), blob(json.at("bytes"))};
+  }
+
+  Plan plan(const Json& json) {
+    return {text(json.at("label")), optional_expr(json.at("guard")), list(json.at("scratch"), &Reader::expr),
+            list(json.at("steps"), &Reader::step)};
+  }
+  Step step(const Json& json) {
+    auto step_action = action(json);
+    return {text(json.at("label")), expr(json.at("when")), std::move(step_action)};
+  }
+  std::variant<Launch, Fill, Copy> action(const Json& json) {
+    const std::string& kind = kind_of(json);
+    if (kind == "launch") {
+      return Launch{.module = integer<int>(json.at("module")),
+                    .entry = text(json.at("entry")),
+                    .grid = extent(json.at("grid")),
+                    .block = extent(json.at("block")),
+                    .cluster = expr(json.at("cluster")),
+                    .shared_bytes = expr(json.at("shared_bytes")),
+                    .arguments = list(json.at("arguments"), &Reader::argument)};
+    }
+    if (kind == "fill") {
+      return Fill{buffer(json.at("target")), expr(json.at("bytes")), integer<std::uint8_t>(json.at("value"))};
+    }
+    if (kind == "copy") return Copy{buffer(json.at("target")), buffer(json.at("source")), expr(json.at("bytes"))};
+    refuse_unknown("a step of kind", kind);
+  }
+
+  static Buffer buffer(const Json& json) {
+    return {kind_among<Buffer::Kind>(kBufferKinds, json, "an argument of kind"), integer<int>(json.at("index"))};
+  }
+  [[nodiscard]] Argument argument(const Json& json) const {
+    const std::string& kind = kind_of(json);
+    if (kind == "integer") return Integer{expr(json.at("value")), integer<int>(json.at("bytes"))};
+    if (kind == "divider") return Divider{expr(json.at("divisor")), integer<int>(json.at("bytes"))};
+    if (kind == "status_word") return StatusWord{};
+    return buffer(json);
+  }
+
+  std::string_view blobs_;
+  std::vector<Expr> expressions_;
+};
+
+}  // namespace
+
+Content write_manifest(const Program& program) { return Writer().content(program); }
+
+Program read_manifest(std::string_view manifest, std::string_view blobs) {
+  const auto unreadable = [](const std::exception& cause) {
+    return Error(fmt::format("the Program cannot be read: {}", printable(cause.what())));
+  };
+  try {
+    check_nesting(manifest);
+    return Reader(blobs).program(Json::parse(manifest));
+  } catch (const Json::exception& error) {
+    throw unreadable(error);
+  } catch (const Error& error) {
+    throw unreadable(error);
+  }
+}
+
+}  // namespace opgraft::program

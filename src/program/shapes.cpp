@@ -1,0 +1,90 @@
+#include "program/shapes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "opgraft/error.hpp"
+#include "program/evaluation.hpp"
+#include "program/limits.hpp"
+#include "program/shape_rules.hpp"
+#include "program/validate.hpp"
+
+namespace opgraft::program {
+namespace {
+
+/// Tensors of the types that the Program wants. Surplus ones are left for `ShapeRules` to refuse.
+std::vector<Tensor> typed(const Program& program, std::span<const Shape> shapes) {
+  std::vector<Tensor> tensors;
+  for (const Shape& shape : shapes) {
+    const DType dtype = tensors.size() < program.inputs.size() ? program.inputs[tensors.size()].dtype : DType::UInt8;
+    tensors.push_back({dtype, shape, nullptr});
+  }
+  return tensors;
+}
+
+std::int64_t evaluate(const Expr& expr, std::span<const Tensor> inputs, std::string_view what) {
+  ExprTable table;
+  Recorder recorder(table);
+  const Slot slot = recorder.need(expr);
+  Evaluation evaluation(table.rows(), {.inputs = inputs});
+  evaluation.run(recorder.cut());
+  return evaluation.number(slot, what);
+}
+
+}  // namespace
+
+std::vector<Shape> output_shapes(const Program& program, std::span<const Shape> inputs) {
+  validate(program);
+  ExprTable table;
+  Recorder recorder(table);
+  const ShapeRules rules(program, recorder);
+  const std::vector<Tensor> tensors = typed(program, inputs);
+  Evaluation evaluation(table.rows(), {.inputs = tensors});
+  rules.check(tensors, evaluation);
+
+  std::vector<Shape> shapes;
+  std::array<std::int64_t, kMaxRank> room{};
+  for (std::size_t index = 0; index < program.outputs.size(); ++index) {
+    const auto shape = rules.output(index, evaluation, room).shape;
+    shapes.emplace_back(shape.begin(), shape.end());
+  }
+  return shapes;
+}
+
+std::vector<Shape> input_shapes(const Program& program, std::span<const std::int64_t> sizes) {
+  validate(program);
+  if (sizes.size() != program.usage.sizes.size()) {
+    throw Error(fmt::format("{} sizes were given, but the graft has {}", sizes.size(), program.usage.sizes.size()));
+  }
+  const std::array<Tensor, 1> free_sizes{{{DType::Int64, sizes, nullptr}}};
+  std::vector<Shape> shapes;
+  for (std::size_t index = 0; index < program.inputs.size(); ++index) {
+    Shape& shape = shapes.emplace_back(program.inputs[index].shape);
+    if (program.usage.inputs.empty()) {
+      std::ranges::replace(shape, kAnySize, 1);
+      continue;
+    }
+    std::ranges::transform(program.usage.inputs[index].shape, shape.begin(),
+                           [&](const Expr& size) { return evaluate(size, free_sizes, "an input's shape"); });
+    if (!byte_size(program.inputs[index].dtype, shape)) {
+      throw Error(fmt::format("at these sizes, input {} would have a negative or unrepresentable size", index));
+    }
+  }
+  return shapes;
+}
+
+std::vector<std::optional<std::int64_t>> index_limits(const Program& program, std::span<const Shape> inputs) {
+  output_shapes(program, inputs);  // for its checks
+  const std::vector<Tensor> tensors = typed(program, inputs);
+  std::vector<std::optional<std::int64_t>> limits(program.inputs.size());
+  for (std::size_t index = 0; index < program.usage.inputs.size(); ++index) {
+    if (const auto& limit = program.usage.inputs[index].index_limit) {
+      limits[index] = evaluate(*limit, tensors, "the limit of an index");
+    }
+  }
+  return limits;
+}
+
+}  // namespace opgraft::program

@@ -1,0 +1,251 @@
+#include "program/validate.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "opgraft/error.hpp"
+#include "program/expr_table.hpp"
+#include "program/limits.hpp"
+#include "program/text.hpp"
+
+namespace opgraft::program {
+namespace {
+
+/// What an expression may read. Each stage knows everything that the ones before it know.
+enum class Stage : std::uint8_t { Sizes, Device, Addresses };
+
+void check_index(std::int64_t index, std::size_t count, std::string_view what) {
+  if (index < 0 || std::cmp_greater_equal(index, count)) {
+    throw Error(fmt::format("it refers to {} {}, but there are {}", what, index, count));
+  }
+}
+
+void check_count(std::size_t count, std::string_view what, std::size_t limit = kMaxListLength) {
+  if (count > limit) throw Error(fmt::format("it has {} {}, and the limit is {}", count, what, limit));
+}
+
+void check_tensor(DType dtype, std::size_t rank) {
+  if (size_of(dtype) == 0) throw Error(fmt::format("element type {} is unknown", static_cast<int>(dtype)));
+  check_count(rank, "axes in one tensor", kMaxRank);
+}
+
+void check_width(int bytes) {
+  if (bytes != 4 && bytes != 8) throw Error(fmt::format("an argument is {} bytes wide, not 4 or 8", bytes));
+}
+
+bool is_identifier(std::string_view name) {
+  constexpr std::string_view kCharacters = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return name.find_first_not_of(kCharacters) == std::string_view::npos && name.find_first_not_of("0123456789") == 0;
+}
+
+/// Checks expressions over tensors of given ranks, visiting each distinct row once.
+class ExprChecker {
+ public:
+  ExprChecker(std::vector<std::size_t> input_ranks, std::size_t outputs)
+      : input_ranks_(std::move(input_ranks)), outputs_(outputs) {}
+
+  void check(const Expr& expr, Stage known, std::string_view place) {
+    const Slot slot = table_.add(expr);
+    while (stages_.size() < table_.rows().size()) stages_.push_back(stage_of(table_.rows()[stages_.size()]));
+    if (stages_[slot] > known) {
+      throw Error(fmt::format("{} depends on {}", place, stages_[slot] == Stage::Device ? "the device" : "an address"));
+    }
+  }
+
+  void finish() const { check_limits(table_.rows()); }
+
+ private:
+  [[nodiscard]] Stage stage_of(const Row& row) const {
+    if (is_binary(row.op)) return std::max(stages_[row.left()], stages_[row.right()]);
+    switch (row.op) {
+      case Expr::Op::Axis:
+        check_index(row.first, input_ranks_.size(), "input");
+        check_index(row.second, input_ranks_[static_cast<std::size_t>(row.first)], "axis");
+        return Stage::Sizes;
+      case Expr::Op::InputAlignment:
+        check_index(row.first, input_ranks_.size(), "input");
+        return Stage::Addresses;
+      case Expr::Op::OutputAlignment:
+        check_index(row.first, outputs_, "output");
+        return Stage::Addresses;
+      case Expr::Op::Constant:
+        return Stage::Sizes;
+      default:
+        return Stage::Device;
+    }
+  }
+
+  std::vector<std::size_t> input_ranks_;
+  std::size_t outputs_;
+  ExprTable table_;
+  std::vector<Stage> stages_;
+};
+
+std::vector<std::size_t> input_ranks(const Program& program) {
+  std::vector<std::size_t> ranks;
+  ranks.reserve(program.inputs.size());
+  for (const Input& input : program.inputs) ranks.push_back(input.shape.size());
+  return ranks;
+}
+
+class Validator {
+ public:
+  explicit Validator(const Program& program)
+      : program_(program), expressions_(input_ranks(program), program.outputs.size()) {}
+
+  void run() {
+    check_tensors();
+    check_conditions();
+    check_modules();
+    check_plans();
+    check_usage();
+    check_count(program_.faults.size(), "faults");
+    expressions_.finish();
+  }
+
+ private:
+  void check_tensors() {
+    check_count(program_.inputs.size(), "inputs");
+    for (const Input& input : program_.inputs) {
+      check_tensor(input.dtype, input.shape.size());
+      if (std::ranges::any_of(input.shape, [](std::int64_t size) { return size < kAnySize; })) {
+        throw Error(fmt::format("input {} has a negative size", quote(input.name)));
+      }
+    }
+    if (program_.outputs.empty()) throw Error("it has no output");
+    check_count(program_.outputs.size(), "outputs");
+    for (const Output& output : program_.outputs) {
+      check_tensor(output.dtype, output.shape.size());
+      for (const Expr& size : output.shape) expressions_.check(size, Stage::Sizes, "an output's shape");
+    }
+  }
+
+  void check_conditions() {
+    check_count(program_.conditions.size(), "conditions");
+    for (const Condition& condition : program_.conditions) {
+      expressions_.check(condition.holds, Stage::Sizes, "a condition");
+      check_count(condition.message.size(), "parts in one message");
+      for (const auto& part : condition.message) {
+        if (const auto* expr = std::get_if<Expr>(&part)) expressions_.check(*expr, Stage::Sizes, "a message");
+      }
+    }
+  }
+
+  void check_modules() const {
+    check_count(program_.modules.size(), "modules");
+    for (const Module& module : program_.modules) {
+      check_count(module.images.size(), "images in one module");
+      for (const Image& image : module.images) {
+        if (image.architecture <= 0 || image.min_driver < 0 || image.bytes.empty()) {
+          throw Error("an image lacks its architecture, its driver version or its code");
+        }
+      }
+    }
+  }
+
+  void check_plans() {
+    if (program_.plans.empty()) throw Error("it has no plan");
+    if (program_.plans.back().guard) throw Error("its last plan has a guard");
+    check_count(program_.plans.size(), "plans", kMaxPlans);
+    std::size_t steps = 0;
+    for (const Plan& plan : program_.plans) {
+      if (plan.guard) expressions_.check(*plan.guard, Stage::Addresses, "a guard");
+      check_count(plan.scratch.size(), "scratch buffers in one plan");
+      // Some hosts ask for the scratch size before any tensor has an address.
+      for (const Expr& bytes : plan.scratch) expressions_.check(bytes, Stage::Device, "a scratch size");
+      steps += plan.steps.size();
+      check_count(steps, "steps", kMaxSteps);
+      for (const Step& step : plan.steps) {
+        check_in_step(step.when);
+        std::visit([&](const auto& action) { check(action, plan); }, step.action);
+      }
+    }
+  }
+
+  void check_in_step(const Expr& expr) { expressions_.check(expr, Stage::Addresses, "a step"); }
+
+  void check(const Launch& launch, const Plan& plan) {
+    check_index(launch.module, program_.modules.size(), "module");
+    if (!is_identifier(launch.entry)) throw Error(fmt::format("{} is not a kernel's name", quote(launch.entry)));
+    for (const Expr& size : launch.grid) check_in_step(size);
+    for (const Expr& size : launch.block) check_in_step(size);
+    check_in_step(launch.cluster);
+    check_in_step(launch.shared_bytes);
+    check_count(launch.arguments.size(), "arguments in one launch");
+    for (const Argument& argument : launch.arguments) {
+      std::visit([&](const auto& alternative) { check(alternative, plan); }, argument);
+    }
+  }
+
+  void check(const Fill& fill, const Plan& plan) {
+    check_target(fill.target, plan);
+    check_in_step(fill.bytes);
+  }
+
+  void check(const Copy& copy, const Plan& plan) {
+    check_target(copy.target, plan);
+    check(copy.source, plan);
+    check_in_step(copy.bytes);
+  }
+
+  void check_target(const Buffer& target, const Plan& plan) const {
+    if (target.kind == Buffer::Kind::Input) throw Error("a step writes to an input");
+    check(target, plan);
+  }
+
+  void check(const Buffer& buffer, const Plan& plan) const {
+    if (buffer.kind == Buffer::Kind::Input) check_index(buffer.index, program_.inputs.size(), "input");
+    if (buffer.kind == Buffer::Kind::Output) check_index(buffer.index, program_.outputs.size(), "output");
+    if (buffer.kind == Buffer::Kind::Scratch) check_index(buffer.index, plan.scratch.size(), "scratch buffer");
+  }
+
+  void check(const Integer& integer, const Plan& /*plan*/) {
+    check_width(integer.bytes);
+    check_in_step(integer.value);
+  }
+
+  void check(const Divider& divider, const Plan& /*plan*/) {
+    check_width(divider.bytes);
+    check_in_step(divider.divisor);
+  }
+
+  void check(const StatusWord& /*word*/, const Plan& /*plan*/) const {
+    if (program_.faults.empty()) throw Error("a kernel takes the status word, but no fault is listed");
+  }
+
+  void check_usage() {
+    const Usage& usage = program_.usage;
+    check_count(usage.sizes.size(), "free sizes");
+    if (!usage.inputs.empty() && usage.inputs.size() != program_.inputs.size()) {
+      throw Error(fmt::format("its usage covers {} of {} inputs", usage.inputs.size(), program_.inputs.size()));
+    }
+    ExprChecker over_free_sizes({usage.sizes.size()}, 0);
+    for (std::size_t index = 0; index < usage.inputs.size(); ++index) {
+      const Usage::Input& input = usage.inputs[index];
+      if (input.shape.size() != program_.inputs[index].shape.size()) {
+        throw Error(fmt::format("its usage gives input {} the wrong rank", quote(program_.inputs[index].name)));
+      }
+      for (const Expr& size : input.shape) over_free_sizes.check(size, Stage::Sizes, "its usage");
+      if (input.index_limit) expressions_.check(*input.index_limit, Stage::Sizes, "its usage");
+    }
+    over_free_sizes.finish();
+  }
+
+  const Program& program_;
+  ExprChecker expressions_;
+};
+
+}  // namespace
+
+void validate(const Program& program) {
+  try {
+    Validator(program).run();
+  } catch (const Error& error) {
+    throw Error(fmt::format("the Program is invalid: {}", error.what()));
+  }
+}
+
+}  // namespace opgraft::program

@@ -1,0 +1,271 @@
+#include "runtime/program_operator.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "opgraft/error.hpp"
+#include "program/evaluation.hpp"
+#include "program/limits.hpp"
+#include "program/shape_rules.hpp"
+#include "program/small_buffer.hpp"
+#include "program/text.hpp"
+#include "program/validate.hpp"
+#include "runtime/node_error.hpp"
+#include "runtime/step.hpp"
+
+namespace opgraft::runtime {
+namespace {
+
+using program::Evaluation;
+using program::Flaw;
+using program::Recorder;
+using program::Slot;
+using program::SmallBuffer;
+using program::Tape;
+
+constexpr std::size_t kUsualBuffers = 32;
+
+struct LoadedStep {
+  std::string label;
+  Slot when;
+  std::unique_ptr<const Action> action;
+  Tape tape;
+};
+
+struct LoadedPlan {
+  std::string label;
+  Slot guard = 0;
+  Tape guard_tape;  ///< follows the guard tapes of all earlier plans
+  std::vector<Slot> scratch;
+  Tape tape;  ///< scratch sizes, and each step's `when`
+  std::vector<LoadedStep> steps;
+};
+
+bool debugging_requested() {
+  const char* value = std::getenv("OPGRAFT_DEBUG");  // NOLINT(concurrency-mt-unsafe): nothing here sets it
+  return value != nullptr && std::string_view(value) != "0" && *value != '\0';
+}
+
+Signature signature_of(const program::Program& program) {
+  Signature signature;
+  for (const program::Input& input : program.inputs) signature.inputs.push_back(input.dtype);
+  for (const program::Output& output : program.outputs) signature.outputs.push_back({output.dtype, output.shape});
+  return signature;
+}
+
+constexpr std::size_t aligned(std::size_t bytes) {
+  constexpr auto kAlignment = static_cast<std::size_t>(program::kMaxAlignment);
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+/// Where the last of the plan's scratch buffers ends. Empty if a size is flawed or negative, or the sum too large.
+std::optional<std::size_t> scratch_end(const LoadedPlan& plan, const Evaluation& values) {
+  constexpr std::size_t kLimit = std::size_t{1} << 62U;
+  std::size_t end = 0;
+  for (const Slot slot : plan.scratch) {
+    const program::Value bytes = values.value(slot);
+    if (bytes.flaw != Flaw::None || bytes.number < 0) return std::nullopt;
+    end = aligned(end) + static_cast<std::size_t>(bytes.number);
+    if (end > kLimit) return std::nullopt;
+  }
+  return end;
+}
+
+/// Takes all of the plan's scratch from the host in one piece, and divides it.
+void allocate_scratch(const LoadedPlan& plan, const Evaluation& values, Context& context, std::span<Region> regions) {
+  const std::optional<std::size_t> total = scratch_end(plan, values);
+  if (!total) {
+    throw Error(fmt::format("at these input sizes, plan {} has no valid scratch size", program::quote(plan.label)));
+  }
+  auto* const start = *total == 0 ? nullptr : static_cast<std::byte*>(context.scratch(*total));
+  std::size_t offset = 0;
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    const auto bytes = static_cast<std::size_t>(values.value(plan.scratch[index]).number);
+    regions[index] = {bytes == 0 ? nullptr : start + offset, bytes};
+    offset = aligned(offset + bytes);
+  }
+}
+
+class ProgramOperator final : public Operator {
+ public:
+  /// `recorder` writes to `table`, and both are new.
+  ProgramOperator(const program::Program& program, std::shared_ptr<Device> device, std::string node_name,
+                  const program::ExprTable& table, Recorder& recorder)
+      : node_name_(std::move(node_name)),
+        device_(std::move(device)),
+        signature_(signature_of(program)),
+        rules_(program, recorder),
+        faults_(program.faults),
+        status_(faults_.empty() ? nullptr : device_->make_shared_word()),
+        multiprocessors_(device_->multiprocessors()) {
+    std::optional<int> oldest;
+    const LoadKernel load_kernel = [&](const program::Launch& launch) {
+      auto kernel = device_->load(program.modules[static_cast<std::size_t>(launch.module)], launch.entry);
+      oldest = std::min(oldest.value_or(kernel->architecture()), kernel->architecture());
+      return kernel;
+    };
+    for (const program::Plan& plan : program.plans) plans_.push_back(load_plan(plan, recorder, load_kernel));
+    architecture_ = oldest.value_or(0);
+    rows_ = table.rows();
+  }
+
+  [[nodiscard]] const Signature& signature() const override { return signature_; }
+
+  [[nodiscard]] std::size_t scratch_bytes(std::span<const Tensor> inputs) const override {
+    return naming_node(node_name_, [&] {
+      Evaluation values(rows_, leaves(inputs));
+      rules_.check(inputs, values);
+      std::size_t most = 0;
+      // With no addresses yet, a guard may go either way.
+      for (const LoadedPlan& plan : plans_) {
+        values.run(plan.guard_tape);
+        const program::Value guard = values.value(plan.guard);
+        if (guard.number == 0 && guard.flaw != Flaw::UnknownAddress) continue;
+        values.run(plan.tape);
+        most = std::max(most, scratch_end(plan, values).value_or(0));
+        if (guard.number != 0) break;
+      }
+      return most;
+    });
+  }
+
+  void run(Context& context) const override {
+    naming_node(node_name_, [&] {
+      if (const auto fault = take_status()) throw Error(fmt::format("in an earlier call, {}", *fault));
+      call(context);
+    });
+  }
+
+  [[nodiscard]] std::optional<std::string> take_fault() const override {
+    if (const auto fault = take_status()) return about_node(node_name_, *fault);
+    return std::nullopt;
+  }
+
+ private:
+  static LoadedPlan load_plan(const program::Plan& plan, Recorder& guards, const LoadKernel& load_kernel) {
+    LoadedPlan loaded;
+    loaded.label = plan.label;
+    loaded.guard = guards.need(plan.guard.value_or(1));
+    loaded.guard_tape = guards.cut();
+
+    Recorder chosen = guards;
+    for (const Expr& bytes : plan.scratch) loaded.scratch.push_back(chosen.need(bytes));
+    for (const program::Step& step : plan.steps) loaded.steps.push_back({step.label, chosen.need(step.when), {}, {}});
+    loaded.tape = chosen.cut();
+
+    for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+      Recorder running = chosen;
+      loaded.steps[index].action = make_action(plan.steps[index], running, load_kernel);
+      loaded.steps[index].tape = running.cut();
+    }
+    return loaded;
+  }
+
+  [[nodiscard]] program::Leaves leaves(std::span<const Tensor> inputs) const {
+    return {.inputs = inputs, .architecture = architecture_, .multiprocessors = multiprocessors_};
+  }
+
+  void call(Context& context) const {
+    const std::span<const Tensor> inputs = context.inputs();
+    Evaluation values(rows_, leaves(inputs));
+    rules_.check(inputs, values);
+
+    const SmallBuffer<Region, kUsualBuffers> outputs(signature_.outputs.size());
+    const SmallBuffer<void*, kUsualBuffers> addresses(signature_.outputs.size());
+    const SmallBuffer<std::int64_t, program::kMaxRank> room(program::kMaxRank);
+    for (std::size_t index = 0; index < signature_.outputs.size(); ++index) {
+      const auto [shape, bytes] = rules_.output(index, values, room.span());
+      void* const address = context.output(index, shape);
+      addresses[index] = bytes == 0 ? nullptr : address;
+      outputs[index] = {addresses[index], bytes};
+    }
+    values.set_addresses(addresses.span());
+
+    const LoadedPlan& plan = choose_plan(values);
+    context.chose_plan(plan.label);
+    values.run(plan.tape);
+    const SmallBuffer<Region, kUsualBuffers> scratch(plan.scratch.size());
+    allocate_scratch(plan, values, context, scratch.span());
+
+    const Frame frame{.values = values,
+                      .inputs = inputs,
+                      .outputs = outputs.span(),
+                      .scratch = scratch.span(),
+                      .status_word = status_ ? status_->device_address() : nullptr,
+                      .device = *device_,
+                      .stream = context.stream()};
+    if (debugging_) wait_for_earlier_work(frame.stream);
+    for (const LoadedStep& step : plan.steps) run_step(step, values, frame, context);
+  }
+
+  /// A guard that overflows or divides by zero does not hold.
+  const LoadedPlan& choose_plan(Evaluation& values) const {
+    return *std::ranges::find_if(plans_, [&](const LoadedPlan& plan) {
+      values.run(plan.guard_tape);
+      return values.value(plan.guard).number != 0;
+    });
+  }
+
+  void run_step(const LoadedStep& step, Evaluation& values, const Frame& frame, Context& context) const {
+    try {
+      if (values.number(step.when, "its condition") == 0) return;
+      values.run(step.tape);
+      const Work work = step.action->run(frame);
+      if (work == Work::None) return;
+      context.ran_step(step.label, work == Work::Kernel);
+      if (debugging_) {
+        device_->wait(frame.stream);
+        if (const auto fault = take_status()) throw Error(*fault);
+      }
+    } catch (const Error& error) {
+      throw Error(fmt::format("step {}: {}", program::quote(step.label), error.what()));
+    }
+  }
+
+  /// So that another node's failure is not blamed on our first step.
+  void wait_for_earlier_work(Stream stream) const {
+    try {
+      device_->wait(stream);
+    } catch (const Error& error) {
+      throw Error(fmt::format("work that came before this node failed: {}", error.what()));
+    }
+  }
+
+  [[nodiscard]] std::optional<std::string> take_status() const {
+    const std::uint32_t word = status_ ? status_->take() : 0;
+    if (word == 0) return std::nullopt;
+    if (word > faults_.size()) return fmt::format("a kernel reported the unknown fault {}", word);
+    return program::printable(faults_[word - 1]);
+  }
+
+  std::string node_name_;
+  std::shared_ptr<Device> device_;
+  Signature signature_;
+  program::ShapeRules rules_;
+  std::vector<std::string> faults_;
+  std::unique_ptr<SharedWord> status_;
+  int multiprocessors_;
+  int architecture_ = 0;
+  bool debugging_ = debugging_requested();
+  std::vector<LoadedPlan> plans_;
+  std::vector<program::Row> rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Operator> make_operator(const program::Program& program, std::shared_ptr<Device> device,
+                                              const std::string& node_name) {
+  return naming_node(node_name, [&] {
+    program::validate(program);
+    program::ExprTable table;
+    Recorder recorder(table);
+    return std::make_unique<ProgramOperator>(program, std::move(device), node_name, table, recorder);
+  });
+}
+
+}  // namespace opgraft::runtime
