@@ -1,0 +1,47 @@
+"""ONNX element types, and their NumPy counterparts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+Array = NDArray[Any]
+
+HALF_TYPES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
+FLOAT_TYPES = HALF_TYPES | {TensorProto.FLOAT, TensorProto.DOUBLE}
+INTEGER_TYPES = frozenset(
+    TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+)
+KERNEL_TYPES = FLOAT_TYPES | INTEGER_TYPES | {TensorProto.BOOL}
+
+
+def numpy_type(dtype: int) -> np.dtype[Any]:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
+
+
+def onnx_type(array: Array) -> int:
+    """The array's ONNX element type, or 0 when it has none."""
+    if array.dtype.kind in "OSU":
+        return TensorProto.STRING
+    try:
+        return int(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
+    except (KeyError, ValueError):
+        return TensorProto.UNDEFINED
+
+
+def float_limits(dtype: np.dtype[Any]) -> np.finfo[Any]:
+    """`numpy.finfo`, for bfloat16 too."""
+    limits: Callable[[Any], np.finfo[Any]] = ml_dtypes.finfo
+    return limits(dtype)
+
+
+def type_name(dtype: int) -> str:
+    return "string" if dtype == TensorProto.STRING else numpy_type(dtype).name
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"

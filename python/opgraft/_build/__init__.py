@@ -1,0 +1,70 @@
+"""`opgraft.build`: choose nodes, have the core compile them, and put the grafts in their place."""
+
+from collections.abc import Iterable
+
+from onnx import ModelProto
+
+from .. import _core, _files
+from .._core import Error
+from .._devices import trust
+from .._graphs import given_names, is_constant, sorted_nodes
+from .._library import check_host
+from .._messages import progress, warn
+from .._toolchain import Architectures, cache_folder, choose_architectures, find_nvrtc
+from .convert import to_core_graph
+from .edit import insert_grafts
+from .functions import add_functions
+from .select import choose_nodes
+
+
+def build(
+    model: _files.ModelLike,
+    output: _files.FilePath | None = None,
+    nodes: str | Iterable[str] | None = None,
+    op_types: str | Iterable[str] | None = None,
+    kernels: object = None,
+    arch: Architectures = None,
+    host: str = "onnxruntime",
+) -> ModelProto:
+    """Returns a copy of `model` in which the chosen nodes are replaced by generated kernels.
+
+    Args:
+        model: A path or an `onnx.ModelProto`, which is left as it is.
+        output: Where to write the result as well. It may be the model's own path.
+        nodes: Names of nodes to graft, with wildcards. An unnamed node goes by its output.
+        op_types: Op types to graft, with wildcards. With neither these nor `nodes`, opgraft chooses.
+        kernels: Not supported in this version.
+        arch: One or several of "sm_90", "90" or 90. By default the local GPUs, or else sm_75, sm_80 and sm_90.
+            An empty list compiles no GPU code, which suits the emulator.
+        host: "onnxruntime".
+
+    Raises:
+        Error: The model cannot be read or written, or a chosen node cannot be grafted.
+    """
+    check_host(host)
+    if kernels:
+        raise Error("Kernels of your own are not supported in this version. Choose nodes by name or op type instead.")
+    edited = _files.load_copy(model)
+    if output is not None:
+        _files.check_writable(output)
+    architectures = choose_architectures(arch)
+    nvrtc_library = find_nvrtc(architectures).library if architectures else ""
+
+    graph = edited.proto.graph
+    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    chosen = choose_nodes(edited.proto, operators, nodes, op_types)
+    grafting = _core.plan_grafts(to_core_graph(edited, operators), chosen)
+    for note in grafting.notes:
+        warn(note)
+
+    if grafts := grafting.grafts:
+        graft_types = add_functions(edited, operators, grafts)
+        programs = [graft.program for graft in grafts]
+        payloads = _core.compile_programs(
+            programs, architectures, nvrtc_library, str(cache_folder()), progress("Compiling")
+        )
+        trust(payloads)
+        insert_grafts(edited.proto, operators, grafting, graft_types, payloads)
+    else:
+        warn("Nothing was grafted, so the model is unchanged.")
+    return _files.hand_over(edited if output is None else _files.save(edited, output))

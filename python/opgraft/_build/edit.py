@@ -1,0 +1,107 @@
+"""Puts graft nodes in the place of the nodes that they replace, and tidies what those leave behind."""
+
+import itertools
+import os
+from collections.abc import Callable, MutableSequence, Sequence
+from typing import TypeVar
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto
+
+from .. import _core
+from .._constants import OVERRIDES_IR_VERSION
+from .._grafts import DOMAIN, make_graft_node
+from .._graphs import given_names, graphs_within, initializer_names, is_constant, label, reads, sorted_nodes
+
+_Item = TypeVar("_Item")
+
+_FUNCTIONS_IR_VERSION = 8
+
+
+def insert_grafts(
+    model: ModelProto,
+    operators: Sequence[NodeProto],
+    grafting: _core.Grafting,
+    op_types: Sequence[str],
+    payloads: Sequence[bytes],
+) -> None:
+    graph = model.graph
+    grafts, removed = grafting.grafts, set(grafting.removed)
+    names = {node.name for node in graph.node}
+    in_place_of = {}
+    for graft, op_type, payload in zip(grafts, op_types, payloads, strict=True):
+        members = [operators[index] for index in sorted(graft.members)]
+        outputs = [output.name for output in graft.outputs]
+        replaces = [label(member) for member in members]
+        node = make_graft_node(_new_name(members, names), op_type, graft.inputs, outputs, payload, replaces)
+        in_place_of[max(graft.members)] = node
+
+    nodes = [
+        in_place_of.get(index, node)
+        for index, node in enumerate(operators)
+        if index in in_place_of or index not in removed
+    ]
+    still_read = {name for node in nodes for name in reads(node)} | {value.name for value in graph.output}
+    unread = {name for index in removed for name in reads(operators[index])} - still_read
+    nodes[:0] = [node for node in graph.node if is_constant(node) and unread.isdisjoint(node.output)]
+
+    _allow_functions(model)
+    unread -= {value.name for value in graph.input}
+    _drop(graph.initializer, lambda tensor: tensor.name in unread)
+    _drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
+    ordered = GraphProto(node=sorted_nodes(nodes, given_names(graph)))
+    del graph.node[:]
+    graph.node.extend(ordered.node)
+    _update_value_info(graph, [output for graft in grafts for output in graft.outputs])
+
+
+def _new_name(members: Sequence[NodeProto], taken: set[str]) -> str:
+    """Such as "/layer.0/LayerNorm/graft_ReduceMean_to_Add": the members' common scope, and what they do."""
+    common = os.path.commonprefix([member.name for member in members])  # noqa: RUF071 (these are not paths)
+    scope = common[: common.rfind("/") + 1]
+    kinds = [member.op_type for member in members]
+    if len(members) == 1:
+        what = label(members[0]).removeprefix(scope)
+    else:
+        what = "_".join(kinds) if len(kinds) <= 3 else f"{kinds[0]}_to_{kinds[-1]}"
+    candidates = (f"{scope}graft_{what}" + (f"_{number}" if number else "") for number in itertools.count())
+    name = next(candidate for candidate in candidates if candidate not in taken)
+    taken.add(name)
+    return name
+
+
+def _allow_functions(model: ModelProto) -> None:
+    if model.ir_version < OVERRIDES_IR_VERSION:
+        # Left among the inputs, these constants would turn into defaults that a caller may override.
+        for graph in [model.graph, *graphs_within(model.graph.node)]:
+            _drop_initializers_from_inputs(graph)
+    model.ir_version = max(model.ir_version, _FUNCTIONS_IR_VERSION)
+    if all(entry.domain != DOMAIN for entry in model.opset_import):
+        model.opset_import.add(domain=DOMAIN, version=1)
+
+
+def _drop_initializers_from_inputs(graph: GraphProto) -> None:
+    initializers = initializer_names(graph)
+    _drop(graph.input, lambda value: value.name in initializers)
+
+
+def _update_value_info(graph: GraphProto, outputs: Sequence[_core.Declared]) -> None:
+    """ONNX Runtime learns the types of a graft's outputs only from the model."""
+    existing = given_names(graph) | {name for node in graph.node for name in node.output}
+    _drop(graph.value_info, lambda value: value.name not in existing)
+    described = {value.name: value for value in [*graph.value_info, *graph.output]}
+    for output in outputs:
+        proven = onnx.helper.make_tensor_value_info(output.name, output.dtype, output.shape)
+        if output.name not in described:
+            graph.value_info.append(proven)
+        elif not described[output.name].type.tensor_type.elem_type:
+            described[output.name].type.CopyFrom(proven.type)
+        elif not described[output.name].type.tensor_type.HasField("shape") and output.shape is not None:
+            described[output.name].type.tensor_type.shape.CopyFrom(proven.type.tensor_type.shape)
+
+
+def _drop(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> None:
+    """In place, because putting weights back into a protobuf field would copy them."""
+    for index in reversed(range(len(items))):
+        if unwanted(items[index]):
+            del items[index]

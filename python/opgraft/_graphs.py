@@ -1,0 +1,133 @@
+"""Questions about ONNX graphs that need no knowledge of any operator."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from ._core import Error
+from ._messages import listed
+
+Shape = list[int | str | None]
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def label(node: NodeProto) -> str:
+    """What messages and `-n` call the node: its name, or else its first output."""
+    return str(node.name or next((name for name in node.output if name), node.op_type))
+
+
+def is_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and node.domain in STANDARD_DOMAINS
+
+
+def standard_opset(model: ModelProto) -> int:
+    """0 for a model that uses none of ONNX's own operators."""
+    return max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def graphs_within(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
+    """The nodes' subgraphs, at any depth."""
+    for node in nodes:
+        for graph in subgraphs(node):
+            yield graph
+            yield from graphs_within(graph.node)
+
+
+def inner_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """The nodes outside the main graph: those of subgraphs and functions."""
+    in_functions = [node for function in model.functions for node in function.node]
+    yield from in_functions
+    for graph in graphs_within([*model.graph.node, *in_functions]):
+        yield from graph.node
+
+
+def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that the model stores, wherever it is."""
+    nodes = [*model.graph.node, *inner_nodes(model)]
+    for graph in [model.graph, *(graph for node in nodes for graph in subgraphs(node))]:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+
+
+def initializer_names(graph: GraphProto) -> set[str]:
+    return {tensor.name for tensor in graph.initializer} | {sparse.values.name for sparse in graph.sparse_initializer}
+
+
+def given_names(graph: GraphProto) -> set[str]:
+    """The tensors that exist before any node runs."""
+    return initializer_names(graph) | {value.name for value in graph.input}
+
+
+def captures(node: NodeProto) -> list[str]:
+    """The outer tensors that the node's subgraphs read."""
+    found: list[str] = []
+    for graph in subgraphs(node):
+        own = given_names(graph) | {name for inner in graph.node for name in inner.output}
+        read = [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
+        found += [name for name in read if name not in own]
+    return list(dict.fromkeys(found))
+
+
+def reads(node: NodeProto) -> list[str]:
+    return [name for name in node.input if name] + captures(node)
+
+
+def sorted_nodes(nodes: Sequence[NodeProto], given: set[str]) -> list[NodeProto]:
+    """The nodes in an order in which they can run. A sorted list stays as it is."""
+    producer: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producer or name in given:
+                raise Error(f"The model is not valid ONNX: node {label(node)!r} writes {name!r}, which already exists.")
+            producer[name] = index
+
+    waits = [0] * len(nodes)
+    readers: dict[int, list[int]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        for name in reads(node):
+            if name in producer:
+                waits[index] += 1
+                readers[producer[name]].append(index)
+            elif name not in given:
+                raise Error(f"The model is not valid ONNX: node {label(node)!r} reads {name!r}, which nothing writes.")
+
+    ready = [index for index, count in enumerate(waits) if count == 0]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for reader in readers[index]:
+            waits[reader] -= 1
+            if waits[reader] == 0:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        stuck = listed((label(node) for node, count in zip(nodes, waits, strict=True) if count), limit=5)
+        raise Error(f"The model is not valid ONNX: it has a cycle, which holds up {stuck}.")
+    return order
+
+
+def declared_shape(value: ValueInfoProto) -> Shape | None:
+    """None when even the rank is unknown. Some exporters write an unknown size as -1."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    ]

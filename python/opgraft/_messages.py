@@ -1,0 +1,49 @@
+"""How the library talks to its user: warnings, progress, and the wording that errors share."""
+
+import difflib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, int, int], None]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def warn(message: str) -> None:
+    """For public functions to call directly, so that the warning points at their caller."""
+    warnings.warn(message, UserWarning, stacklevel=3)
+
+
+@contextmanager
+def progress_to(listener: Listener) -> Iterator[None]:
+    """Sends (task, done, total) of all long work inside the block to `listener`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def progress(task: str) -> Callable[[int, int], None]:
+    """A callback for (done, total) of one task. Any thread may call it."""
+    listener = _listener.get()
+    return lambda done, total: listener(task, done, total) if listener else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed(names: Iterable[str], limit: int = 12) -> str:
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest if quoted else "none"
+
+
+def near_matches(wanted: str, choices: Iterable[str]) -> list[str]:
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(wanted.lower(), by_lowercase, n=5)
+    containing = [choice for choice in by_lowercase if wanted.lower().strip("*") in choice]
+    return [by_lowercase[choice] for choice in dict.fromkeys(close + containing)][:5]

@@ -1,0 +1,97 @@
+"""Stock ONNX Runtime: importing it, opening a session, and calling it with arrays of every type."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from ._arrays import Array, numpy_type, onnx_type
+from ._core import Error
+from ._files import Model, serialise
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+INSTALL_GPU_BUILD = (
+    "Uninstall both onnxruntime and onnxruntime-gpu, then run `pip install 'onnxruntime-gpu[cuda,cudnn]'`."
+)
+
+_ERRORS_ONLY = 3
+
+
+def onnxruntime() -> Any:
+    """The module. It is imported late, because building needs none and users choose between its two packages."""
+    try:
+        import onnxruntime as module
+    except ImportError as error:
+        raise Error(
+            f"ONNX Runtime cannot be imported ({error}). Install onnxruntime-gpu, or onnxruntime where there is no GPU."
+        ) from error
+    return module
+
+
+@cache
+def has_cuda_provider() -> bool:
+    """Also loads CUDA's libraries from NVIDIA's wheels, where the provider would not look by itself."""
+    runtime = onnxruntime()
+    if hasattr(runtime, "preload_dlls"):
+        with redirect_stdout(sys.stderr):
+            runtime.preload_dlls()
+    return CUDA in runtime.get_available_providers()
+
+
+def quiet_options() -> Any:
+    options = onnxruntime().SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    return options
+
+
+def open_session(model: Model, options: Any, *, create: Callable[..., Any] | None = None, **arguments: Any) -> Any:
+    """An InferenceSession that raises its errors. By default one would print them and carry on with the CPU."""
+    if model.path is None and model.external_tensors():
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
+    source = str(model.path) if model.path else serialise(model.proto)
+    create = create or onnxruntime().InferenceSession
+    try:
+        session = create(source, sess_options=options, **{**arguments, "enable_fallback": False})
+    except Exception as error:  # ONNX Runtime's exceptions share no other base
+        raise Error(f"ONNX Runtime cannot load the model: {error}") from error
+    session.disable_fallback()
+    return session
+
+
+def to_ort_value(array: Array) -> Any:
+    values = onnxruntime().OrtValue
+    array = np.asarray(array, order="C")
+    if onnx_type(array) == TensorProto.BFLOAT16:
+        return values.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+    return values.ortvalue_from_numpy(array)
+
+
+def call(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """All outputs by name. Unlike `session.run`, this takes and gives bfloat16."""
+    outputs = session.get_outputs()
+    try:
+        if any(value.type == "tensor(bfloat16)" for value in [*session.get_inputs(), *outputs]):
+            values = {name: to_ort_value(array) for name, array in feeds.items()}
+            results = [_to_array(value) for value in session.run_with_ort_values(None, values)]
+        else:
+            results = session.run(None, dict(feeds))
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(f"ONNX Runtime cannot run the model on these inputs: {error}") from error
+    return {output.name: result for output, result in zip(outputs, results, strict=True)}
+
+
+def _to_array(value: Any) -> Array:
+    if value.data_type() != "tensor(bfloat16)":
+        return np.array(value.numpy())
+    array = np.empty(value.shape(), numpy_type(TensorProto.BFLOAT16))
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array

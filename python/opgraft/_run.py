@@ -1,0 +1,121 @@
+"""`opgraft.run`: runs a model with our own driver for its grafts, and ONNX Runtime on the CPU for the rest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import ModelProto, NodeProto, SparseTensorProto, ValueInfoProto
+
+from ._arrays import Array, onnx_type
+from ._constants import Stored, stored_values, values
+from ._core import Error
+from ._devices import GraftRunner, open_device
+from ._feeds import checked_feeds
+from ._files import Model, ModelLike, load
+from ._grafts import DOMAIN, Graft, find_grafts, is_graft
+from ._graphs import given_names, inner_nodes, is_constant, label, reads, sorted_nodes
+from ._onnxruntime import CPU, call, open_session, quiet_options
+
+RunGraft = Callable[[Graft, list[Array]], Sequence[Array]]
+
+
+def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None) -> dict[str, Array]:
+    """Runs the model once and returns its outputs by name. Every graft runs as its kernels, never as its function.
+
+    This is for testing. `opgraft.session` is the fast way to run a model.
+
+    Args:
+        grafted: A path or an `onnx.ModelProto`.
+        feeds: An array for each input, of the type that the model declares.
+        device: "cuda" or "emulator". By default the GPU, or without one the emulator if this process built the model.
+            The emulator runs the source that the model carries as native code.
+
+    Raises:
+        Error: The feeds do not suit the model, a kernel met bad data, or the device is unavailable.
+    """
+    model = load(grafted)
+    grafts = find_grafts(model)
+    feeds = checked_feeds(model, feeds)
+    opened = open_device(device, grafts)
+    return execute(model, grafts, feeds, lambda graft, inputs: GraftRunner(graft, opened).run(inputs)[0])
+
+
+def execute(model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Any], run_graft: RunGraft) -> dict[str, Any]:
+    """Runs the model, and asks `run_graft` for the outputs of each graft."""
+    if nested := next(filter(is_graft, inner_nodes(model.proto)), None):
+        raise Error(f"Graft {label(nested)!r} is inside a subgraph or a function, where only opgraft.session runs it.")
+    graph = model.proto.graph
+    graft_writing = {tuple(graft.node.output): graft for graft in grafts}
+    stored = {name: tensor for name, tensor in stored_values(model).items() if name not in feeds}
+    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    results = [value.name for value in graph.output]
+    reads_left = Counter([*results, *(name for node in operators for name in reads(node))])
+    live = dict(feeds)
+
+    def fetch(name: str) -> Any:
+        if name not in live and name not in stored:
+            raise Error(f"The model is not valid ONNX: nothing writes its output {name!r}.")
+        return live[name] if name in live else values(model, stored[name])
+
+    for stage in _stages(operators):
+        reads_left.subtract(name for node in stage for name in reads(node))
+        if is_graft(stage[0]):
+            outputs = run_graft(graft_writing[tuple(stage[0].output)], [fetch(name) for name in stage[0].input])
+            live.update(zip(stage[0].output, outputs, strict=True))
+        elif wanted := [name for node in stage for name in node.output if reads_left[name]]:
+            live |= _run_on_host(model, stage, wanted, live, stored)
+        live = {name: value for name, value in live.items() if reads_left[name]}
+    return {name: fetch(name) for name in results}
+
+
+def _stages(operators: Sequence[NodeProto]) -> Iterator[list[NodeProto]]:
+    """Each graft alone, and the runs of other nodes between them."""
+    others: list[NodeProto] = []
+    for node in operators:
+        if is_graft(node):
+            yield from filter(None, (others, [node]))
+            others = []
+        else:
+            others.append(node)
+    if others:
+        yield others
+
+
+def _run_on_host(
+    model: Model,
+    nodes: Sequence[NodeProto],
+    wanted: Sequence[str],
+    live: Mapping[str, Any],
+    stored: Mapping[str, Stored],
+) -> dict[str, Any]:
+    whole = model.proto
+    part = ModelProto(
+        ir_version=whole.ir_version,
+        opset_import=whole.opset_import,
+        functions=[function for function in whole.functions if function.domain != DOMAIN],
+    )
+    part.graph.name = "between_grafts"
+    part.graph.node.extend(nodes)
+    part.graph.output.extend(ValueInfoProto(name=name) for name in wanted)
+    feeds = {}
+    for name in dict.fromkeys(name for node in nodes for name in reads(node)):
+        if name in live:
+            feeds[name] = live[name]
+            part.graph.input.append(_describe(name, live[name]))
+        elif (tensor := stored.get(name)) is not None:
+            if isinstance(tensor, SparseTensorProto):
+                tensor = onnx.numpy_helper.from_array(values(model, tensor))
+            part.graph.initializer.append(tensor)
+            part.graph.initializer[-1].name = name
+    return call(open_session(Model(part, model.folder), quiet_options(), providers=[CPU]), feeds)
+
+
+def _describe(name: str, value: Any) -> ValueInfoProto:
+    if hasattr(value, "dtype"):
+        return onnx.helper.make_tensor_value_info(name, onnx_type(value), value.shape)
+    if isinstance(value, list) and value and hasattr(value[0], "dtype"):
+        return onnx.helper.make_tensor_sequence_value_info(name, onnx_type(value[0]), None)
+    raise Error(
+        f"opgraft.run cannot pass on {name!r}, which is not a tensor or a sequence of them. Use opgraft.session."
+    )

@@ -1,0 +1,149 @@
+"""Inputs for a whole model, from the shapes and files that the user names. What is not given is made up."""
+
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto
+
+from ._arrays import FLOAT_TYPES, KERNEL_TYPES, Array, numpy_type
+from ._constants import constants
+from ._core import Error
+from ._feeds import accepted_inputs, check_shape, checked_feeds, required_inputs
+from ._files import FilePath, Model
+from ._grafts import Graft
+from ._graphs import declared_shape
+from ._messages import listed
+
+Shapes = Mapping[str, int | Sequence[int]] | str | Iterable[str]
+Inputs = Mapping[str, Any] | FilePath | Iterable[FilePath]
+
+DEFAULT_SIZE = 32
+
+# One of name=8, name:2x3 (trtexec), name:[2,3] (Polygraphy) or name:2,3 (onnxsim). A name may hold colons.
+_SHAPE = re.compile(r"(?P<name>[^,]+?)(?:=(?P<size>\d+)|:(?P<shape>scalar|\[[\d, ]*\]|\d+(?:[x,]\d+)*))(?:,\s*|$)")
+
+
+def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inputs: Inputs | None) -> dict[str, Any]:
+    declared = accepted_inputs(model)
+    feeds = _load_inputs(inputs or {}, declared)
+    symbols = {size for value in declared.values() for size in declared_shape(value) or [] if isinstance(size, str)}
+    sizes: dict[str, int] = {}
+    whole: dict[str, tuple[int, ...]] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
+    for name, value in _parse_shapes(shapes or {}).items():
+        if np.any(np.array(value) < 0):
+            raise Error(f"The size of {name!r} is negative.")
+        if isinstance(value, Iterable):
+            if name not in declared:
+                raise Error(f"The model has no input {name!r}. Its inputs are {listed(declared)}.")
+            if whole.setdefault(name, tuple(value)) != tuple(value):
+                raise Error(f"Input {name!r} is given both a shape and data of another shape.")
+        elif name in symbols:
+            sizes[name] = value
+        else:
+            raise Error(f"No input has a size named {name!r}. The named sizes are {listed(sorted(symbols))}.")
+    for name, shape in whole.items():
+        check_shape(declared[name], shape)
+        for symbol, size in zip(declared_shape(declared[name]) or [], shape, strict=False):
+            if isinstance(symbol, str):
+                sizes.setdefault(symbol, size)
+
+    random = np.random.default_rng(0)
+    limits = _index_limits(model, grafts)
+    for name, wanted in declared.items():
+        if name not in feeds and (name in whole or name in required_inputs(model)):
+            shape = whole[name] if name in whole else _shape_from(wanted, sizes)
+            feeds[name] = _made_up(wanted, shape, limits.get(name), random)
+    return checked_feeds(model, feeds)
+
+
+def _parse_shapes(shapes: Shapes) -> Mapping[str, int | Sequence[int]]:
+    if isinstance(shapes, Mapping):
+        return shapes
+    parsed: dict[str, int | Sequence[int]] = {}
+    for text in [shapes] if isinstance(shapes, str) else shapes:
+        position = 0
+        while position < len(text):
+            match = _SHAPE.match(text, position)
+            if not match:
+                raise Error(f"Cannot read the shape {text!r}. Write an input as x:2x3, or a named size as batch=2.")
+            numbers = [int(number) for number in re.findall(r"\d+", match["shape"] or "")]
+            parsed[match["name"]] = int(match["size"]) if match["size"] else numbers
+            position = match.end()
+    return parsed
+
+
+def _load_inputs(inputs: Inputs, declared: Mapping[str, ValueInfoProto]) -> dict[str, Any]:
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    feeds: dict[str, Any] = {}
+    for item in map(str, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
+        name, path = item.split("=", 1) if "=" in item and not Path(item).exists() else ("", item)
+        loaded = _read_arrays(path)
+        if isinstance(loaded, dict):
+            if name:
+                raise Error(f"{path} names its own arrays, so give it without '{name}='.")
+            feeds |= loaded
+        elif name or len(declared) == 1:
+            feeds[name or next(iter(declared))] = loaded
+        else:
+            raise Error(f"Say which input {path} is for, as NAME={path}. The inputs are {listed(declared)}.")
+    for name, array in feeds.items():
+        # NumPy's files keep bfloat16 only as pairs of bytes.
+        if (
+            array.dtype == "V2"
+            and name in declared
+            and declared[name].type.tensor_type.elem_type == TensorProto.BFLOAT16
+        ):
+            feeds[name] = array.view(numpy_type(TensorProto.BFLOAT16))
+    return feeds
+
+
+def _read_arrays(path: str) -> Array | dict[str, Array]:
+    try:
+        with Path(path).open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded}
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(f"{path} is not a .npy or .npz file of plain arrays.") from error
+
+
+def _shape_from(value: ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    shape = declared_shape(value)
+    if shape is None:
+        raise Error(f"The model does not say what rank {value.name!r} has. Give its shape, as {value.name}:2x3.")
+    return tuple(size if isinstance(size, int) else sizes.get(size or "", DEFAULT_SIZE) for size in shape)
+
+
+def _index_limits(model: Model, grafts: Sequence[Graft]) -> dict[str, int]:
+    """For tensors that are used directly as positions along an axis of fixed size, the smallest such size."""
+    found: list[tuple[str, int]] = []
+    fixed = constants(model)
+    for node in model.proto.graph.node:
+        if node.op_type == "Gather" and len(node.input) == 2 and node.input[0] in fixed:
+            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
+            found.append((node.input[1], fixed[node.input[0]].dims[axis]))
+    for graft in grafts:
+        program = graft.program
+        with suppress(Error):  # the graft may not take these sizes
+            probes = [program.input_shapes([size] * len(program.size_names)) for size in (24, 48)]
+            limits = zip(graft.node.input, *map(program.index_limits, probes), strict=True)
+            found += [(name, limit) for name, limit, other in limits if limit and limit == other]
+    return dict(sorted(found, key=lambda item: -item[1]))
+
+
+def _made_up(value: ValueInfoProto, shape: tuple[int, ...], limit: int | None, random: np.random.Generator) -> Array:
+    dtype = value.type.tensor_type.elem_type
+    if dtype not in KERNEL_TYPES:
+        raise Error(f"Only numeric tensors can be made up, and input {value.name!r} is not one. Give its data.")
+    if dtype in FLOAT_TYPES and limit is None:
+        return random.standard_normal(shape, np.float32).astype(numpy_type(dtype))
+    # Without a known limit, 0 and 1 are the values most likely to be valid, for masks and positions alike.
+    return np.asarray(random.integers(0, limit or 2, shape)).astype(numpy_type(dtype))

@@ -1,0 +1,117 @@
+"""Finds what compiling needs on this machine: NVRTC, a C++ compiler for the emulator, and the cache."""
+
+import importlib.util
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _core
+from ._core import Error
+
+Architectures = str | int | Iterable[str | int] | None
+
+_PORTABLE_ARCHITECTURES = [75, 80, 90]
+_NVRTC_WHEEL_FOLDERS = {13: "cu13/lib", 12: "cuda_nvrtc/lib"}
+
+
+@dataclass(frozen=True)
+class Nvrtc:
+    library: str
+    version: tuple[int, int]
+    architectures: list[int]
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("OPGRAFT_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "opgraft"
+
+
+def find_cxx() -> str:
+    if chosen := os.environ.get("CXX"):
+        if found := shutil.which(chosen):
+            return found
+        raise Error(f"The emulator needs a C++ compiler, and CXX={chosen!r} is not a program. Correct it or unset it.")
+    for name in ("c++", "g++", "clang++"):
+        if found := shutil.which(name):
+            return found
+    raise Error("The emulator needs a C++ compiler, and none was found. Install g++, or name one in CXX.")
+
+
+def architecture_names(architectures: Iterable[int]) -> list[str]:
+    return [f"sm_{architecture}" for architecture in architectures]
+
+
+def choose_architectures(arch: Architectures) -> list[int]:
+    if arch is None:
+        return sorted({gpu.architecture for gpu in _core.gpus()}) or _PORTABLE_ARCHITECTURES
+    chosen = set()
+    for item in [arch] if isinstance(arch, str | int) else arch:
+        for name in str(item).split(","):
+            match = re.fullmatch(r"(?:sm_?)?([0-9]{2,3})", name.strip())
+            if not match:
+                raise _unknown_architecture(repr(name), find_nvrtc())
+            chosen.add(int(match[1]))
+    return sorted(chosen)
+
+
+def find_nvrtc(architectures: Sequence[int] = ()) -> Nvrtc:
+    """The NVRTC that knows these architectures and best suits the local driver."""
+    driver = _core.driver_version()
+    newest_runnable = (driver // 1000, driver % 1000 // 10) if driver else None
+    found, able = [], []
+    for nvrtc in _installed_nvrtcs():
+        found.append(nvrtc)
+        if set(architectures) <= set(nvrtc.architectures):
+            if newest_runnable is None or nvrtc.version <= newest_runnable:
+                return nvrtc
+            able.append(nvrtc)
+    if able:
+        # A driver still runs the machine code, though not the PTX, of a later minor version.
+        return min(able, key=lambda nvrtc: nvrtc.version)
+    if found:
+        unknown = [each for each in architectures if each not in found[0].architectures]
+        raise _unknown_architecture(", ".join(architecture_names(unknown)), found[0])
+    raise Error(
+        "NVRTC, which compiles the kernels, was not found. Install it with `pip install nvidia-cuda-nvrtc`, "
+        "or set OPGRAFT_NVRTC to the path of libnvrtc.so."
+    )
+
+
+def _unknown_architecture(name: str, nvrtc: Nvrtc) -> Error:
+    major, minor = nvrtc.version
+    choices = ", ".join(architecture_names(nvrtc.architectures))
+    return Error(f"Unknown architecture {name}. With NVRTC {major}.{minor} the choices are {choices}.")
+
+
+def _open_nvrtc(library: str) -> Nvrtc:
+    return Nvrtc(library, _core.nvrtc_version(library), _core.nvrtc_architectures(library))
+
+
+def _installed_nvrtcs() -> Iterator[Nvrtc]:
+    if chosen := os.environ.get("OPGRAFT_NVRTC"):
+        try:
+            yield _open_nvrtc(chosen)
+        except Error as error:
+            raise Error(f"OPGRAFT_NVRTC={chosen!r} is not a usable NVRTC library: {error}") from error
+        return
+    for library in _nvrtc_candidates():
+        try:
+            yield _open_nvrtc(library)
+        except Error:
+            continue
+
+
+def _nvrtc_candidates() -> Iterator[str]:
+    """NVIDIA's wheels, then toolkits, then whatever the system's loader finds."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = list(wheels.submodule_search_locations or []) if wheels else []
+    toolkits = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
+    names = {major: f"libnvrtc.so.{major}" for major in _NVRTC_WHEEL_FOLDERS}
+    paths = [Path(root, folder, names[major]) for major, folder in _NVRTC_WHEEL_FOLDERS.items() for root in roots]
+    paths += [Path(toolkit, lib, name) for toolkit in toolkits for lib in ("lib64", "lib") for name in names.values()]
+    yield from (str(path) for path in paths if path.is_file())
+    yield from names.values()

@@ -1,0 +1,88 @@
+"""Describes a model's grafts without running any of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays import shape_text
+from .._files import ModelLike, load
+from .._grafts import Graft, find_grafts
+from .._graphs import is_constant
+from .._messages import counted, listed
+from .._toolchain import architecture_names
+
+
+@dataclass(frozen=True)
+class Inspection:
+    grafts: list[Graft]
+    with_source: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"grafts": [self._describe(graft) for graft in self.grafts], "bytes": self._bytes}
+
+    def __str__(self) -> str:
+        return "\n\n".join([*("\n".join(self._lines(graft)) for graft in self.grafts), self.summary()])
+
+    def summary(self) -> str:
+        if not self.grafts:
+            return "no grafts"
+        replaced = counted(sum(len(graft.replaces) for graft in self.grafts), "node")
+        targets = _targets(self.grafts)
+        return f"{counted(len(self.grafts), 'graft')} in the place of {replaced}, {_size(self._bytes)}, {targets}"
+
+    @property
+    def _bytes(self) -> int:
+        return sum(len(graft.payload) for graft in self.grafts)
+
+    def _describe(self, graft: Graft) -> dict[str, Any]:
+        return {
+            "node": graft.name,
+            "op_type": graft.node.op_type,
+            "replaces": graft.replaces,
+            "operators": _operators(graft),
+            "architectures": _architectures([graft], "cubin"),
+            "ptx": _architectures([graft], "ptx"),
+            "bytes": len(graft.payload),
+            "program": graft.description,
+        } | ({"sources": graft.program.sources} if self.with_source else {})
+
+    def _lines(self, graft: Graft) -> Iterable[str]:
+        yield f"{graft.name!r} ({graft.node.op_type}), {_size(len(graft.payload))}, {_targets([graft])}"
+        yield f"  replaces  {listed(graft.replaces)}"
+        counts = Counter(_operators(graft))
+        yield "  function  " + ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+        for role, names in (("input", graft.node.input), ("output", graft.node.output)):
+            for name, tensor in zip(names, graft.description[f"{role}s"], strict=True):
+                yield f"  {role:<8}  {name!r} {tensor['dtype']} {shape_text(tensor['shape'])}"
+        for condition in graft.description["conditions"]:
+            yield f"  requires  {condition['holds']}"
+        for plan in graft.description["plans"]:
+            yield f"  plan      {plan['label']}" + (", with scratch memory" if plan["scratch"] else "")
+            yield from (f"    step    {step['label']}" for step in plan["steps"])
+        if self.with_source:
+            yield from (f"\n{source.rstrip()}" for source in graft.program.sources)
+
+
+def inspect(grafted: ModelLike, *, with_source: bool = False) -> Inspection:
+    return Inspection(find_grafts(load(grafted)), with_source)
+
+
+def _operators(graft: Graft) -> list[str]:
+    return [node.op_type for node in graft.function.node if not is_constant(node)] if graft.function else []
+
+
+def _architectures(grafts: Iterable[Graft], kind: str) -> list[str]:
+    images = [image for graft in grafts for module in graft.description["modules"] for image in module["images"]]
+    return architecture_names(sorted({image["architecture"] for image in images if image["kind"] == kind}))
+
+
+def _targets(grafts: list[Graft]) -> str:
+    cubins, ptx = _architectures(grafts, "cubin"), _architectures(grafts, "ptx")
+    if not cubins and not ptx:
+        return "with no GPU code"
+    return "for " + ", ".join(cubins + [f"PTX for {name} and newer" for name in ptx[:1]])
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

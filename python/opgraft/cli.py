@@ -1,0 +1,179 @@
+"""The `opgraft` command."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import opgraft
+
+from ._tools import bench, demo, doctor, inspection
+from ._tools.terminal import print_error, print_result, working
+
+__all__ = ["main"]
+
+_FAILED, _BAD_INPUT = 1, 2
+_LIST_OPTIONS = frozenset({"-n", "--nodes", "-t", "--op-types", "--arch", "--kernels", "--shapes", "--inputs"})
+# Typer exports only this subclass, and its versions differ in where the base lives.
+_UsageError: Any = typer.BadParameter.__base__
+
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, to stdout.")]
+_Host = Annotated[str, typer.Option("--host", metavar="HOST", help="The runtime that is to run the model.")]
+_Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shapes", metavar="SHAPE...", help="Shapes of the model's inputs (x:2x3), or named sizes (batch=2)."
+    ),
+]
+_Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--inputs", metavar="FILE...", help="Data for the model's inputs: all.npz, or x=file.npy."),
+]
+
+_app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status: 0, 1 for a failed check, or 2 for a usage or input error."""
+    words = _one_value_to_an_option(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return int(_app(words, prog_name="opgraft", standalone_mode=False) or 0)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "opgraft"
+        message = f"{error.format_message().rstrip('.')}. See `{command} --help`."
+    except opgraft.Error as error:
+        message = str(error)
+    except MemoryError:
+        message = "Out of memory. Smaller shapes may fit."
+    print_error(message, as_json="--json" in words)
+    return _BAD_INPUT
+
+
+def _one_value_to_an_option(words: Sequence[str]) -> list[str]:
+    """Rewrites `-n A B` as `-n A -n B`, which is all that Typer reads. A word ending in .onnx ends the list."""
+    result: list[str] = []
+    option = None
+    for index, word in enumerate(words):
+        if word == "--":
+            return [*result, *words[index:]]
+        if word.startswith("-"):
+            name = word.partition("=")[0]
+            option = name if name in _LIST_OPTIONS else None
+        elif option and result[-1] != option:
+            if word.endswith(".onnx"):
+                option = None
+            else:
+                result.append(option)
+        result.append(word)
+    return result
+
+
+@_app.callback(invoke_without_command=True)
+def _opgraft(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+) -> None:
+    """Fast, checked GPU operators for ONNX models. Start with `opgraft demo`."""
+    if version:
+        print_result(f"opgraft {opgraft.__version__}", {"version": opgraft.__version__}, as_json=as_json)
+        raise typer.Exit
+    if as_json:
+        context.fail("--json goes after a command")
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(_BAD_INPUT)
+
+
+@_app.command("build")
+def _build(
+    model: _Model,
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="Where to write the grafted model.")],
+    nodes: Annotated[
+        list[str] | None, typer.Option("-n", "--nodes", metavar="NAME...", help="Nodes to graft, with wildcards.")
+    ] = None,
+    op_types: Annotated[
+        list[str] | None, typer.Option("-t", "--op-types", metavar="TYPE...", help="Op types to graft, with wildcards.")
+    ] = None,
+    arch: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--arch", metavar="ARCH...", help="Such as sm_90. By default the local GPUs, or else sm_75 sm_80 sm_90."
+        ),
+    ] = None,
+    kernels: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    host: _Host = "onnxruntime",
+    as_json: _Json = False,
+) -> None:
+    """Replace nodes with generated kernels. With no -n or -t, opgraft chooses the nodes."""
+    with working() as warnings:
+        built = inspection.inspect(opgraft.build(model, output, nodes, op_types, kernels, arch, host))
+    text = f"Wrote {output}: {built.summary()}."
+    print_result(text, {"output": output, "warnings": warnings, **built.to_dict()}, as_json=as_json)
+
+
+@_app.command("verify")
+def _verify(
+    model: _Model,
+    device: Annotated[
+        str | None,
+        typer.Option(
+            "--device",
+            metavar="DEVICE",
+            help="cuda (the default), or emulator, which runs the model's source on the CPU as native code.",
+        ),
+    ] = None,
+    shapes: _Shapes = None,
+    inputs: _Inputs = None,
+    atol: Annotated[float | None, typer.Option(help="An absolute tolerance, instead of the computed one.")] = None,
+    rtol: Annotated[float | None, typer.Option(help="A relative tolerance, instead of the computed one.")] = None,
+    as_json: _Json = False,
+) -> None:
+    """Compare each graft's kernels with the nodes that they replace."""
+    with working():
+        report = opgraft.verify(model, device, shapes=shapes or None, inputs=inputs or None, atol=atol, rtol=rtol)
+    print_result(str(report), report.to_dict(), as_json=as_json)
+    raise typer.Exit(0 if report.passed else _FAILED)
+
+
+@_app.command("bench")
+def _bench(model: _Model, shapes: _Shapes = None, inputs: _Inputs = None, as_json: _Json = False) -> None:
+    """Time the model on the GPU, with and without its grafts."""
+    with working():
+        timing = bench.bench(model, shapes, inputs)
+    print_result(str(timing), timing.to_dict(), as_json=as_json)
+
+
+@_app.command("inspect")
+def _inspect(
+    model: _Model,
+    source: Annotated[bool, typer.Option("--source", help="Also print the generated CUDA source.")] = False,
+    as_json: _Json = False,
+) -> None:
+    """List the grafts, what they replace and which GPUs they serve."""
+    found = inspection.inspect(model, with_source=source)
+    print_result(str(found), found.to_dict(), as_json=as_json)
+
+
+@_app.command("doctor")
+def _doctor(as_json: _Json = False) -> None:
+    """Show what this machine has, and what to install."""
+    with working():
+        diagnosis = doctor.diagnose()
+    print_result(str(diagnosis), diagnosis.to_dict(), as_json=as_json)
+
+
+@_app.command("demo")
+def _demo(as_json: _Json = False) -> None:
+    """Build, verify and time a small model. Works without a GPU."""
+    with working():
+        result = demo.demo()
+    print_result(str(result), result.to_dict(), as_json=as_json)
+    raise typer.Exit(0 if result.report.passed else _FAILED)
