@@ -170,16 +170,20 @@ int ProviderMemory::device_id() const {
 }
 
 void* ProviderMemory::take_scratch(const OrtKernelContext& context, std::size_t bytes) {
+  const auto no_room = [bytes](std::string_view cause) {
+    return Error(fmt::format("there is no room for {} bytes of scratch: {}", bytes, cause));
+  };
   void* scratch = nullptr;
   // When memory runs out, GetScratchBuffer ends the process but AllocatorAlloc returns a status. So the second grows
   // the arena for each new record size.
   if (bytes > largest_scratch_.load(std::memory_order_relaxed)) {
-    api_.check(api_->AllocatorAlloc(allocator_.get(), bytes, &scratch));
+    const Owned<OrtStatus> failure(api_->AllocatorAlloc(allocator_.get(), bytes, &scratch), api_->ReleaseStatus);
+    if (failure) throw no_room(api_->GetErrorMessage(failure.get()));
     release(scratch);
     largest_scratch_.store(bytes, std::memory_order_relaxed);
   }
   api_.check(api_->KernelContext_GetScratchBuffer(&context, location_, bytes, &scratch));
-  if (scratch == nullptr && bytes > 0) throw Error(fmt::format("there is no room for {} bytes of scratch", bytes));
+  if (scratch == nullptr && bytes > 0) throw no_room("the allocator gave none");
   return scratch;
 }
 

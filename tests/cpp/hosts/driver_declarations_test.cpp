@@ -1,0 +1,74 @@
+// Compares our declarations of the driver's interface with NVIDIA's, where NVIDIA's are installed.
+#include <gtest/gtest.h>
+
+#if __has_include(<cuda.h>)
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <type_traits>
+
+#include "runtime/cuda/driver.hpp"
+
+namespace opgraft::runtime::cuda {
+namespace {
+
+/// Equal in size, and so is whatever scalar they point to.
+template <typename Ours, typename Theirs>
+constexpr bool passed_alike() {
+  using OurTarget = std::remove_pointer_t<Ours>;
+  using TheirTarget = std::remove_pointer_t<Theirs>;
+  if constexpr (std::is_pointer_v<Theirs> && std::is_scalar_v<TheirTarget>) {
+    return std::is_pointer_v<Ours> && passed_alike<OurTarget, TheirTarget>();
+  } else {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
+  }
+}
+
+template <typename... Ours, typename... Theirs>
+constexpr bool called_alike(Result (* /*ours*/)(Ours...), CUresult (* /*theirs*/)(Theirs...)) {
+  return (passed_alike<Ours, Theirs>() && ...);
+}
+
+TEST(DriverDeclarations, Functions) {
+#define OPGRAFT_QUOTE(text) #text
+#define OPGRAFT_COMPARE(name, symbol, parameters)                                        \
+  EXPECT_TRUE(called_alike(decltype(Driver::name){}, decltype(&::symbol){})) << #symbol; \
+  EXPECT_STREQ(#symbol, OPGRAFT_QUOTE(symbol)) << "the header redirects it to a newer version";
+  OPGRAFT_CUDA_FUNCTIONS(OPGRAFT_COMPARE)
+}
+
+TEST(DriverDeclarations, Constants) {
+  EXPECT_EQ(kSuccess, CUDA_SUCCESS);
+  EXPECT_EQ(kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  EXPECT_EQ(kDeviceMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  EXPECT_EQ(kDeviceMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  EXPECT_EQ(kDeviceMaxSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  EXPECT_EQ(kFunctionStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  EXPECT_EQ(kFunctionMaxDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  EXPECT_EQ(kFunctionAllowLargeClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
+  EXPECT_EQ(kLaunchClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  EXPECT_EQ(kCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+  EXPECT_EQ(kCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE);
+  EXPECT_EQ(kHostMemoryMapped, CU_MEMHOSTALLOC_DEVICEMAP);
+}
+
+TEST(DriverDeclarations, Structures) {
+  EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value.clusterDim.x));
+  EXPECT_EQ(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  EXPECT_EQ(offsetof(LaunchConfig, block), offsetof(CUlaunchConfig, blockDimX));
+  EXPECT_EQ(offsetof(LaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes));
+  EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  EXPECT_EQ(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
+  EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+}
+
+}  // namespace
+}  // namespace opgraft::runtime::cuda
+
+#else
+
+TEST(DriverDeclarations, All) { GTEST_SKIP() << "cuda.h is not installed"; }
+
+#endif

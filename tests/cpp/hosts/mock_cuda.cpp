@@ -1,0 +1,240 @@
+// A libcuda.so.1 whose GPUs are host memory. It enforces the driver's rules on contexts, capture and opt-in limits.
+//
+// It has an sm_90 and an sm_80, or as many of the two as MOCK_CUDA_DEVICES says. It needs only a C++20 compiler,
+// because the Python tests build it too.
+#include "mock_cuda.hpp"
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <string>
+#include <utility>
+#include <vector>
+
+#pragma GCC visibility push(default)
+
+namespace {
+
+enum Result : int {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kNoDevice = 100,
+  kInvalidImage = 200,
+  kInvalidContext = 201,
+  kInvalidHandle = 400,
+  kNotFound = 500,
+  kCaptureUnsupported = 900,
+};
+
+constexpr std::array<int, 2> kArchitectures{90, 80};
+constexpr int kMaxSharedBytes = 227 * 1024;
+constexpr int kStaticSharedBytes = 1024;
+constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
+constexpr int kRelaxed = 2;
+
+struct Context {
+  int device;
+};
+
+struct Function {
+  Function(Context* owner, std::string entry) : context(owner), name(std::move(entry)) {}
+  Context* context;
+  std::string name;
+  std::atomic<int> max_dynamic_shared_bytes = (48 * 1024) - kStaticSharedBytes;
+  std::atomic<bool> large_clusters = false;
+};
+
+struct Module {
+  Context* context;
+  std::deque<Function> functions;
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  void* stream;
+  unsigned* attributes;  // an id, padding, and the cluster's size
+  unsigned attribute_count;
+};
+
+MockCuda state;
+std::array<Context, 2> contexts{{{0}, {1}}};
+thread_local std::vector<Context*> context_stack;
+thread_local int capture_mode = 0;
+
+Context* current() { return context_stack.empty() ? nullptr : context_stack.back(); }
+
+int device_count() {
+  const char* count = std::getenv("MOCK_CUDA_DEVICES");
+  return count != nullptr ? std::atoi(count) : 2;
+}
+
+/// For calls that a capture on any thread forbids.
+Result check_unsafe_call() {
+  if (current() == nullptr) return kInvalidContext;
+  if (state.capturing_stream == nullptr || capture_mode == kRelaxed) return kSuccess;
+  state.capture_spoiled = true;
+  return kCaptureUnsupported;
+}
+
+Result transfer(void* target, const void* source, std::size_t bytes) {
+  if (current() == nullptr) return kInvalidContext;
+  std::memcpy(target, source, bytes);
+  return kSuccess;
+}
+
+template <typename T>
+T argument(void** arguments, int index) {
+  return *static_cast<T*>(arguments[index]);
+}
+
+/// The kernel of `samples::increment`. Kernels of other names do nothing.
+void increment(void** arguments) {
+  const auto* x = argument<const float*>(arguments, 0);
+  auto* y = argument<float*>(arguments, 1);
+  auto* scratch = argument<float*>(arguments, 2);
+  const auto count = argument<std::int64_t>(arguments, 3);
+  for (std::int64_t index = 0; index < count; ++index) scratch[index] = x[index] + 1;
+  for (std::int64_t index = 0; index < count; ++index) {
+    y[index] = scratch[index];
+    if (x[index] < 0) *argument<std::uint32_t*>(arguments, 4) = 1;
+  }
+}
+
+Result launch(Function* function, unsigned cluster, unsigned shared_bytes, void* stream, void** arguments) {
+  if (function->context != current()) return kInvalidHandle;
+  if (static_cast<int>(shared_bytes) > function->max_dynamic_shared_bytes) return kInvalidValue;
+  if (cluster > 8 && !function->large_clusters) return kInvalidValue;
+  ++state.launches.at(current()->device);
+  state.last_cluster = static_cast<int>(cluster);
+  state.last_stream = stream;
+  if (function->name == "increment") increment(arguments);
+  return kSuccess;
+}
+
+/// Writes a function's out-parameter.
+template <typename T, typename U>
+Result give(T* out, U value) {
+  *out = value;
+  return kSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+
+MockCuda* mock_cuda() { return &state; }
+
+int cuInit(unsigned) { return device_count() > 0 ? kSuccess : kNoDevice; }
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuGetErrorName(int, const char** name) { return give(name, "CUDA_ERROR_MOCK"); }
+int cuGetErrorString(int result, const char** text) {
+  return give(text, result == kOutOfMemory ? "out of memory" : "refused by the mock");
+}
+
+int cuDeviceGetCount(int* count) { return give(count, device_count()); }
+int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+int cuDeviceTotalMem_v2(std::size_t* bytes, int) { return give(bytes, kMemoryBytes); }
+int cuDeviceGetName(char* name, int capacity, int) {
+  std::strncpy(name, "Mock GPU", capacity);
+  return kSuccess;
+}
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  if (attribute == 16) return give(value, 100 + device);
+  if (attribute == 75) return give(value, kArchitectures.at(device) / 10);
+  if (attribute == 76) return give(value, kArchitectures.at(device) % 10);
+  return attribute == 97 ? give(value, kMaxSharedBytes) : kInvalidValue;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int device) { return give(context, &contexts.at(device)); }
+int cuCtxGetCurrent(void** context) { return give(context, current()); }
+int cuCtxPushCurrent_v2(void* context) {
+  context_stack.push_back(static_cast<Context*>(context));
+  return kSuccess;
+}
+int cuCtxPopCurrent_v2(void** context) {
+  *context = current();
+  context_stack.pop_back();
+  return kSuccess;
+}
+
+int cuModuleLoadData(void** module, const void* image) {
+  if (const Result result = check_unsafe_call()) return result;
+  const std::string text = static_cast<const char*>(image);
+  const std::string native = "cubin " + std::to_string(kArchitectures.at(current()->device));
+  if (text == "broken" || (text.starts_with("cubin") && text != native)) return kInvalidImage;
+  ++state.loaded_modules.at(current()->device);
+  return give(module, new Module{current(), {}});
+}
+int cuModuleUnload(void* handle) {
+  if (const Result result = check_unsafe_call()) return result;
+  auto* module = static_cast<Module*>(handle);
+  if (module->context != current()) return kInvalidHandle;
+  --state.loaded_modules.at(current()->device);
+  delete module;
+  return kSuccess;
+}
+int cuModuleGetFunction(void** function, void* handle, const char* name) {
+  if (const Result result = check_unsafe_call()) return result;  // code is loaded lazily, here
+  if (std::string(name) == "missing") return kNotFound;
+  auto* module = static_cast<Module*>(handle);
+  return give(function, &module->functions.emplace_back(module->context, name));
+}
+int cuFuncGetAttribute(int* value, int attribute, void*) {
+  return attribute == 1 ? give(value, kStaticSharedBytes) : kInvalidValue;
+}
+int cuFuncSetAttribute(void* handle, int attribute, int value) {
+  auto* function = static_cast<Function*>(handle);
+  if (attribute == 14) return give(&function->large_clusters, value != 0);
+  if (attribute != 8 || value > kMaxSharedBytes - kStaticSharedBytes) return kInvalidValue;
+  return give(&function->max_dynamic_shared_bytes, value);
+}
+
+int cuLaunchKernel(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared_bytes,
+                   void* stream, void** arguments, void**) {
+  return launch(static_cast<Function*>(function), 1, shared_bytes, stream, arguments);
+}
+int cuLaunchKernelEx(const void* untyped, void* function, void** arguments, void**) {
+  const auto* config = static_cast<const LaunchConfig*>(untyped);
+  if (config->attribute_count != 1 || config->attributes[0] != 4) return kInvalidValue;
+  return launch(static_cast<Function*>(function), config->attributes[2], config->shared_bytes, config->stream,
+                arguments);
+}
+
+int cuStreamIsCapturing(void* stream, int* status) {
+  return give(status, stream != nullptr && stream == state.capturing_stream ? 1 : 0);
+}
+int cuStreamSynchronize(void* stream) {
+  if (stream == nullptr || stream != state.capturing_stream) return check_unsafe_call();
+  state.capture_spoiled = true;
+  return kCaptureUnsupported;
+}
+int cuThreadExchangeStreamCaptureMode(int* mode) { return give(mode, std::exchange(capture_mode, *mode)); }
+
+int cuMemAlloc_v2(void** address, std::size_t bytes) {
+  if (const Result result = check_unsafe_call()) return result;
+  return bytes > kMemoryBytes ? kOutOfMemory : give(address, std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+}
+int cuMemFree_v2(void* address) {
+  std::free(address);
+  return check_unsafe_call();
+}
+int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
+  ++state.host_allocations;
+  return cuMemAlloc_v2(address, bytes);
+}
+int cuMemHostGetDevicePointer_v2(void** device, void* host, unsigned) { return give(device, host); }
+
+int cuMemcpyHtoD_v2(void* target, const void* source, std::size_t bytes) { return transfer(target, source, bytes); }
+int cuMemcpyDtoH_v2(void* target, const void* source, std::size_t bytes) { return transfer(target, source, bytes); }
+int cuMemcpyDtoDAsync_v2(void* target, const void* source, std::size_t bytes, void*) {
+  return transfer(target, source, bytes);
+}
+int cuMemsetD8Async(void* target, unsigned char value, std::size_t bytes, void*) {
+  if (current() == nullptr) return kInvalidContext;
+  std::memset(target, value, bytes);
+  return kSuccess;
+}
+
+}  // extern "C"

@@ -1,0 +1,169 @@
+// libopgraft_onnxruntime.so inside a real ONNX Runtime, on the mock driver.
+#include <thread>
+
+#include "hosts/mock_cuda.hpp"
+#include "hosts/pretend_cuda_host.hpp"
+#include "program/payload.hpp"
+#include "program/sample_programs.hpp"
+
+extern "C" {
+void opgraft_set_session_tag(std::uint64_t tag);
+std::size_t opgraft_take_fault(std::uint64_t tag, char* message, std::size_t capacity);
+std::uint64_t opgraft_launch_count();
+}
+
+namespace opgraft::samples {
+namespace {
+
+using testing::ElementsAre;
+
+GraftModel model_of(const Program& program = increment()) { return {.payload = write_payload(program)}; }
+
+Array rows_of(std::int64_t rows, float value) {
+  return {DType::Float32, {rows, 2}, std::vector<float>(static_cast<std::size_t>(rows) * 2, value)};
+}
+
+auto opening(const GraftModel& model, const SessionSettings& settings = {}) {
+  return [=] { Session(model, settings); };
+}
+
+std::string take_fault(std::uint64_t tag) {
+  std::array<char, 256> message{};
+  const std::size_t size = opgraft_take_fault(tag, message.data(), message.size());
+  return {message.data(), size};
+}
+
+TEST(OnnxRuntime, RunsOnTheHostsStreamInOldAndNewHosts) {
+  for (const std::uint32_t version : {18, 24}) {
+    const Session session(model_of(), {.host_version = version});
+    const std::uint64_t before = opgraft_launch_count();
+    for (const int rows : {3, 0, 100'000, 1})
+      EXPECT_THAT(session.run({rows_of(rows, 1)}), ElementsAre(rows_of(rows, 2)));
+    EXPECT_EQ(opgraft_launch_count() - before, 3);
+    EXPECT_EQ(mock_cuda()->last_stream, pretend_stream());
+  }
+}
+
+TEST(OnnxRuntime, AnOlderHostIsToldTheMinimum) {
+  EXPECT_THAT(opening(model_of(), {.host_version = 17}), FailsWith("1.18 or newer", "1.17.0"));
+}
+
+TEST(OnnxRuntime, InputsAndOutputsMayMixTypes) {
+  Program program = increment();
+  program.inputs.push_back({"i", DType::Int32, {}});
+  program.outputs.push_back({"j", DType::UInt8, {4}});
+  program.plans[0].steps.push_back({"copy", 1, Copy{{Buffer::Kind::Output, 1}, {Buffer::Kind::Input, 1}, 4}});
+  GraftModel model = model_of(program);
+  model.inputs.push_back({"i", DType::Int32});
+  model.outputs.push_back({"j", DType::UInt8});
+  for (const std::uint32_t version : {18, 24}) {
+    EXPECT_THAT(Session(model, {.host_version = version}).run({rows_of(2, 1), {DType::Int32, {}, {5}}}),
+                ElementsAre(rows_of(2, 2), Array{DType::UInt8, {4}, {5}}));
+  }
+}
+
+TEST(OnnxRuntime, AGraftMayHaveNoInputs) {
+  GraftModel model =
+      model_of({.outputs = {{"y", DType::Float32, {3, 2}}}, .plans = {{.steps = {{.action = Fill{kY, 24, 0}}}}}});
+  model.inputs.clear();
+  EXPECT_THAT(Session(model).run({}), ElementsAre(rows_of(3, 0)));
+}
+
+TEST(OnnxRuntime, SessionsUseTheirOwnGpuFromAnyThread) {
+  const std::array sessions{Session(model_of(), {.device_id = 0}), Session(model_of(), {.device_id = 1})};
+  const std::array<int, 2> before{mock_cuda()->launches[0], mock_cuda()->launches[1]};
+  const auto work = [&](int thread) {
+    for (int call = 0; call < 300; ++call) {
+      const int rows = 1 + ((call * 7 + thread) % 50);
+      ASSERT_EQ(sessions.at(call % 3 / 2).run({rows_of(rows, thread)}).at(0), rows_of(rows, thread + 1));
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 8; ++thread) threads.emplace_back(work, thread);
+  }
+  EXPECT_EQ(mock_cuda()->launches[0] - before[0], 1600);
+  EXPECT_EQ(mock_cuda()->launches[1] - before[1], 800);
+}
+
+TEST(OnnxRuntime, EndingTheLastSessionUnloadsItsCode) {
+  {
+    const std::array sessions{Session(model_of()), Session(model_of())};
+    EXPECT_EQ(mock_cuda()->loaded_modules[0], 1);
+  }
+  EXPECT_EQ(mock_cuda()->loaded_modules[0], 0);
+}
+
+TEST(OnnxRuntime, TheConfigEntryChoosesOpTypes) {
+  GraftModel model = model_of();
+  model.op_type = "Graft255";
+  EXPECT_NO_THROW(Session(model, {.grafts = nullptr}));
+  EXPECT_NO_THROW(Session(model, {.grafts = "Graft3, Graft255,Graft3"}));
+  for (const char* without : {"Graft25", "none", ""}) {
+    EXPECT_THAT(opening(model, {.grafts = without}), FailsWith("not a registered function/op"));
+  }
+  for (const char* wrong : {"Graft256", "Graft01", "Graft", "graft1", "Graft-1"}) {
+    EXPECT_THAT(opening(model, {.grafts = wrong}), FailsWith("opgraft.grafts", wrong));
+  }
+}
+
+TEST(OnnxRuntime, AnUnusableNodeFailsTheSession) {
+  GraftModel damaged = model_of();
+  damaged.payload->back() ^= 1;
+  EXPECT_THAT(opening(damaged), FailsWith("node 'graft'", "damaged", "Build the model again"));
+  EXPECT_THAT(opening({.payload = ""}), FailsWith("node 'graft'", "only 0 bytes"));
+  EXPECT_THAT(opening({.node_name = ""}), FailsWith("node 'y'", "no INT8 tensor attribute 'program'"));
+
+  GraftModel narrower = model_of();
+  narrower.outputs[0].dtype = DType::Float16;
+  EXPECT_THAT(opening(narrower), FailsWith("node 'graft'", "output 0 as float16", "writes float32"));
+
+  GraftModel longer = model_of();
+  longer.inputs.push_back({"z", DType::Float32});
+  EXPECT_THAT(opening(longer), FailsWith("node 'graft'", "2 inputs"));
+
+  Program hopper = increment();
+  hopper.modules[0].images.pop_back();
+  EXPECT_THAT(opening(model_of(hopper), {.device_id = 1}), FailsWith("node 'graft'", "sm_90", "--arch sm_80"));
+}
+
+TEST(OnnxRuntime, ABadCallIsAnErrorAndTheNextOneWorks) {
+  Program program = increment();
+  program.plans[0].scratch[0] = 1024 + (equal(Expr::axis(0, 0), 7) * (std::int64_t{1} << 55));
+  const Session session(model_of(program));
+  const auto running = [&](const Array& input) { return [&session, input] { (void)session.run({input}); }; };
+  EXPECT_THAT(running({DType::Float32, {2}, {1, 1}}), FailsWith("node 'graft'", "'x' has rank 1"));
+  EXPECT_THAT(running({DType::Float32, {2, 1}, {1, 1}}), FailsWith("node 'graft'", "axis 1 must be 2"));
+  EXPECT_THAT(running(rows_of(7, 1)), FailsWith("node 'graft'", "scratch"));
+  EXPECT_THAT(session.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
+}
+
+TEST(OnnxRuntime, FaultsBelongToTheirSession) {
+  const auto tagged = [](std::uint64_t tag) {
+    opgraft_set_session_tag(tag);
+    Session session(model_of());
+    opgraft_set_session_tag(0);
+    return session;
+  };
+  const Session first = tagged(1);
+  const Session second = tagged(2);
+  const auto misuse = [&] { (void)first.run({rows_of(1, -1)}); };
+  const std::string fault = "node 'graft': x has a negative element";
+
+  misuse();
+  EXPECT_EQ(take_fault(2), "");
+  EXPECT_EQ(take_fault(1), fault);
+  EXPECT_EQ(take_fault(1), "");
+
+  misuse();
+  std::array<char, 5> start{};
+  EXPECT_EQ(opgraft_take_fault(0, start.data(), start.size()), fault.size());
+  EXPECT_STREQ(start.data(), "node");
+
+  misuse();
+  EXPECT_THAT(misuse, FailsWith("node 'graft': in an earlier call"));
+  EXPECT_THAT(first.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
+}
+
+}  // namespace
+}  // namespace opgraft::samples

@@ -1,0 +1,45 @@
+// A real ONNX Runtime for the CPU, presented to our library as if its CPU provider were the CUDA provider. The mock
+// driver's memory is host memory, so the library's whole GPU path then runs against the real host.
+#pragma once
+
+#include <onnxruntime_c_api.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hosts/onnx_writer.hpp"
+
+namespace opgraft::samples {
+
+/// What `Session::run` puts the work on.
+void* pretend_stream();
+
+struct SessionSettings {
+  std::uint32_t host_version = 24;  ///< the newest interface that the host admits to having
+  int device_id = 0;
+  const char* grafts = "Graft0";  ///< the config entry, or null for none
+};
+
+struct Array {
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::vector<float> data;  ///< storage, whatever the type
+
+  bool operator==(const Array&) const = default;
+};
+
+/// Turns the host's statuses into `Error`.
+class Session {
+ public:
+  explicit Session(const GraftModel& model, const SessionSettings& settings = {});
+
+  [[nodiscard]] std::vector<Array> run(std::vector<Array> inputs) const;
+
+ private:
+  GraftModel model_;
+  std::shared_ptr<OrtSession> session_;
+};
+
+}  // namespace opgraft::samples
