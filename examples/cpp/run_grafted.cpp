@@ -1,0 +1,149 @@
+// Runs a grafted model from C++. The model has one float32 input, which gets 0, 1, 2, ...; dynamic axes get size 2.
+//
+//   run_grafted libonnxruntime.so libopgraft_onnxruntime.so grafted.onnx
+//
+// Only the call of RegisterCustomOpsLibrary is particular to opgraft.
+#include <dlfcn.h>
+#include <onnxruntime_c_api.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <iostream>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace {
+
+const OrtApi* ort = nullptr;
+
+/// Opened by path, so that the copy inside a Python package serves. A program that links to ONNX Runtime simply calls
+/// OrtGetApiBase.
+const OrtApi* open_onnxruntime(const char* path) {
+  void* const library = dlopen(path, RTLD_NOW);
+  void* const entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  if (entry == nullptr) throw std::runtime_error(dlerror());
+  const OrtApi* const api = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()->GetApi(18);
+  if (api == nullptr) throw std::runtime_error("ONNX Runtime 1.18 or newer is needed");
+  return api;
+}
+
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+void check(OrtStatus* status) {
+  if (const Owned<OrtStatus> failure{status, ort->ReleaseStatus})
+    throw std::runtime_error(ort->GetErrorMessage(status));
+}
+
+/// Calls a function whose last parameter receives a new object.
+template <typename T>
+Owned<T> make(void (*release)(T*), auto create, auto... arguments) {
+  T* object = nullptr;
+  check(create(arguments..., &object));
+  return {object, release};
+}
+
+void add_cuda_if_available(OrtSessionOptions* options) {
+  try {
+    check(ort->SetCurrentGpuDeviceId(0));
+    const auto cuda = make(ort->ReleaseCUDAProviderOptions, ort->CreateCUDAProviderOptions);
+    check(ort->SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda.get()));
+  } catch (const std::runtime_error& error) {
+    std::cerr << "No CUDA provider: " << error.what() << '\n';
+  }
+}
+
+std::vector<std::int64_t> input_shape(const OrtSession* session) {
+  const auto type = make(ort->ReleaseTypeInfo, ort->SessionGetInputTypeInfo, session, 0);
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  check(ort->CastTypeInfoToTensorInfo(type.get(), &tensor));
+  if (tensor == nullptr) throw std::runtime_error("the model's input is not a tensor");
+  std::size_t rank = 0;
+  check(ort->GetDimensionsCount(tensor, &rank));
+  std::vector<std::int64_t> shape(rank);
+  check(ort->GetDimensions(tensor, shape.data(), rank));
+  std::ranges::replace(shape, -1, 2);
+  return shape;
+}
+
+std::span<float> elements(OrtValue* value) {
+  const auto tensor = make(ort->ReleaseTensorTypeAndShapeInfo, ort->GetTensorTypeAndShape, value);
+  ONNXTensorElementDataType type{};
+  std::size_t count = 0;
+  void* data = nullptr;
+  check(ort->GetTensorElementType(tensor.get(), &type));
+  if (type != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) throw std::runtime_error("the model's output is not float32");
+  check(ort->GetTensorShapeElementCount(tensor.get(), &count));
+  check(ort->GetTensorMutableData(value, &data));
+  return {static_cast<float*>(data), count};
+}
+
+void run_and_print(OrtSession* session) {
+  OrtAllocator* allocator = nullptr;
+  check(ort->GetAllocatorWithDefaultOptions(&allocator));
+  const auto first_name = [&](auto get_name) {
+    char* text = nullptr;
+    check(get_name(session, 0, allocator, &text));
+    std::string name = text;
+    check(ort->AllocatorFree(allocator, text));
+    return name;
+  };
+  const std::string input_name = first_name(ort->SessionGetInputName);
+  const std::string output_name = first_name(ort->SessionGetOutputName);
+
+  const std::vector<std::int64_t> shape = input_shape(session);
+  const auto input = make(ort->ReleaseValue, ort->CreateTensorAsOrtValue, allocator, shape.data(), shape.size(),
+                          ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
+  const std::span<float> values = elements(input.get());
+  std::iota(values.begin(), values.end(), 0.0F);
+
+  const char* const inputs = input_name.c_str();
+  const char* const outputs = output_name.c_str();
+  const OrtValue* const feeds = input.get();
+  const auto output = make(ort->ReleaseValue, ort->Run, session, nullptr, &inputs, &feeds, 1, &outputs, 1);
+  std::cout << output_name << " =";
+  for (const float value : elements(output.get())) std::cout << ' ' << value;
+  std::cout << '\n';
+}
+
+void run(const char* opgraft_path, const char* model_path) {
+  // The environment comes first so that it goes last: it unloads the provider whose code the options still refer to.
+  const auto environment = make(ort->ReleaseEnv, ort->CreateEnv, ORT_LOGGING_LEVEL_WARNING, "example");
+  const auto options = make(ort->ReleaseSessionOptions, ort->CreateSessionOptions);
+  add_cuda_if_available(options.get());
+
+  void* opgraft = nullptr;
+  check(ort->RegisterCustomOpsLibrary(options.get(), opgraft_path, &opgraft));
+
+  const auto session = make(ort->ReleaseSession, ort->CreateSession, environment.get(), model_path, options.get());
+  run_and_print(session.get());
+
+  auto* const launch_count = reinterpret_cast<std::uint64_t (*)()>(dlsym(opgraft, "opgraft_launch_count"));
+  if (launch_count == nullptr) throw std::runtime_error(dlerror());
+  if (launch_count() > 0) {
+    std::cout << "Kernels that opgraft launched on the GPU: " << launch_count() << '\n';
+  } else {
+    std::cout << "opgraft launched no kernel: the model's own function ran.\n";
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 4) {
+    std::cerr << "usage: run_grafted libonnxruntime.so libopgraft_onnxruntime.so grafted.onnx\n";
+    return 2;
+  }
+  try {
+    ort = open_onnxruntime(argv[1]);
+    run(argv[2], argv[3]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
+  }
+}
