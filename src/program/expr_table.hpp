@@ -30,7 +30,7 @@ struct Row {
 
   [[nodiscard]] Slot left() const { return static_cast<Slot>(first); }
   [[nodiscard]] Slot right() const { return static_cast<Slot>(second); }
-  auto operator<=>(const Row&) const = default;
+  auto operator<=>(const Row&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 class ExprTable {

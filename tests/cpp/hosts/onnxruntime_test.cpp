@@ -128,13 +128,21 @@ TEST(OnnxRuntime, AnUnusableNodeFailsTheSession) {
 }
 
 TEST(OnnxRuntime, ABadCallIsAnErrorAndTheNextOneWorks) {
-  Program program = increment();
-  program.plans[0].scratch[0] = 1024 + (equal(Expr::axis(0, 0), 7) * (std::int64_t{1} << 55));
-  const Session session(model_of(program));
+  const Session session(model_of());
   const auto running = [&](const Array& input) { return [&session, input] { (void)session.run({input}); }; };
   EXPECT_THAT(running({DType::Float32, {2}, {1, 1}}), FailsWith("node 'graft'", "'x' has rank 1"));
   EXPECT_THAT(running({DType::Float32, {2, 1}, {1, 1}}), FailsWith("node 'graft'", "axis 1 must be 2"));
-  EXPECT_THAT(running(rows_of(7, 1)), FailsWith("node 'graft'", "scratch"));
+  EXPECT_THAT(session.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
+}
+
+TEST(OnnxRuntime, RunningOutOfScratchIsAnErrorAndTheNextCallWorks) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "sanitizers end the process when an allocation fails";
+#endif
+  Program program = increment();
+  program.plans[0].scratch[0] = 1024 + (equal(Expr::axis(0, 0), 7) * (std::int64_t{1} << 55));
+  const Session session(model_of(program));
+  EXPECT_THAT([&] { (void)session.run({rows_of(7, 1)}); }, FailsWith("node 'graft'", "no room", "scratch"));
   EXPECT_THAT(session.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
 }
 
