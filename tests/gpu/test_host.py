@@ -40,8 +40,7 @@ def grafted_centring() -> onnx.ModelProto:
             y = Sub(partly, rows)
         }""")
     grafted = opgraft.build(model, op_types=["ReduceMean", "Sub"])
-    (node,) = grafted.graph.node
-    assert all(plan["scratch"] for plan in json.loads(_core.Program(payload_of(node).raw_data).describe())["plans"])
+    assert all(plan["scratch"] for plan in description(grafted)["plans"])
     return grafted
 
 
@@ -61,6 +60,11 @@ def gather_feeds(*indices: int) -> dict[str, np.ndarray]:
 
 def payload_of(node: onnx.NodeProto) -> onnx.TensorProto:
     return next(attribute.t for attribute in node.attribute if attribute.name == "program")
+
+
+def description(model: onnx.ModelProto) -> Any:
+    (node,) = model.graph.node
+    return json.loads(_core.Program(payload_of(node).raw_data).describe())
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -248,6 +252,9 @@ def test_code_for_a_newer_gpu_is_an_error_by_hand_and_a_warning_otherwise() -> N
 def test_code_for_an_older_gpu_runs_through_ptx() -> None:
     if _core.gpus()[0].architecture < 90:
         pytest.skip("needs a GPU that cannot run sm_80's machine code but can run its PTX")
+    images = description(grafted_softmax(80))["modules"][0]["images"]
+    if any(image["min_driver"] > _core.driver_version() for image in images):
+        pytest.skip("this NVRTC writes PTX that is too new for this driver")
     x = normal(1001, 4)
     assert_close(run_kernels(by_hand(grafted_softmax(80)), x=x), softmax(x))
 
