@@ -10,10 +10,6 @@ target_link_libraries(opgraft_options INTERFACE opgraft::fmt opgraft::json)
 
 function(opgraft_glob_sources result folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
-  if(NOT sources) # TEMPORARY
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "") # TEMPORARY
-    set(sources ${PROJECT_BINARY_DIR}/empty.cpp) # TEMPORARY
-  endif() # TEMPORARY
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 

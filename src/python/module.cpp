@@ -1,0 +1,11 @@
+#include "opgraft/error.hpp"
+#include "python/bindings.hpp"
+
+NB_MODULE(_core, module) {
+  using namespace opgraft::python;
+  const nanobind::exception<opgraft::Error> error(module, "Error");
+  bind_program(module);
+  bind_compiler(module);
+  bind_toolchain(module);
+  bind_runtime(module);
+}

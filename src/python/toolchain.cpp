@@ -1,0 +1,72 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "program/payload.hpp"
+#include "python/bindings.hpp"
+#include "toolchain/compile_modules.hpp"
+
+namespace opgraft::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void raise_if_interrupted() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+/// `programs` are copies, so the caller's stay without device code.
+nb::list compile_programs(std::vector<program::Program> programs, const std::vector<int>& architectures,
+                          const std::string& nvrtc_library, const std::string& cache_folder,
+                          const nb::callable& progress) {
+  std::optional<std::size_t> reported;
+  const auto report = [&](std::size_t done, std::size_t total) {
+    const nb::gil_scoped_acquire locked;
+    raise_if_interrupted();
+    if (std::exchange(reported, done) != done) progress(done, total);
+  };
+  const auto stay_interruptible = [](std::size_t /*done*/, std::size_t /*total*/) {
+    const nb::gil_scoped_acquire locked;
+    raise_if_interrupted();
+  };
+
+  std::vector<std::string> payloads(programs.size());
+  {
+    const nb::gil_scoped_release unlocked;
+    if (!architectures.empty()) {
+      std::vector<program::Module*> modules;
+      for (program::Program& program : programs) {
+        for (program::Module& module : program.modules) modules.push_back(&module);
+      }
+      toolchain::compile_modules(modules, architectures, toolchain::Nvrtc(nvrtc_library),
+                                 toolchain::Cache(cache_folder), report);
+    }
+    const auto compress = [&](std::size_t index) { payloads[index] = program::write_payload(programs[index]); };
+    toolchain::run_in_parallel(programs.size(), compress, stay_interruptible);
+  }
+
+  nb::list result;
+  for (const std::string& payload : payloads) result.append(nb::bytes(payload.data(), payload.size()));
+  return result;
+}
+
+std::pair<int, int> nvrtc_version(const std::string& library) {
+  const toolchain::Nvrtc::Version version = toolchain::Nvrtc(library).version();
+  return {version.major, version.minor};
+}
+
+std::vector<int> nvrtc_architectures(const std::string& library) { return toolchain::Nvrtc(library).architectures(); }
+
+}  // namespace
+
+void bind_toolchain(nb::module_& module) {
+  module.def("nvrtc_version", nvrtc_version, "library"_a);
+  module.def("nvrtc_architectures", nvrtc_architectures, "library"_a);
+  module.def("compile_programs", compile_programs, "programs"_a, "architectures"_a, "nvrtc_library"_a, "cache_folder"_a,
+             "progress"_a);
+}
+
+}  // namespace opgraft::python
