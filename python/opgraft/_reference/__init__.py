@@ -47,7 +47,7 @@ def evaluate(function: FunctionProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         try:
             with np.errstate(all="ignore"):
                 results = _evaluate_node(node, [live[name] if name else None for name in node.input], opsets)
-        except (ValueError, LookupError, ZeroDivisionError) as error:
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise Refused(f"{node.op_type} (node {label(node)!r}): {error}") from error
         live.update(zip(node.output, results, strict=False))
         live = {

@@ -11,7 +11,19 @@ from onnx import TensorProto
 
 from .._arrays import FLOAT_TYPES, HALF_TYPES, Array, float_limits, numpy_type
 from .erf import erf
-from .tensor import BASIC, DIVISION, EXPONENTIAL, LIBRARY, NEAR_ZERO, Formula, Tensor, apply, rounded
+from .tensor import (
+    BASIC,
+    DIVISION,
+    EXPONENTIAL,
+    LIBRARY,
+    NEAR_ZERO,
+    Formula,
+    Tensor,
+    apply,
+    deviation,
+    rounded,
+    unknown_where,
+)
 
 
 def _exact(function: Callable[..., Any], dtype: int | None = None) -> Callable[..., Tensor]:
@@ -62,7 +74,14 @@ _greater = _comparison(np.greater)
 
 
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return apply(np.where, condition, a, b, dtype=a.dtype)
+    data = np.where(condition.data, a.data, b.data)
+    if condition.slack is None and a.slack is None and b.slack is None:
+        return Tensor(data, a.dtype)
+    slack = np.where(condition.data, a.slack_or_zeros(), b.slack_or_zeros())
+    if condition.slack is not None and condition.slack.any():
+        either = deviation(a.data, b.data) + a.slack_or_zeros() + b.slack_or_zeros()
+        slack = np.where(condition.slack > 0, either, slack)
+    return Tensor(data, a.dtype, slack)
 
 
 def cast(x: Tensor, *, to: int) -> Tensor:
@@ -107,8 +126,23 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 def _mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     function = np.fmod if fmod else np.mod
     if a.is_float:
-        return apply(function, a, b, error=BASIC)
+        rest = apply(function, a, b, error=BASIC)
+        if a.slack is None and b.slack is None:
+            return rest
+        spread = a.slack_or_zeros() + np.abs(a.data / b.data) * b.slack_or_zeros()
+        to_next_jump = np.minimum(np.abs(rest.data), np.abs(b.data) - np.abs(rest.data))
+        return unknown_where(to_next_jump < spread, rest)
     return apply(lambda x, y: np.where(y == 0, 0, function(x, np.where(y == 0, 1, y))), a, b)
+
+
+def _wave(function: Callable[[Array], Any]) -> Callable[[Tensor], Tensor]:
+    """The ends of the slack say nothing of what a wave does between them, but its slope is at most 1."""
+    return lambda x: rounded(Tensor(np.asarray(function(x.data)), x.dtype, x.slack), LIBRARY, NEAR_ZERO)
+
+
+def _tan(x: Tensor) -> Tensor:
+    result = apply(np.tan, x, error=EXPONENTIAL, absolute=NEAR_ZERO)
+    return result if x.slack is None else unknown_where(np.abs(np.cos(x.data)) < x.slack, result)
 
 
 def _bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
@@ -166,7 +200,7 @@ FORMULAS: dict[str, Formula] = {
     "Ceil": _exact(np.ceil),
     "Celu": lambda x, *, alpha: _clip(x, 0) + _clip(_expm1(x / alpha) * alpha, None, 0),
     "Clip": _clip,
-    "Cos": _library(np.cos),
+    "Cos": _wave(np.cos),
     "Cosh": _library(np.cosh, EXPONENTIAL),
     "Div": _folded(operator.truediv),
     "Elu": lambda x, *, alpha: _if_positive(x, x, _expm1(x) * alpha),
@@ -204,7 +238,7 @@ FORMULAS: dict[str, Formula] = {
     "Shrink": _shrink,
     "Sigmoid": _sigmoid,
     "Sign": _exact(np.sign),
-    "Sin": _library(np.sin),
+    "Sin": _wave(np.sin),
     "Sinh": _library(np.sinh, EXPONENTIAL),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (absolute(x) + 1),
@@ -212,7 +246,7 @@ FORMULAS: dict[str, Formula] = {
     "Sub": _folded(operator.sub),
     "Sum": _folded(operator.add),
     "Swish": lambda x, *, alpha: x * _sigmoid(x * alpha),
-    "Tan": _library(np.tan, EXPONENTIAL),
+    "Tan": _tan,
     "Tanh": _tanh,
     "ThresholdedRelu": lambda x, *, alpha: where(_greater(x, x.like(alpha)), x, x.like(0)),
     "Where": where,

@@ -54,9 +54,9 @@ class Inspection:
         yield "  function  " + ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
         for role, names in (("input", graft.node.input), ("output", graft.node.output)):
             for name, tensor in zip(names, graft.description[f"{role}s"], strict=True):
-                yield f"  {role:<8}  {name!r} {tensor['dtype']} {shape_text(tensor['shape'])}"
-        for condition in graft.description["conditions"]:
-            yield f"  requires  {condition['holds']}"
+                # The expressions for an output's sizes are too long to read here. The JSON has them.
+                sizes = [size if str(size).isdecimal() else None for size in tensor["shape"]]
+                yield f"  {role:<8}  {name!r} {tensor['dtype']} {shape_text(sizes)}"
         for plan in graft.description["plans"]:
             yield f"  plan      {plan['label']}" + (", with scratch memory" if plan["scratch"] else "")
             yield from (f"    step    {step['label']}" for step in plan["steps"])

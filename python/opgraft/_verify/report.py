@@ -108,6 +108,9 @@ class Report:
     def __str__(self) -> str:
         return "\n".join([*map(str, self.grafts), f"Rule: {self.rule}.", self.verdict()])
 
+    def __repr__(self) -> str:
+        return f"<Report {self.verdict()}>"
+
     def verdict(self) -> str:
         """The last line of the report."""
         where = f"{'in' if self.device == 'emulator' else 'on'} {self.device_name}"

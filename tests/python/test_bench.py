@@ -1,0 +1,43 @@
+"""The parts of `opgraft bench` that need no GPU."""
+
+import numpy as np
+import pytest
+
+import opgraft
+from opgraft._files import load
+from opgraft._grafts import find_grafts
+from opgraft._samples import make_feeds
+from opgraft._tools.bench import Timing, checked_difference, median_microseconds
+from small_models import graft, normal, parse
+
+
+def test_outputs_may_differ_by_rounding_only():
+    x = normal(1000)
+    assert 0 < checked_difference("y", x.astype(np.float16).astype(np.float32), x) < 1e-3
+    for wrong in (np.zeros_like(x), np.full_like(x, np.nan), x[:10]):
+        with pytest.raises(opgraft.Error, match="Output 'y'"):
+            checked_difference("y", wrong, x)
+    with pytest.raises(opgraft.Error, match="differs by 50"):
+        checked_difference("y", np.int64([1, 2]), np.int64([1, 3]))
+
+
+def test_timing_tells_a_slow_model_from_a_fast_one():
+    models = (parse(f"(float[n, n] x) => (float[n, n] y) {{ y = {node} }}") for node in ("Neg(x)", "MatMul(x, x)"))
+    sessions = [opgraft.session(model, ["CPUExecutionProvider"]) for model in models]
+    fast, slow = median_microseconds(sessions, {"x": normal(512, 512)}, "cpu")
+    assert 0 < fast < slow
+
+
+def test_made_up_indices_span_their_table():
+    text = "(int64[n] ids, int64[n] mask) => (float[n, 4] y, int64[n] z) { y = Gather(table, ids) z = Neg(mask) }"
+    for op_type in ("Gather", "Neg"):
+        model = load(graft(parse(text, table=normal(300, 4)), op_types=op_type))
+        feeds = make_feeds(model, find_grafts(model), "ids:5000", None)
+        assert (feeds["ids"].min(), feeds["ids"].max()) == (0, 299)
+        assert (feeds["mask"].shape, set(feeds["mask"])) == ((5000,), {0, 1})
+
+
+def test_the_result_reads_well_with_and_without_an_original():
+    measured = {"gpu": "H100", "onnxruntime": "1.32", "shapes": {"x": [2]}, "launches": 1, "grafted_us": 10.0}
+    assert "Speed-up  2.50x" in str(Timing(**measured, original_us=25.0, difference=0.0))
+    assert "does not run: no kernel" in str(Timing(**measured, original_error="no kernel"))
