@@ -31,6 +31,13 @@ def test_cuda_is_the_default_only_where_there_is_a_gpu_and_is_never_dropped_sile
         opgraft.session(graft(layers()), CUDA + CPU)
 
 
+@pytest.mark.skipif(bool(_core.gpus()), reason="the CUDA provider starts here")
+def test_a_cuda_provider_that_is_missing_or_does_not_start_is_an_error(monkeypatch):
+    monkeypatch.setattr(_core, "gpus", lambda: ["a GPU"])
+    with pytest.raises(opgraft.Error, match="CUDA"):
+        opgraft.session(layers(), CUDA + CPU)
+
+
 def test_a_damaged_payload_names_its_node():
     with pytest.raises(opgraft.Error, match="'block/graft_Add_Mul' cannot be read"):
         opgraft.session(damaged(graft(layers())), CPU)
