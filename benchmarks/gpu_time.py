@@ -1,0 +1,49 @@
+"""Times one call on the GPU, in the same way for every contender, and checks the result of the last timed call."""
+
+import statistics
+
+import torch
+
+from opgraft._library import launch_count
+
+from .calls import Call
+from .problem import DEVICE, Problem
+from .results import Timing
+
+_WARM_UPS = 5
+_SAMPLES = 50
+_FLUSH_BYTES = 256 << 20  # several times any L2 cache
+_HEAD_START_CYCLES = 2_000_000  # about a millisecond
+
+
+def time_on_gpu(call: Call, problem: Problem) -> Timing:
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=DEVICE)
+    for _ in range(_WARM_UPS):
+        call.forget()
+        call()
+
+    launches_before = launch_count()
+    samples = []
+    late = 0
+    for index in range(_SAMPLES):
+        if index == _SAMPLES - 1:
+            call.forget()
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        # The GPU is kept busy while the host queues the call, so the events enclose no host time.
+        torch.cuda._sleep(_HEAD_START_CYCLES)
+        flush.zero_()
+        start.record()
+        call()
+        end.record()
+        late += start.query()
+        end.synchronize()
+        samples.append(1000 * start.elapsed_time(end))
+
+    lower, median, upper = statistics.quantiles(samples, n=4)
+    return Timing(
+        microseconds=median,
+        interquartile_range=upper - lower,
+        includes_host_time=late > _SAMPLES / 4,
+        relative_error=problem.check(call.outputs),
+        opgraft_launches=(launch_count() - launches_before) / _SAMPLES,
+    )
