@@ -1,0 +1,126 @@
+// Addressing and vector access. A chunk is the run of neighbouring elements, its lanes, that a thread moves at once.
+namespace og {
+
+/// Division by a size that is fixed for the launch. The host computes the three words.
+template <class Index>
+struct Divider {
+  Index divisor, multiplier, shift;
+
+  OG_INLINE Index divide(Index n) const {
+    if constexpr (sizeof(Index) == 4) {
+      return (__umulhi(n, multiplier) + n) >> shift;
+    } else {
+      return (__umul64hi(n, multiplier) + n) >> shift;
+    }
+  }
+  OG_INLINE Index remainder(Index n) const { return n - divide(n) * divisor; }
+};
+
+// Indices are unsigned so that they wrap; a difference of two is read as signed.
+OG_INLINE int32 as_signed(uint32 index) { return int32(index); }
+OG_INLINE int64 as_signed(uint64 index) { return int64(index); }
+
+/// A position along an axis, from data. A bad one is reported and replaced, so that no read strays.
+OG_INLINE int64 checked(int64 index, int64 extent, bool is_needed, uint32* status, uint32 fault) {
+  if (index < 0) index += extent;
+  if (uint64(index) < uint64(extent)) return index;
+  if (is_needed) *status = fault;
+  return 0;
+}
+
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+  T lanes[N];
+  OG_INLINE T& operator[](int lane) { return lanes[lane]; }
+  OG_INLINE const T& operator[](int lane) const { return lanes[lane]; }
+};
+
+template <int Bytes>
+struct Unsigned {
+  using Type = uint32;
+};
+template <>
+struct Unsigned<2> {
+  using Type = uint16;
+};
+template <>
+struct Unsigned<1> {
+  using Type = uint8;
+};
+template <>
+struct Unsigned<8> {
+  using Type = uint64;
+};
+
+/// A vector as it is in memory. Narrow lanes stay packed until they are used: unpacking them any earlier would
+/// take twice the registers, and make each load wait for the one before it.
+template <class T, int N>
+struct Packed {
+  using Bits = typename Unsigned<sizeof(T)>::Type;
+  using Word = typename Unsigned < sizeof(T) == 8 ? 8 : sizeof(T) * N<4 ? sizeof(T) * N : 4>::Type;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
+  Vector<Word, N / kPerWord> words;
+
+  OG_INLINE T operator[](int lane) const {
+    const Bits bits = Bits(words[lane / kPerWord] >> (lane % kPerWord * 8 * sizeof(T)));
+    return reinterpret_cast<const T&>(bits);
+  }
+  /// Into a lane that is still 0.
+  OG_INLINE void insert(int lane, T value) {
+    words[lane / kPerWord] |= Word(reinterpret_cast<const Bits&>(value)) << (lane % kPerWord * 8 * sizeof(T));
+  }
+};
+
+/// Which lanes of a chunk exist. Unless chunks are ragged it is all or none, and the code for none is skipped.
+template <int N, bool Ragged>
+struct Lanes {
+  uint32 bits;
+
+  /// For the chunk whose first lane is column `first`, which is below 0 where a row starts inside it.
+  template <class Index>
+  static OG_INLINE Lanes between(Index first, Index columns) {
+    if constexpr (Ragged) {
+      const auto before = -as_signed(first);
+      const auto left = as_signed(columns - first);
+      const uint32 upto = left >= N ? (1U << N) - 1 : left > 0 ? (1U << left) - 1 : 0;
+      return {before > 0 ? upto >> before << before : upto};
+    } else {
+      return {first < columns};
+    }
+  }
+
+  OG_INLINE bool any() const { return bits != 0; }
+  OG_INLINE bool all() const { return !Ragged || bits == (1U << N) - 1; }
+  OG_INLINE bool has(int lane) const { return !Ragged || (bits >> lane & 1U) != 0; }
+};
+
+template <int N, class T, class Index>
+OG_INLINE Packed<T, N> load(const T* __restrict__ buffer, Index offset) {
+  return *reinterpret_cast<const Packed<T, N>*>(buffer + offset);
+}
+
+/// Lanes that belong to a neighbouring row are read too, and ignored; only the buffer's very end goes lane by lane.
+template <int N, class T, class Index>
+OG_INLINE Packed<T, N> load(const T* __restrict__ buffer, Index offset, Index buffer_size) {
+  if (offset + N <= buffer_size) return load<N>(buffer, offset);
+  Packed<T, N> vector{};
+#pragma unroll
+  for (int lane = 0; lane < N - 1; ++lane) {
+    if (lane < buffer_size - offset) vector.insert(lane, (buffer + offset)[lane]);
+  }
+  return vector;
+}
+
+template <int N, bool Ragged, class T, class Index>
+OG_INLINE void store(T* __restrict__ buffer, Index offset, const Vector<T, N>& vector, Lanes<N, Ragged> lanes) {
+  if (lanes.all()) {
+    *reinterpret_cast<Packed<T, N>*>(buffer + offset) = reinterpret_cast<const Packed<T, N>&>(vector);
+    return;
+  }
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) {
+    if (lanes.has(lane)) (buffer + offset)[lane] = vector[lane];
+  }
+}
+
+}  // namespace og

@@ -1,0 +1,171 @@
+#include "compiler/assemble.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/emit/emit.hpp"
+#include "compiler/fusion/fuse.hpp"
+#include "compiler/fusion/inliner.hpp"
+#include "compiler/schedule/access.hpp"
+
+namespace opgraft::compiler {
+namespace {
+
+using program::Buffer;
+
+program::Input describe_input(const std::string& name, DType dtype, const Shape& shape) {
+  program::Input input{name, dtype, {}};
+  for (const Index size : shape) input.shape.push_back(size.constant().value_or(program::kAnySize));
+  return input;
+}
+
+/// Whether every position in the graft, in tensors that never reach memory too, fits a signed 32-bit index.
+Index fits_narrow_index(const Lowered& lowered) {
+  // The margin leaves room for the threads past a tensor's end.
+  constexpr std::int64_t kLimit = (std::int64_t{1} << 31) - (std::int64_t{1} << 21);
+  Index fits = 1;
+  for (int id = 0; id < lowered.formulas->tensors.size(); ++id) {
+    fits = fits * less(count(lowered.formulas->tensors.at(id)->shape), kLimit);
+  }
+  return fits;
+}
+
+/// The tensors in memory whose elements `tensor` passes on unchanged.
+void find_origins(const Tensors& tensors, Tensor tensor, std::set<int>& origins) {
+  if (!origins.insert(tensor->id).second || !tensor->formula) return;
+  const std::function<void(Value)> follow = [&](Value value) {
+    if (value->kind == ValueNode::Kind::Read)
+      find_origins(tensors, tensors.at(static_cast<int>(value->number)), origins);
+    if (value->function == "cast" || value->function == "select") std::ranges::for_each(value->operands, follow);
+  };
+  follow(tensor->formula);
+}
+
+}  // namespace
+
+Assembler::Assembler(const Boundary& boundary, const Lowered& exact) : boundary_(boundary), exact_(exact) {
+  for (const Boundary::Input& input : boundary.inputs)
+    program_.inputs.push_back(describe_input(input.name, input.dtype, input.shape));
+  for (std::size_t at = 0; at < exact.outputs.size(); ++at) {
+    program::Output& output =
+        program_.outputs.emplace_back(program::Output{boundary.outputs[at], exact.outputs[at]->dtype, {}});
+    for (const Index size : exact.outputs[at]->shape) output.shape.push_back(host_(size));
+  }
+  for (const Sizes::Requirement& requirement : exact.formulas->sizes.requirements()) {
+    program::Condition& condition = program_.conditions.emplace_back(program::Condition{host_(requirement.holds), {}});
+    for (const auto& part : requirement.message.parts()) {
+      if (const auto* size = std::get_if<Index>(&part)) {
+        condition.message.emplace_back(host_(*size));
+      } else {
+        condition.message.emplace_back(std::get<std::string>(part));
+      }
+    }
+  }
+  program_.faults = exact.formulas->faults;
+}
+
+void Assembler::add_fast_plans(const Boundary& boundary, const Lowered& likely) {
+  // Kernels report faults by their number, so both lowerings have to number them alike.
+  for (std::size_t at = 0; at < likely.formulas->faults.size(); ++at) {
+    if (at >= program_.faults.size() || program_.faults[at] != likely.formulas->faults[at]) return;
+  }
+  Index guard = 1;
+  std::map<const Atom*, Index> expected;
+  for (std::size_t input = 0; input < boundary.inputs.size(); ++input) {
+    for (std::size_t axis = 0; axis < boundary.inputs[input].shape.size(); ++axis) {
+      const Index actual = boundary_.inputs[input].shape[axis];
+      guard = guard * equal(actual, boundary.inputs[input].shape[axis]);
+      expected.emplace(actual.atom(), boundary.inputs[input].shape[axis]);
+    }
+  }
+  for (const Index assumption : likely.formulas->sizes.assumptions()) guard = guard * assumption;
+  // The outputs are allocated by the exact shapes, which can differ where ONNX leaves a size open: -1 among zeros.
+  Substitution as_expected([&](const Atom& symbol) { return std::optional(expected.at(&symbol)); });
+  for (std::size_t output = 0; output < likely.outputs.size(); ++output) {
+    if (likely.outputs[output].rank() != exact_.outputs[output].rank()) return;
+    for (int axis = 0; axis < likely.outputs[output].rank(); ++axis) {
+      guard = guard * equal(as_expected(exact_.outputs[output].size(axis)), likely.outputs[output].size(axis));
+    }
+  }
+  const std::vector<Kernel> kernels = fuse(likely);
+  const Index narrow = fits_narrow_index(likely);
+  if (guard * narrow != 0) add_plan(likely, kernels, {"expected shapes, 32-bit indices", 4, true}, guard * narrow);
+  if (guard != 0 && narrow != 1) add_plan(likely, kernels, {"expected shapes, 64-bit indices", 8, true}, guard);
+}
+
+program::Program Assembler::finish() {
+  add_plan(exact_, fuse(exact_), {"any shapes and addresses", 8, false}, std::nullopt);
+  return program_;
+}
+
+std::optional<Expr> Assembler::index_limit(const std::string& input) {
+  std::optional<Index> limit;
+  for (const Formulas::IndexUse& use : exact_.formulas->index_uses) {
+    std::set<int> origins;
+    find_origins(exact_.formulas->tensors, use.indices, origins);
+    for (const auto& [id, name] : exact_.sources) {
+      if (name == input && origins.contains(id)) limit = min(limit.value_or(use.limit), use.limit);
+    }
+  }
+  return limit ? std::optional(host_(*limit)) : std::nullopt;
+}
+
+void Assembler::add_plan(const Lowered& lowered, const std::vector<Kernel>& kernels, const Style& style,
+                         std::optional<Index> guard) {
+  program::Plan plan{style.label, std::nullopt, {}, {}};
+  std::map<int, Buffer> buffers;
+  const FindMemory find_memory = [&](int id) -> Memory {
+    const Tensor tensor = lowered.formulas->tensors.at(id);
+    if (!buffers.contains(id)) buffers.emplace(id, buffer_for(lowered, tensor, plan));
+    return {buffers.at(id), count(tensor->shape)};
+  };
+  std::map<int, int> alignments;
+  for (const Kernel& kernel : kernels) {
+    for (const Schedule& version : schedule(kernel, style.vectorize)) {
+      Emitted emitted = emit(version, style.index_bytes, find_memory, host_);
+      emitted.launch.module = module_for(std::move(emitted.source));
+      plan.steps.push_back({version.label(), host_(version.when), std::move(emitted.launch)});
+      for (const Access& access : column_accesses(version.kernel)) {
+        if (!is_vector(version, access.offset, access.mask)) continue;
+        int& bytes = alignments[access.tensor];
+        bytes = std::clamp(size_of(access.dtype) * version.lanes, bytes, kVectorBytes);
+      }
+    }
+  }
+  if (guard) {
+    Expr holds = host_(*guard);
+    for (const auto& [tensor, bytes] : alignments) {
+      const Buffer buffer = buffers.at(tensor);
+      if (buffer.kind == Buffer::Kind::Scratch) continue;
+      const auto leaf = buffer.kind == Buffer::Kind::Input ? Expr::Op::InputAlignment : Expr::Op::OutputAlignment;
+      holds = holds * opgraft::less(bytes - 1, Expr::leaf(leaf, buffer.index));
+    }
+    plan.guard = holds;
+  }
+  program_.plans.push_back(std::move(plan));
+}
+
+Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, program::Plan& plan) {
+  if (const auto source = lowered.sources.find(tensor->id); source != lowered.sources.end()) {
+    auto& inputs = program_.inputs;
+    const auto index =
+        static_cast<int>(std::ranges::find(inputs, source->second, &program::Input::name) - inputs.begin());
+    if (index == std::ssize(inputs)) inputs.push_back(describe_input(source->second, tensor->dtype, tensor->shape));
+    return {Buffer::Kind::Input, index};
+  }
+  for (int output = 0; output < std::ssize(lowered.outputs); ++output) {
+    if (lowered.outputs[output]->id == tensor->id) return {Buffer::Kind::Output, output};
+  }
+  plan.scratch.push_back(host_(count(tensor->shape) * size_of(memory_type(lowered, tensor))));
+  return {Buffer::Kind::Scratch, static_cast<int>(plan.scratch.size()) - 1};
+}
+
+int Assembler::module_for(std::string source) {
+  auto& modules = program_.modules;
+  const auto index = static_cast<int>(std::ranges::find(modules, source, &program::Module::source) - modules.begin());
+  if (index == std::ssize(modules)) modules.push_back({std::move(source), {}});
+  return index;
+}
+
+}  // namespace opgraft::compiler

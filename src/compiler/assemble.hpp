@@ -1,0 +1,45 @@
+// Builds a Program from lowered formulas: its signature, and a plan for each way of running them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/fusion/kernel.hpp"
+#include "compiler/ir/host_expr.hpp"
+#include "compiler/lower.hpp"
+#include "program/program.hpp"
+
+namespace opgraft::compiler {
+
+class Assembler {
+ public:
+  /// The exact lowering gives the Program its signature and its conditions.
+  Assembler(const Boundary& boundary, const Lowered& exact);
+
+  /// Vectorised plans, for calls whose sizes are as `likely` has them and whose buffers are aligned.
+  void add_fast_plans(const Boundary& boundary, const Lowered& likely);
+  /// Adds the plan for everything else. Small constants that some kernel loads have become the last inputs.
+  program::Program finish();
+
+  /// What the inputs that hold positions must stay below.
+  std::optional<Expr> index_limit(const std::string& input);
+
+ private:
+  struct Style {
+    std::string label;
+    int index_bytes;
+    bool vectorize;
+  };
+
+  void add_plan(const Lowered& lowered, const std::vector<Kernel>& kernels, const Style& style,
+                std::optional<Index> guard);
+  program::Buffer buffer_for(const Lowered& lowered, Tensor tensor, program::Plan& plan);
+  int module_for(std::string source);
+
+  const Boundary& boundary_;
+  const Lowered& exact_;
+  HostExprs host_;
+  program::Program program_;
+};
+
+}  // namespace opgraft::compiler

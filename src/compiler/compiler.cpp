@@ -1,0 +1,191 @@
+#include "compiler/compiler.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/assemble.hpp"
+#include "compiler/boundary.hpp"
+#include "compiler/ir/arena.hpp"
+#include "compiler/ops/rules.hpp"
+#include "compiler/partition.hpp"
+#include "compiler/selection.hpp"
+#include "opgraft/error.hpp"
+
+namespace opgraft::compiler {
+namespace {
+
+struct Model {
+  const Graph& graph;
+  const ModelShapes& shapes;
+  const Connections& connections;
+};
+
+bool same_ranks(const Lowered& lowered, const GraftTensors& tensors, const ModelShapes& shapes) {
+  return std::ranges::equal(lowered.outputs, tensors.outputs, [&](Tensor output, const std::string& name) {
+    return output.rank() == shapes.tensors.at(name).tensor.rank();
+  });
+}
+
+template <class Attempt>
+std::optional<Lowered> lowered_if_possible(Attempt attempt) {
+  try {
+    return attempt();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+program::Program compile(const Model& model, const std::vector<int>& body, const GraftTensors& tensors) {
+  const auto lower_for = [&](const Boundary& boundary, Sizes::Mode mode) {
+    return lower(model.graph, body, boundary, mode);
+  };
+  Boundary boundary = exact_boundary(model.shapes, tensors, false);
+  std::optional<Lowered> exact = lowered_if_possible([&] { return lower_for(boundary, Sizes::Mode::Exact); });
+  if (!exact || !same_ranks(*exact, tensors, model.shapes)) {
+    // A Squeeze with no axes, for one, has no rank until sizes are fixed. A call with others is then refused.
+    boundary = exact_boundary(model.shapes, tensors, true);
+    exact = lower_for(boundary, Sizes::Mode::Exact);
+  }
+  Assembler assembler(boundary, *exact);
+  const Boundary expected = likely_boundary(model.shapes, tensors);
+  if (const auto likely = lowered_if_possible([&] { return lower_for(expected, Sizes::Mode::Likely); })) {
+    assembler.add_fast_plans(expected, *likely);
+  }
+  program::Program program = assembler.finish();
+
+  std::vector<std::string> inputs;
+  for (const program::Input& input : program.inputs) inputs.push_back(input.name);
+  program.usage = expected_usage(model.shapes, inputs);
+  for (std::size_t at = 0; at < inputs.size(); ++at)
+    program.usage.inputs[at].index_limit = assembler.index_limit(inputs[at]);
+  return program;
+}
+
+Graft make_graft(const Model& model, const std::vector<int>& members, const std::vector<std::string>& outputs) {
+  Graft graft{members, model.connections.with_shape_arithmetic(members), {}, {}, {}, {}};
+  GraftTensors tensors{{}, outputs};
+  for (const std::string& name : model.connections.inputs_of(graft.body)) {
+    const bool is_small_constant =
+        model.graph.constants.contains(name) && model.shapes.tensors.at(name).tensor.is_known();
+    (is_small_constant ? graft.constants : tensors.inputs).push_back(name);
+  }
+  try {
+    graft.program = compile(model, graft.body, tensors);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with("cannot graft")) throw;
+    throw Error(fmt::format("cannot graft {} and the nodes fused with it: {}. Choose fewer nodes.",
+                            describe(model.graph.nodes[members.back()]), error.what()));
+  }
+  for (const program::Input& input : graft.program.inputs) {
+    graft.inputs.push_back(input.name);
+    std::erase(graft.constants, input.name);
+  }
+  for (const program::Output& output : graft.program.outputs) {
+    const auto& proven = model.shapes.tensors.at(output.name).proven;
+    std::vector<Declared::Dim> shape;
+    for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
+      const Expr::Node& size = output.shape[axis].node();
+      const auto fixed = size.op == Expr::Op::Constant ? size.first
+                         : axis < proven.size()        ? proven[axis]
+                                                       : std::nullopt;
+      shape.push_back(fixed ? Declared::Dim(*fixed) : std::nullopt);
+    }
+    graft.outputs.push_back({output.name, static_cast<int>(output.dtype), shape});
+  }
+  return graft;
+}
+
+std::vector<std::vector<int>> group_nodes(const Model& model, const std::vector<int>& chosen) {
+  const std::set<int> wanted(chosen.begin(), chosen.end());
+  std::vector<std::vector<int>> producers;
+  for (int node = 0; node < std::ssize(model.graph.nodes); ++node) {
+    const std::vector<int> body =
+        wanted.contains(node) ? model.connections.with_shape_arithmetic({node}) : std::vector{node};
+    auto& waits_for = producers.emplace_back();
+    for (const std::string& name : model.connections.inputs_of(body)) {
+      if (const auto from = model.connections.producer(name)) waits_for.push_back(*from);
+    }
+  }
+  return convex_groups(producers, chosen);
+}
+
+/// What is left of the main graph once the groups are grafts.
+struct Remainder {
+  std::vector<int> removed;
+  std::set<std::string> read;  ///< from outside the graft that writes it, if one does
+};
+
+Remainder remainder_after(const Model& model, const std::vector<std::vector<int>>& groups) {
+  Remainder rest{{}, {model.graph.outputs.begin(), model.graph.outputs.end()}};
+  std::set<int> members;
+  std::set<int> copied;
+  for (const std::vector<int>& group : groups) {
+    const std::vector<int> body = model.connections.with_shape_arithmetic(group);
+    members.insert(group.begin(), group.end());
+    copied.insert(body.begin(), body.end());
+    for (const std::string& name : model.connections.inputs_of(body)) rest.read.insert(name);
+  }
+  for (int node = static_cast<int>(model.graph.nodes.size()) - 1; node >= 0; --node) {
+    const bool is_read = std::ranges::any_of(model.graph.nodes[node].outputs,
+                                             [&](const auto& name) { return rest.read.contains(name); });
+    if (members.contains(node) || (copied.contains(node) && !is_read)) {
+      rest.removed.insert(rest.removed.begin(), node);
+      continue;
+    }
+    for (const std::string& name : model.connections.reads(node)) rest.read.insert(name);
+  }
+  return rest;
+}
+
+std::vector<std::string> outputs_of(const Model& model, const std::vector<int>& group, const Remainder& rest) {
+  std::vector<std::string> outputs;
+  for (const int node : group) {
+    std::ranges::copy_if(model.graph.nodes[node].outputs, std::back_inserter(outputs),
+                         [&](const auto& name) { return rest.read.contains(name); });
+  }
+  // A node needs an output, even if nothing reads it.
+  if (outputs.empty()) outputs.push_back(model.graph.nodes[group.back()].outputs.at(0));
+  return outputs;
+}
+
+}  // namespace
+
+Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen) {
+  const Arena arena;
+  const ModelShapes shapes = infer_shapes(graph);
+  const Connections connections(graph, shapes);
+  const Model model{graph, shapes, connections};
+
+  Grafting grafting;
+  auto groups = group_nodes(model, chosen ? accept_nodes(graph, shapes, connections, *chosen, grafting.notes)
+                                          : choose_nodes(graph, shapes, connections));
+  if (!chosen) std::erase_if(groups, [&](const auto& group) { return !computes_anything(graph, group); });
+  Remainder rest = remainder_after(model, groups);
+  while (grafting.grafts.size() < groups.size()) {
+    const auto group = groups.begin() + std::ssize(grafting.grafts);
+    try {
+      grafting.grafts.push_back(make_graft(model, *group, outputs_of(model, *group, rest)));
+    } catch (const Error& error) {
+      if (chosen) throw;
+      // We chose these nodes, so we can give them back. That may change what the other grafts have to put out.
+      grafting.notes.emplace_back(error.what());
+      groups.erase(group);
+      grafting.grafts.clear();
+      rest = remainder_after(model, groups);
+    }
+  }
+  grafting.removed = rest.removed;
+  return grafting;
+}
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, rule] : rules()) {
+    if (rule.role != Rule::Role::Host) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,33 @@
+// The compiler's one entry point: from a graph to grafts, each with a Program that has source but no device code yet.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/graph.hpp"
+#include "program/program.hpp"
+
+namespace opgraft::compiler {
+
+struct Graft {
+  std::vector<int> members;  ///< the chosen nodes that it replaces
+  std::vector<int> body;     ///< those, and the shape arithmetic that they need
+  std::vector<std::string> inputs;
+  std::vector<std::string> constants;  ///< compiled in
+  std::vector<Declared> outputs;       ///< with the sizes that are proven
+  program::Program program;
+};
+
+struct Grafting {
+  std::vector<Graft> grafts;
+  std::vector<int> removed;  ///< the members, and shape arithmetic that nothing else reads
+  std::vector<std::string> notes;
+};
+
+/// Chooses the nodes itself when given none. Throws `Error` for a chosen node that cannot be grafted.
+Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen);
+
+std::vector<std::string> supported_operators();
+
+}  // namespace opgraft::compiler

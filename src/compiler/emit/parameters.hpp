@@ -1,0 +1,54 @@
+// A kernel's parameter list, and the matching arguments of its launch, collected as the body asks for them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/host_expr.hpp"
+#include "compiler/ir/value.hpp"
+#include "program/program.hpp"
+
+namespace opgraft::compiler {
+
+struct Memory {
+  program::Buffer buffer;
+  Index count;
+};
+using FindMemory = std::function<Memory(int tensor)>;
+
+std::string type_name(DType dtype);
+std::string literal_text(Value constant);
+
+class Parameters {
+ public:
+  Parameters(int index_bytes, FindMemory find_memory, HostExprs& host)
+      : index_bytes_(index_bytes), find_memory_(std::move(find_memory)), host_(host) {}
+
+  // Each gives text that stands for it in the body.
+  std::string buffer(int tensor, DType dtype, bool is_written);
+  std::string buffer_size(int tensor) { return index(find_memory_(tensor).count); }
+  /// In the kernel's index type, so possibly wrapped.
+  std::string index(Index size);
+  std::string int64(Index size);
+  std::string divider(Index size);
+  std::string status();
+
+  [[nodiscard]] const std::vector<std::string>& declarations() const { return declarations_; }
+  [[nodiscard]] const std::vector<program::Argument>& arguments() const { return arguments_; }
+
+ private:
+  std::string sized(const std::string& type, const std::string& prefix, Index size, const program::Argument& argument);
+  std::string declare(const std::string& type, const std::string& name, const program::Argument& argument);
+
+  int index_bytes_;
+  FindMemory find_memory_;
+  HostExprs& host_;
+  std::map<std::pair<std::string, const void*>, std::string> names_;
+  std::vector<std::string> declarations_;
+  std::vector<program::Argument> arguments_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,17 @@
+// Decides which tensors reach memory, and which share a kernel.
+//
+// Every formula is inlined into its readers unless that would repeat much work: a reduction is kept only where its
+// rows are the kernel's rows, and a tensor that is read at many different places is computed once.
+#pragma once
+
+#include <vector>
+
+#include "compiler/fusion/kernel.hpp"
+#include "compiler/lower.hpp"
+
+namespace opgraft::compiler {
+
+/// In the order in which they must run.
+std::vector<Kernel> fuse(const Lowered& lowered);
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,46 @@
+// Expands a tensor's formula down to loads from memory, and notes what should not have been expanded.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "compiler/lower.hpp"
+
+namespace opgraft::compiler {
+
+/// Outputs have their own type in memory. Intermediates keep their compute type, so a cut changes no result.
+DType memory_type(const Lowered& lowered, Tensor tensor);
+
+class Inliner {
+ public:
+  struct Reduction {
+    Tensor tensor;
+    Value value;
+    VarSet vars;  ///< of the place at which it is read
+  };
+
+  /// Tensors in `stored` are loaded, unless they are also in `own`, which the kernel computes itself.
+  Inliner(const Lowered& lowered, const std::set<int>& stored, const std::set<int>& own)
+      : lowered_(lowered), stored_(stored), own_(own) {}
+
+  Value expand(Tensor tensor, const Coords& coords, Index mask = 1);
+
+  [[nodiscard]] const std::vector<Reduction>& reductions() const { return reductions_; }
+  /// The latest tensor that has to go through memory. While there is one, the values given are not to be used.
+  [[nodiscard]] std::optional<int> cut() const { return cut_; }
+
+ private:
+  [[nodiscard]] Value load(Tensor tensor, const Coords& coords, Index mask) const;
+
+  const Lowered& lowered_;
+  const std::set<int>& stored_;
+  const std::set<int>& own_;
+  std::map<int, std::map<std::vector<const void*>, Value>> expansions_;
+  std::vector<Reduction> reductions_;
+  std::optional<int> cut_;
+  int depth_ = 0;
+};
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,55 @@
+// An ONNX graph as plain data, so that the compiler needs no protobuf.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace opgraft::compiler {
+
+struct Constant {
+  int dtype = 0;  ///< ONNX's code
+  std::vector<std::int64_t> shape;
+  std::optional<std::string> data;  ///< little-endian; only small tensors have it
+};
+
+/// What the model says about a tensor.
+struct Declared {
+  using Dim = std::optional<std::variant<std::int64_t, std::string>>;
+  std::string name;
+  int dtype = 0;
+  std::optional<std::vector<Dim>> shape;
+};
+
+using Attribute =
+    std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>, Constant>;
+
+struct Node {
+  std::string name;
+  std::string op_type;
+  std::string domain;
+  std::vector<std::string> inputs;  ///< an absent one is ""
+  std::vector<std::string> outputs;
+  std::vector<std::string> captures;  ///< outer tensors that its subgraphs read
+  std::map<std::string, Attribute> attributes;
+};
+
+struct Graph {
+  int opset = 0;
+  std::vector<Declared> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Constant> constants;
+  std::vector<Declared> declared;
+  std::vector<Node> nodes;  ///< producers first
+};
+
+/// How messages refer to a node.
+inline std::string describe(const Node& node) {
+  if (!node.name.empty() || node.outputs.empty()) return node.op_type + " node '" + node.name + "'";
+  return "the " + node.op_type + " node that writes '" + node.outputs.front() + "'";
+}
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,32 @@
+// Turns the nodes of one graft into formulas over its inputs.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/graph.hpp"
+#include "compiler/ops/op.hpp"
+
+namespace opgraft::compiler {
+
+struct Boundary {
+  struct Input {
+    std::string name;
+    DType dtype;
+    Shape shape;
+  };
+  std::vector<Input> inputs;  ///< constants that are small enough to be known are not among them
+  std::vector<std::string> outputs;
+};
+
+struct Lowered {
+  std::unique_ptr<Formulas> formulas;
+  std::map<int, std::string> sources;  ///< the names of the tensors that are in memory, by id
+  std::vector<Tensor> outputs;
+};
+
+Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode);
+
+}  // namespace opgraft::compiler

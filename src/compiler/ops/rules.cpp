@@ -1,0 +1,23 @@
+#include "compiler/ops/rules.hpp"
+
+namespace opgraft::compiler {
+
+const Rules& rules() {
+  static const Rules all = [] {
+    Rules table;
+    for (const auto add : {add_elementwise_rules, add_creation_rules, add_reshaping_rules, add_slicing_rules,
+                           add_indexing_rules, add_reduction_rules, add_normalization_rules, add_host_rules}) {
+      add(table);
+    }
+    return table;
+  }();
+  return all;
+}
+
+const Rule* find_rule(const Node& node) {
+  const auto found = rules().find(node.op_type);
+  const bool is_standard = node.domain.empty() || node.domain == "ai.onnx";
+  return is_standard && found != rules().end() ? &found->second : nullptr;
+}
+
+}  // namespace opgraft::compiler

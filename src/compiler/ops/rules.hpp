@@ -1,0 +1,41 @@
+// The table of ONNX operators. A rule states a node's outputs as formulas over its inputs; their shapes come with them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/ops/op.hpp"
+
+namespace opgraft::compiler {
+
+using Outputs = std::vector<Tensor>;
+
+struct Rule {
+  enum class Role : std::uint8_t {
+    Compute,
+    View,  ///< only renames its input's elements, which the host does for free
+    Host,  ///< stays with the host: the rule gives shapes alone
+  };
+  std::function<Outputs(Op&)> apply;
+  Role role = Role::Compute;
+};
+
+using Rules = std::map<std::string, Rule>;
+
+const Rules& rules();
+/// Null for a node that we know nothing about.
+const Rule* find_rule(const Node& node);
+
+// One for each file of this folder.
+void add_elementwise_rules(Rules& rules);
+void add_creation_rules(Rules& rules);
+void add_reshaping_rules(Rules& rules);
+void add_slicing_rules(Rules& rules);
+void add_indexing_rules(Rules& rules);
+void add_reduction_rules(Rules& rules);
+void add_normalization_rules(Rules& rules);
+void add_host_rules(Rules& rules);
+
+}  // namespace opgraft::compiler

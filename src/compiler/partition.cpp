@@ -1,0 +1,74 @@
+#include "compiler/partition.hpp"
+
+#include <map>
+#include <numeric>
+#include <set>
+
+namespace opgraft::compiler {
+namespace {
+
+/// The graph of groups, over the nodes added so far. Later nodes cannot lead back to these.
+class Groups {
+ public:
+  explicit Groups(std::size_t nodes) : leader_(nodes), readers_(nodes) { std::iota(leader_.begin(), leader_.end(), 0); }
+
+  int leader(int node) {
+    while (leader_[node] != node) node = leader_[node] = leader_[leader_[node]];
+    return node;
+  }
+
+  void add_edge(int from, int to) { readers_[leader(from)].insert(to); }
+
+  void merge_if_convex(int a, int b) {
+    a = leader(a);
+    b = leader(b);
+    if (a == b || has_detour(a, b) || has_detour(b, a)) return;
+    leader_[b] = a;
+    readers_[a].merge(readers_[b]);
+    std::erase_if(readers_[a], [&](int reader) { return leader(reader) == a; });
+  }
+
+ private:
+  /// Whether a path leads from one group to the other through a third.
+  bool has_detour(int from, int to) {
+    std::set<int> seen{from};
+    for (std::vector<int> pending{from}; !pending.empty();) {
+      const int group = pending.back();
+      pending.pop_back();
+      for (const int reader : readers_[group]) {
+        const int next = leader(reader);
+        if (next == to && group != from) return true;
+        if (next != to && seen.insert(next).second) pending.push_back(next);
+      }
+    }
+    return false;
+  }
+
+  std::vector<int> leader_;
+  std::vector<std::set<int>> readers_;
+};
+
+}  // namespace
+
+std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
+                                            const std::vector<int>& chosen) {
+  const std::set<int> wanted(chosen.begin(), chosen.end());
+  Groups groups(producers.size());
+  for (int node = 0; node < std::ssize(producers); ++node) {
+    const std::set<int, std::greater<>> nearest_first(producers[node].begin(), producers[node].end());
+    for (const int from : nearest_first) groups.add_edge(from, node);
+    for (const int from : nearest_first) {
+      if (wanted.contains(node) && wanted.contains(from)) groups.merge_if_convex(from, node);
+    }
+  }
+  std::vector<std::vector<int>> result;
+  std::map<int, std::size_t> places;
+  for (const int node : wanted) {
+    const auto [place, is_new] = places.emplace(groups.leader(node), result.size());
+    if (is_new) result.emplace_back();
+    result[place->second].push_back(node);
+  }
+  return result;
+}
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,14 @@
+// Groups chosen nodes that touch into grafts.
+//
+// A graft is one node, so no path may leave it and come back: fusing both sides of a MatMul would make a cycle.
+#pragma once
+
+#include <vector>
+
+namespace opgraft::compiler {
+
+/// `producers[n]` are the nodes that node n waits for, all below n. Each group is sorted, and so is the list.
+std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
+                                            const std::vector<int>& chosen);
+
+}  // namespace opgraft::compiler

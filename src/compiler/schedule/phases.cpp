@@ -1,0 +1,90 @@
+#include "compiler/schedule/phases.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace opgraft::compiler {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+/// With more, as in a Concat of many pieces, the loads would not fit in registers.
+constexpr std::size_t kMaxEarlyLoads = 6;
+
+/// Sorts the reductions by how many others they wait for, one after another.
+std::vector<Phase> group_reductions(const Kernel& kernel) {
+  std::vector<Phase> phases;
+  std::unordered_map<const ValueNode*, std::size_t> levels;
+  for (const Value value : kernel.values()) {
+    if (value->kind != Kind::Reduce) continue;
+    std::size_t level = 0;
+    for (const Value inner : reachable(value->operands)) {
+      if (inner->kind == Kind::Reduce) level = std::max(level, levels.at(inner.get()) + 1);
+    }
+    levels.emplace(value.get(), level);
+    phases.resize(std::max(phases.size(), level + 1));
+    phases[level].reductions.push_back(value);
+  }
+  phases.emplace_back();
+  return phases;
+}
+
+class Splitter {
+ public:
+  Splitter(const Kernel& kernel, bool resident) : kernel_(kernel), resident_(resident) {}
+
+  Phases run() && {
+    result_.phases = group_reductions(kernel_);
+    std::vector<int> live(result_.phases.size());
+    for (phase_ = 0; phase_ < result_.phases.size(); ++phase_) {
+      Phase& phase = result_.phases[phase_];
+      seen_.clear();
+      for (const Value reduction : phase.reductions) visit(reduction->operands[0]);
+      for (const Store& store : kernel_.stores) {
+        if (phase.reductions.empty() && !store.once_per_row) visit(store.value);
+      }
+      if (phase.early_loads.size() > kMaxEarlyLoads) phase.early_loads.clear();
+      int loaded = 0;
+      for (const Value load : phase.early_loads) loaded += size_of(load->dtype);
+      live[phase_] = loaded;
+    }
+    for (const auto& [node, last] : last_use_) {
+      for (std::size_t phase = computed_in_.at(node) + 1; phase <= last; ++phase) live[phase] += size_of(node->dtype);
+    }
+    result_.bytes_per_column = *std::ranges::max_element(live);
+    return std::move(result_);
+  }
+
+ private:
+  /// Weights are the same for every row, so they are in the cache and are read where they are used.
+  [[nodiscard]] bool is_cached(Value load) const { return kernel_.rows != 1 && (load->vars & bit(kRow)) == 0; }
+
+  void visit(Value value) {
+    if (!varies_by_column(value->vars) || !seen_.insert(value.get()).second) return;
+    const bool is_load = value->kind == Kind::Load;
+    const bool widens_a_load = value->function == "cast" && value->operands[0]->kind == Kind::Load;
+    const bool is_worth_keeping = is_load ? !is_cached(value) : value->kind == Kind::Apply && !widens_a_load;
+    if (resident_ && is_worth_keeping && !computed_in_.emplace(value.get(), phase_).second) {
+      result_.kept.insert(value.get());
+      last_use_[value.get()] = phase_;
+      return;
+    }
+    if (is_load) ++result_.loads;
+    if (is_load && !is_cached(value)) result_.phases[phase_].early_loads.push_back(value);
+    for (const Value operand : value->operands) visit(operand);
+  }
+
+  const Kernel& kernel_;
+  bool resident_;
+  Phases result_;
+  std::size_t phase_ = 0;
+  std::unordered_set<const ValueNode*> seen_;
+  std::unordered_map<const ValueNode*, std::size_t> computed_in_;
+  std::unordered_map<const ValueNode*, std::size_t> last_use_;
+};
+
+}  // namespace
+
+Phases split_phases(const Kernel& kernel, bool resident) { return Splitter(kernel, resident).run(); }
+
+}  // namespace opgraft::compiler

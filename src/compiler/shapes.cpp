@@ -1,0 +1,207 @@
+#include "compiler/shapes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/ops/rules.hpp"
+#include "opgraft/error.hpp"
+
+namespace opgraft::compiler {
+namespace {
+
+/// Symbols by name. One that a pass found equal to other sizes stands for them in the next.
+class Symbols {
+ public:
+  Index named(const std::string& name) {
+    const auto [entry, is_new] = ids_.emplace(name, static_cast<int>(names_.size()));
+    if (is_new) names_.push_back(name);
+    return resolve(Index::symbol(entry->second));
+  }
+
+  /// Returns whether that taught us anything.
+  bool unify(Index a, Index b) {
+    a = resolve(a);
+    b = resolve(b);
+    // The earlier symbol stays: it is likelier to be one of the model's own names.
+    if (id_of(a) < id_of(b)) std::swap(a, b);
+    if (id_of(a) < 0 || !is_non_negative(b)) return false;
+    bool is_circular = false;
+    for_each_atom(b, [&](const Atom& atom) { is_circular = is_circular || &atom == a.atom(); });
+    return !is_circular && bound_.emplace(id_of(a), b).second;
+  }
+
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  static int id_of(Index size) {
+    const Atom* atom = size.atom();
+    return atom != nullptr && atom->kind == Atom::Kind::Symbol ? atom->id : -1;
+  }
+
+  [[nodiscard]] Index resolve(Index size) const {
+    return Substitution([&](const Atom& symbol) -> std::optional<Index> {
+      const auto found = bound_.find(symbol.id);
+      return found == bound_.end() ? std::nullopt : std::optional(resolve(found->second));
+    })(size);
+  }
+
+  std::map<std::string, int> ids_;
+  std::vector<std::string> names_;
+  std::map<int, Index> bound_;
+};
+
+class ShapePass {
+ public:
+  ShapePass(const Graph& graph, Symbols& symbols) : graph_(graph), symbols_(symbols) {
+    result_.formulas = std::make_unique<Formulas>(Formulas{graph.opset, Sizes(Sizes::Mode::Likely)});
+    for (const Declared& declared : graph.declared) declared_[declared.name] = &declared;
+    for (const Declared& input : graph.inputs) declared_[input.name] = &input;
+  }
+
+  ModelShapes run() && {
+    for (const auto& [name, constant] : graph_.constants) {
+      if (dtype_from_onnx(constant.dtype) && constant.shape.size() <= kMaxRank)
+        record(name, tensors().constant(constant), false);
+    }
+    for (const Declared& input : graph_.inputs) add_declared(input.name, true);
+    for (const Node& node : graph_.nodes) result_.nodes.push_back(visit(node));
+    result_.formulas->fresh_symbol = nullptr;
+    return std::move(result_);
+  }
+
+ private:
+  Tensors& tensors() { return result_.formulas->tensors; }
+
+  std::function<Index()> fresh_symbols(const std::string& tensor) {
+    return [this, tensor, made = 0]() mutable { return symbols_.named(fmt::format("{}#{}", tensor, made++)); };
+  }
+
+  void record(const std::string& name, Tensor tensor, bool is_hinted) {
+    if (!tensor->elements) {
+      const Tensor guessed = tensors().guessed(tensor->dtype, tensor->shape, fresh_symbols(name + "[]"));
+      if (guessed->elements) tensor = guessed;
+    }
+    ModelShapes::TensorFacts facts{tensor, {}, is_hinted};
+    for (const Index size : tensor->shape) facts.proven.push_back(is_hinted ? std::nullopt : size.constant());
+    result_.tensors.insert_or_assign(name, std::move(facts));
+  }
+
+  /// The host checks the inputs' fixed sizes. Everything else that a model declares is a hint.
+  void add_declared(const std::string& name, bool is_input) {
+    const auto found = declared_.find(name);
+    if (found == declared_.end()) return;
+    const auto dtype = dtype_from_onnx(found->second->dtype);
+    const auto& dims = found->second->shape;
+    if (!dtype || !dims || dims->size() > kMaxRank) return;
+
+    Shape shape;
+    std::vector<std::optional<std::int64_t>> fixed;
+    bool is_hinted = !is_input;
+    for (const Declared::Dim& dim : *dims) {
+      const auto* number = dim ? std::get_if<std::int64_t>(&*dim) : nullptr;
+      const auto* text = dim ? std::get_if<std::string>(&*dim) : nullptr;
+      if (number != nullptr && *number >= 0) {
+        shape.emplace_back(*number);
+        fixed.emplace_back(*number);
+        continue;
+      }
+      const bool is_named = text != nullptr && !text->empty() && *text != "?";
+      const std::string symbol = is_named ? *text : fmt::format("{}:{}", name, shape.size());
+      shape.push_back(symbols_.named(symbol));
+      fixed.emplace_back();
+      const bool is_own = shape.back().atom() != nullptr && used_.insert(shape.back().identity()).second;
+      is_hinted = is_hinted || !is_own;
+    }
+    record(name, tensors().in_memory(*dtype, shape), is_hinted);
+    if (is_input) result_.tensors.at(name).proven = fixed;
+  }
+
+  [[nodiscard]] std::string why_unknown(const std::string& name) const {
+    const auto declared = declared_.find(name);
+    const auto constant = graph_.constants.find(name);
+    const int code = constant != graph_.constants.end() ? constant->second.dtype
+                     : declared != declared_.end()      ? declared->second->dtype
+                                                        : 0;
+    if (code != 0) supported_dtype(code);
+    return fmt::format("the type or rank of its input '{}' is unknown; declare it in the model's value_info", name);
+  }
+
+  ModelShapes::NodeFacts visit(const Node& node) {
+    ModelShapes::NodeFacts facts;
+    try {
+      apply_rule(node, facts);
+    } catch (const Error& error) {
+      if (facts.refusal.empty()) facts.refusal = error.what();
+    }
+    facts.is_shape_arithmetic = facts.refusal.empty();
+    for (const std::string& output : node.outputs) {
+      if (output.empty()) continue;
+      if (!result_.tensors.contains(output)) add_declared(output, false);
+      facts.is_shape_arithmetic = facts.is_shape_arithmetic && result_.tensors.at(output).tensor.is_known();
+    }
+    return facts;
+  }
+
+  void apply_rule(const Node& node, ModelShapes::NodeFacts& facts) {
+    const Rule* rule = find_rule(node);
+    if (rule == nullptr || rule->role == Rule::Role::Host) {
+      facts.refusal = fmt::format("opgraft has no generator for {}{}{}", node.domain,
+                                  node.domain.empty() ? "" : "::", node.op_type);
+    }
+    if (rule == nullptr) return;
+
+    bool is_hinted = false;
+    std::vector<std::optional<Tensor>> inputs;
+    for (const std::string& name : node.inputs) {
+      const auto found = result_.tensors.find(name);
+      if (found == result_.tensors.end() && !name.empty()) throw Error(why_unknown(name));
+      inputs.push_back(name.empty() ? std::nullopt : std::optional(found->second.tensor));
+      is_hinted = is_hinted || (!name.empty() && found->second.is_hinted);
+    }
+    Formulas& formulas = *result_.formulas;
+    formulas.fresh_symbol = fresh_symbols(node.outputs.empty() ? node.name : node.outputs.front());
+    const std::size_t assumed = formulas.sizes.assumptions().size();
+    const int first_made = tensors().size();
+    Op op(node, inputs, formulas);
+    const Outputs outputs = rule->apply(op);
+
+    is_hinted = is_hinted || formulas.sizes.assumptions().size() > assumed || !op.refusal().empty();
+    for (std::size_t at = 0; at < node.outputs.size(); ++at) {
+      if (node.outputs[at].empty()) continue;
+      if (at >= outputs.size()) throw Error(fmt::format("opgraft does not generate its output '{}'", node.outputs[at]));
+      const Tensor made = outputs[at];
+      record(node.outputs[at], op.refusal().empty() ? made : tensors().in_memory(made->dtype, made->shape), is_hinted);
+    }
+    if (!op.refusal().empty()) throw Error(op.refusal());
+    op.refuse_unread_attributes();
+    for (int id = first_made; id < tensors().size(); ++id) {
+      const Tensor made = tensors().at(id);
+      const bool reduces = made->formula && made->formula->kind == ValueNode::Kind::Reduce;
+      if (reduces && made.rank() > 0 && made->shape.back() != 1) facts.reduces_across_memory = true;
+    }
+  }
+
+  const Graph& graph_;
+  Symbols& symbols_;
+  std::unordered_map<std::string, const Declared*> declared_;
+  std::set<const void*> used_;
+  ModelShapes result_;
+};
+
+}  // namespace
+
+ModelShapes infer_shapes(const Graph& graph) {
+  Symbols symbols;
+  ModelShapes shapes = ShapePass(graph, symbols).run();
+  // Sizes that the nodes expect to be equal share a symbol the second time round.
+  bool learned = false;
+  for (const auto& [a, b] : shapes.formulas->sizes.equalities()) learned = symbols.unify(a, b) || learned;
+  if (learned) shapes = ShapePass(graph, symbols).run();
+  shapes.symbol_names = symbols.names();
+  return shapes;
+}
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,41 @@
+// The shape of every tensor of a model, in terms of the few sizes that really vary.
+//
+// ONNX's own inference loses the rank at the first Reshape whose target is computed. This pass runs the operators'
+// rules over the whole graph, taking the likely answer wherever run time decides, and keeps track of which sizes are
+// proven and which are only expected.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/graph.hpp"
+#include "compiler/ops/op.hpp"
+
+namespace opgraft::compiler {
+
+struct ModelShapes {
+  struct TensorFacts {
+    Tensor tensor;
+    /// For each axis, the size that it has in every run, if there is one.
+    std::vector<std::optional<std::int64_t>> proven;
+    bool is_hinted;  ///< its shape or elements rest on an assumption
+  };
+
+  struct NodeFacts {
+    std::string refusal;               ///< why it cannot be grafted; empty if it can
+    bool is_shape_arithmetic = false;  ///< its outputs follow from constants and sizes
+    bool reduces_across_memory = false;
+  };
+
+  std::unique_ptr<Formulas> formulas;
+  std::unordered_map<std::string, TensorFacts> tensors;  ///< those whose type and rank are known
+  std::vector<NodeFacts> nodes;
+  std::vector<std::string> symbol_names;  ///< by symbol id
+};
+
+ModelShapes infer_shapes(const Graph& graph);
+
+}  // namespace opgraft::compiler

@@ -1,0 +1,63 @@
+// Binds the compiler.
+#include "compiler/compiler.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/bindings.hpp"
+
+namespace opgraft::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using Names = std::vector<std::string>;
+
+void bind_compiler(nb::module_& module) {
+  using namespace compiler;
+
+  nb::class_<Constant>(module, "Constant")
+      .def(
+          "__init__",
+          [](Constant* self, int dtype, std::vector<std::int64_t> shape, const std::optional<nb::bytes>& data) {
+            new (self) Constant{dtype, std::move(shape), std::nullopt};
+            if (data) self->data.emplace(data->c_str(), data->size());
+          },
+          "dtype"_a, "shape"_a, "data"_a.none());
+
+  nb::class_<Declared>(module, "Declared")
+      .def(nb::init<std::string, int, std::optional<std::vector<Declared::Dim>>>(), "name"_a, "dtype"_a,
+           "shape"_a.none())
+      .def_ro("name", &Declared::name)
+      .def_ro("dtype", &Declared::dtype)
+      .def_ro("shape", &Declared::shape);
+
+  nb::class_<Node>(module, "Node")
+      .def(nb::init<std::string, std::string, std::string, Names, Names, Names, std::map<std::string, Attribute>>(),
+           "name"_a, "op_type"_a, "domain"_a, "inputs"_a, "outputs"_a, "captures"_a, "attributes"_a);
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<int, std::vector<Declared>, Names, std::map<std::string, Constant>, std::vector<Declared>,
+                    std::vector<Node>>(),
+           "opset"_a, "inputs"_a, "outputs"_a, "constants"_a, "declared"_a, "nodes"_a);
+
+  nb::class_<Graft>(module, "Graft")
+      .def_ro("members", &Graft::members)
+      .def_ro("body", &Graft::body)
+      .def_ro("inputs", &Graft::inputs)
+      .def_ro("constants", &Graft::constants)
+      .def_ro("outputs", &Graft::outputs)
+      .def_ro("program", &Graft::program);
+
+  nb::class_<Grafting>(module, "Grafting")
+      .def_ro("grafts", &Grafting::grafts)
+      .def_ro("removed", &Grafting::removed)
+      .def_ro("notes", &Grafting::notes);
+
+  module.def("plan_grafts", &plan_grafts, "graph"_a, "chosen"_a.none(), nb::call_guard<nb::gil_scoped_release>());
+  module.def("supported_operators", &supported_operators);
+}
+
+}  // namespace opgraft::python
