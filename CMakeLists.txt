@@ -30,13 +30,15 @@ opgraft_add_library(runtime opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
 opgraft_add_library(compiler opgraft_program)
 opgraft_add_library(toolchain opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
 opgraft_add_library(emulator opgraft_runtime opgraft_toolchain)
+opgraft_add_library(sdk opgraft_runtime opgraft_toolchain)
 
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
 opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp ${kernel_headers})
 file(GLOB prelude_headers CONFIGURE_DEPENDS src/emulator/prelude/*.hpp)
 opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude_headers.hpp ${prelude_headers})
 
-opgraft_add_host_library(onnxruntime opgraft::onnxruntime_headers)
+opgraft_add_host(onnxruntime opgraft::onnxruntime_headers)
+opgraft_add_host(tensorrt)
 
 if(OPGRAFT_PYTHON)
   include(cmake/Python.cmake)

@@ -16,17 +16,35 @@ endfunction()
 # The static library opgraft_<name>, from src/<name>. The other arguments are what it depends on.
 function(opgraft_add_library name)
   opgraft_glob_sources(sources src/${name})
+  list(FILTER sources EXCLUDE REGEX "/src/sdk/library/")  # only for users' libraries
   add_library(opgraft_${name} STATIC ${sources})
   target_link_libraries(opgraft_${name} PUBLIC opgraft_options ${ARGN})
 endfunction()
 
-# The shared library libopgraft_<host>.so, from src/hosts/<host>. It exports only C functions of default visibility.
-function(opgraft_add_host_library host)
+# The object library <target>, from the sources directly in `folder`. The other arguments are what it depends on.
+function(opgraft_add_objects target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  if(NOT sources)
+    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
+    file(CONFIGURE OUTPUT ${sources} CONTENT "")
+  endif()
+  add_library(${target} OBJECT ${sources})
+  target_link_libraries(${target} PUBLIC opgraft_options ${ARGN})
+endfunction()
+
+# A host's three parts, from src/hosts/<host>. The other arguments are what they depend on.
+#
+#   *.cpp         opgraft_<host>_adapter, which runs any Operator
+#   grafts/*.cpp  with the adapter, libopgraft_<host>.so, which exports only C functions of default visibility
+#   sdk/*.cpp     opgraft_<host>_sdk, the entry points that go with the adapter into every SDK library
+function(opgraft_add_host host)
   set(target opgraft_${host})
   set(exports ${PROJECT_SOURCE_DIR}/cmake/host_exports.map)
-  opgraft_glob_sources(sources src/hosts/${host})
-  add_library(${target} SHARED ${sources})
-  target_link_libraries(${target} PRIVATE opgraft_runtime ${ARGN})
+  opgraft_add_objects(${target}_adapter src/hosts/${host} opgraft_runtime ${ARGN})
+  opgraft_add_objects(${target}_grafts src/hosts/${host}/grafts ${target}_adapter)
+  opgraft_add_objects(${target}_sdk src/hosts/${host}/sdk ${target}_adapter)
+  add_library(${target} SHARED)
+  target_link_libraries(${target} PRIVATE ${target}_grafts ${target}_adapter)
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})

@@ -1,4 +1,4 @@
-#include "hosts/onnxruntime/graft_op.hpp"
+#include "hosts/onnxruntime/grafts/graft_op.hpp"
 
 #include <fmt/core.h>
 

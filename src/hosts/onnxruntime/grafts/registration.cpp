@@ -1,4 +1,4 @@
-#include "hosts/onnxruntime/registration.hpp"
+#include "hosts/onnxruntime/grafts/registration.hpp"
 
 #include <fmt/core.h>
 
@@ -11,7 +11,7 @@
 #include <string_view>
 #include <utility>
 
-#include "hosts/onnxruntime/graft_op.hpp"
+#include "hosts/onnxruntime/grafts/graft_op.hpp"
 #include "program/graft_names.hpp"
 #include "program/text.hpp"
 #include "runtime/cuda/cuda.hpp"

@@ -8,8 +8,8 @@
 
 #include "hosts/onnxruntime/api.hpp"
 #include "hosts/onnxruntime/faults.hpp"
+#include "hosts/onnxruntime/grafts/registration.hpp"
 #include "hosts/onnxruntime/node_kernel.hpp"
-#include "hosts/onnxruntime/registration.hpp"
 
 #define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
 
