@@ -4,6 +4,7 @@ from importlib.metadata import version as _version
 
 from ._build import build
 from ._core import Error
+from ._kernels.declaration import Fill, Kernel, Launch
 from ._library import library_path
 from ._run import run
 from ._session import session
@@ -11,4 +12,4 @@ from ._verify import Report, verify
 
 __version__ = _version("opgraft")
 
-__all__ = ["Error", "Report", "__version__", "build", "library_path", "run", "session", "verify"]
+__all__ = ["Error", "Fill", "Kernel", "Launch", "Report", "__version__", "build", "library_path", "run", "session", "verify"]

@@ -1,0 +1,91 @@
+"""What a kernel language makes of one launch. Each language has `compile_launch(launch, bound, target) -> Compiled`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .sizes import Integer
+from .tensors import Tensor
+
+Extent3 = tuple[Integer, Integer, Integer]
+
+NULL = bytes(8)
+
+
+@dataclass(frozen=True)
+class Target:
+    architectures: Sequence[int]
+    """In rising order. Empty when only the emulator is to run the graft."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Checked on every call, before anything is allocated. It may read only the inputs' shapes."""
+
+    holds: Integer
+    message: Sequence[str | Integer]
+
+
+@dataclass(frozen=True)
+class Image:
+    kind: Literal["cubin", "ptx"]
+    architecture: int
+    min_driver: int
+    code: bytes
+    specific: bool = False
+    """As for sm_90a: it runs on that one architecture."""
+
+
+@dataclass(frozen=True)
+class Module:
+    images: tuple[Image, ...]
+    source: str = ""
+    language: str = "cuda"
+    """Of `source`. The emulator runs only "cuda"."""
+
+
+@dataclass(frozen=True)
+class IntegerArgument:
+    """A call fails when the value does not fit."""
+
+    value: Integer
+    width: int
+    signed: bool = True
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The address of scratch that the declaration does not know of."""
+
+    nbytes: Integer
+
+
+Argument = Tensor | IntegerArgument | Workspace | bytes
+"""`bytes` are a parameter's value as they are: a float, a structure or `NULL`."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to make the launch."""
+
+    label: str
+    module: Module
+    entry: str
+    arguments: Sequence[Argument]
+    grid: Extent3
+    block: Extent3
+    shared_bytes: Integer = 0
+    cluster: Integer = 1
+    cooperative: bool = False
+    guard: Integer = 1
+    architecture: int | None = None
+    """What its module was compiled for, when each architecture has variants of its own."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    variants: Sequence[Variant]
+    """For each architecture the first whose guard holds is launched, and else the last, whatever its guard."""
+    conditions: Sequence[Condition] = ()
+    read_only: frozenset[str] = frozenset()
+    """The tensors that the launch is given but provably cannot write."""

@@ -1,0 +1,54 @@
+"""A tensor's type and shape as a declaration writes them: "T[*rows, d]", "int64[n] < rows", "float32[d] | None"."""
+
+import ast
+from dataclasses import dataclass
+
+from .._core import Error
+from .expressions import parse
+
+UNNAMED_AXES = "..."
+
+
+@dataclass(frozen=True)
+class Axis:
+    text: str
+    is_group: bool
+    """Whether `text` names any number of axes. In an expression, that name is the product of their sizes."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    text: str
+    element: str
+    axes: tuple[Axis, ...]
+    optional: bool
+    index_limit: str | None
+
+
+def parse_pattern(name: str, text: str) -> Pattern:
+    malformed = Error(f"the pattern of {name!r} is {text!r}. Write a type and a shape, such as 'float32[n, 3]'.")
+    try:
+        tree = parse(str(text).replace("[]", "[()]"))
+    except Error:
+        raise malformed from None
+    optional, index_limit = False, None
+    match tree:
+        case ast.BinOp(tensor, ast.BitOr(), ast.Constant(None)):
+            tree, optional = tensor, True
+        case ast.Compare(tensor, [ast.Lt()], [limit]):
+            tree, index_limit = tensor, ast.unparse(limit)
+    match tree:
+        case ast.Subscript(ast.Name(element), ast.Tuple(items)):
+            axes = tuple(map(_axis, items))
+        case ast.Subscript(ast.Name(element), item):
+            axes = (_axis(item),)
+        case _:
+            raise malformed
+    return Pattern(text, element, axes, optional, index_limit)
+
+
+def _axis(tree: ast.expr) -> Axis:
+    if isinstance(tree, ast.Starred):
+        return Axis(ast.unparse(tree.value), is_group=True)
+    text = ast.unparse(tree)
+    return Axis(text, is_group=text == UNNAMED_AXES)
