@@ -7,7 +7,7 @@ import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._samples import make_feeds
-from opgraft._tools.bench import Timing, checked_difference, median_microseconds
+from opgraft._tools.bench import Timing, bound_run, checked_difference, median_microseconds
 from small_models import graft, normal, parse
 
 
@@ -24,7 +24,7 @@ def test_outputs_may_differ_by_rounding_only():
 def test_timing_tells_a_slow_model_from_a_fast_one():
     models = (parse(f"(float[n, n] x) => (float[n, n] y) {{ y = {node} }}") for node in ("Neg(x)", "MatMul(x, x)"))
     sessions = [opgraft.session(model, ["CPUExecutionProvider"]) for model in models]
-    fast, slow = median_microseconds(sessions, {"x": normal(512, 512)}, "cpu")
+    fast, slow = median_microseconds([bound_run(each, {"x": normal(512, 512)}, "cpu") for each in sessions])
     assert 0 < fast < slow
 
 
@@ -38,6 +38,6 @@ def test_made_up_indices_span_their_table():
 
 
 def test_the_result_reads_well_with_and_without_an_original():
-    measured = {"gpu": "H100", "onnxruntime": "1.32", "shapes": {"x": [2]}, "launches": 1, "grafted_us": 10.0}
+    measured = {"gpu": "H100", "host": "tensorrt", "version": "11.1", "shapes": {}, "launches": 1, "grafted_us": 10.0}
     assert "Speed-up  2.50x" in str(Timing(**measured, original_us=25.0, difference=0.0))
     assert "does not run: no kernel" in str(Timing(**measured, original_error="no kernel"))

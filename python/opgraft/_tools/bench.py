@@ -1,8 +1,9 @@
-"""Times a grafted model in ONNX Runtime on the GPU, beside the same model without grafts."""
+"""Times a grafted model in a host on the GPU, beside the same model without grafts."""
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,14 +13,26 @@ from onnx import TensorProto
 from .._arrays import FLOAT_TYPES, Array, onnx_type, shape_text
 from .._core import Error
 from .._devices import require_gpu, require_served
-from .._files import ModelLike, load
-from .._grafts import require_grafts
-from .._library import launch_count
+from .._files import Model, ModelLike, load
+from .._grafts import Graft, require_grafts
+from .._library import check_host, launch_count, library_path, take_fault
 from .._messages import counted, progress
 from .._onnxruntime import CPU, CUDA, call, onnxruntime, open_session, quiet_options, to_ort_value
 from .._samples import Inputs, Shapes, make_feeds
 from .._session import session
+from .._tensorrt.baseline import without_plugins
+from .._tensorrt.engine import build_engine
+from .._tensorrt.execution import Execution
+from .._tensorrt.gpu import Gpu
+from .._tensorrt.limits import require_statable
+from .._tensorrt.package import tensorrt
 
+_Run = Callable[[], None]
+"""Runs a model once, and returns when the GPU has finished."""
+_Opener = Callable[[bool], tuple[dict[str, Array], _Run]]
+"""Opens the model with or without its grafts. Gives its outputs, and the way to run it again."""
+
+_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 _WARM_UP_RUNS = 3
 _ROUNDS = 10
 _SECONDS_A_ROUND = 0.05
@@ -33,7 +46,8 @@ _LARGEST_OTHER_DIFFERENCE = 0.01
 @dataclass(frozen=True)
 class Timing:
     gpu: str
-    onnxruntime: str
+    host: str
+    version: str
     shapes: dict[str, list[int]]
     launches: int
     """Of our kernels, in one run."""
@@ -42,7 +56,7 @@ class Timing:
     difference: float | None = None
     """In the output that differs most: the relative L2 error of floats, or the share of other elements."""
     original_error: str | None = None
-    """Why ONNX Runtime cannot run the model without its grafts."""
+    """Why the host cannot run the model without its grafts."""
 
     @property
     def speedup(self) -> float | None:
@@ -53,7 +67,7 @@ class Timing:
 
     def __str__(self) -> str:
         inputs = ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in self.shapes.items())
-        lines = [f"{self.gpu}, ONNX Runtime {self.onnxruntime}, median of each run", f"Inputs    {inputs}"]
+        lines = [f"{self.gpu}, {_TITLES[self.host]} {self.version}, median of each run", f"Inputs    {inputs}"]
         grafted = f"Grafted   {self.grafted_us:,.1f} us, {counted(self.launches, 'launch')} of our kernels"
         if self.original_us is None:
             return "\n".join([*lines, f"Original  does not run: {self.original_error}", grafted])
@@ -61,35 +75,42 @@ class Timing:
         return "\n".join([*lines, f"Original  {self.original_us:,.1f} us", grafted, speedup])
 
 
-def bench(grafted: ModelLike, shapes: Shapes | None = None, inputs: Inputs | None = None) -> Timing:
+def bench(
+    grafted: ModelLike, shapes: Shapes | None = None, inputs: Inputs | None = None, host: str = "onnxruntime"
+) -> Timing:
+    check_host(host)
     model = load(grafted)
     grafts = require_grafts(model)
     feeds = make_feeds(model, grafts, shapes, inputs)
+    if host == "tensorrt":
+        require_statable(grafts)
+    version = (tensorrt() if host == "tensorrt" else onnxruntime()).__version__
     gpu = require_gpu("Timing", "Without one, `opgraft verify --device emulator` still checks the results.")
     require_served(grafts)
 
-    ours = session(grafted, [CUDA, CPU], sess_options=quiet_options())
-    launches_before = launch_count()
-    results = call(ours, feeds)
-    launches = launch_count() - launches_before
-    if launches == 0:
-        raise Error("None of our kernels ran at these sizes, so there is nothing to time.")
+    with ExitStack() as resources:
+        opener = _in_tensorrt(model, grafts, feeds, resources) if host == "tensorrt" else _in_onnxruntime(model, feeds)
+        results, run = opener(True)
+        launches_before = launch_count(library_path(host))
+        run()
+        launches = launch_count(library_path(host)) - launches_before
+        if launches == 0:
+            raise Error("None of our kernels ran at these sizes, so there is nothing to time.")
 
-    sessions, difference, original_error = [ours], None, None
-    try:
-        # Without our library, ONNX Runtime inlines each graft's function before it optimises the model.
-        original = open_session(model, quiet_options(), providers=[CUDA, CPU])
-        expected = call(original, feeds)
-    except Error as error:
-        original_error = str(error)
-    else:
-        difference = max(checked_difference(name, results[name], expected[name]) for name in results)
-        sessions.append(original)
+        runs, difference, original_error = [run], None, None
+        try:
+            expected, run_original = opener(False)
+        except Error as error:
+            original_error = str(error)
+        else:
+            difference = max(checked_difference(name, results[name], expected[name]) for name in results)
+            runs.append(run_original)
+        grafted_us, *others = median_microseconds(runs)
 
-    grafted_us, *others = median_microseconds(sessions, feeds, "cuda")
     return Timing(
         gpu=gpu.name,
-        onnxruntime=onnxruntime().__version__,
+        host=host,
+        version=version,
         shapes={name: list(np.shape(feed)) for name, feed in feeds.items()},
         launches=launches,
         grafted_us=grafted_us,
@@ -97,6 +118,38 @@ def bench(grafted: ModelLike, shapes: Shapes | None = None, inputs: Inputs | Non
         difference=difference,
         original_error=original_error,
     )
+
+
+def _in_onnxruntime(model: Model, feeds: Mapping[str, Array]) -> _Opener:
+    def open_model(with_grafts: bool) -> tuple[dict[str, Array], _Run]:
+        if with_grafts:
+            opened = session(model.path or model.proto, [CUDA, CPU], sess_options=quiet_options())
+        else:  # without our library, ONNX Runtime inlines each graft's function before it optimises the model
+            opened = open_session(model, quiet_options(), providers=[CUDA, CPU])
+        return call(opened, feeds), bound_run(opened, feeds, "cuda")
+
+    return open_model
+
+
+def _in_tensorrt(model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Array], resources: ExitStack) -> _Opener:
+    gpu = resources.enter_context(Gpu())
+    shapes = {name: np.shape(feed) for name, feed in feeds.items()}
+
+    def open_model(with_grafts: bool) -> tuple[dict[str, Array], _Run]:
+        source, plugins = (model, [graft.node for graft in grafts]) if with_grafts else (without_plugins(model), [])
+        execution = Execution(build_engine(source, shapes, plugins, values=feeds), gpu, shapes)
+        execution.bind_arrays(feeds)
+
+        def run() -> None:
+            execution.enqueue()
+            gpu.wait()
+
+        run()
+        if fault := take_fault(0, library_path("tensorrt")):
+            raise Error(fault)
+        return execution.results(), run
+
+    return open_model
 
 
 def checked_difference(name: str, got: Array, expected: Array) -> float:
@@ -126,31 +179,34 @@ def checked_difference(name: str, got: Array, expected: Array) -> float:
     return float(difference)
 
 
-def median_microseconds(sessions: Sequence[Any], feeds: Mapping[str, Array], device: str) -> list[float]:
-    """The sessions take turns, so that a change in the GPU's clocks or load affects them alike."""
-    values = {name: to_ort_value(array) for name, array in feeds.items()}
-    bindings = [_warmed_up(each, values, device) for each in sessions]
-    seconds: list[list[float]] = [[] for _ in sessions]
+def median_microseconds(runs: Sequence[_Run]) -> list[float]:
+    """The models take turns, so that a change in the GPU's clocks or load affects them alike."""
+    for run in [*runs] * _WARM_UP_RUNS:
+        run()
+    seconds: list[list[float]] = [[] for _ in runs]
     advance = progress("Timing")
     for finished in range(_ROUNDS):
         advance(finished, _ROUNDS)
-        for each, binding, times in zip(sessions, bindings, seconds, strict=True):
+        for run, times in zip(runs, seconds, strict=True):
             deadline = time.perf_counter() + _SECONDS_A_ROUND
             while (start := time.perf_counter()) < deadline:
-                each.run_with_iobinding(binding)  # returns once the GPU has finished
+                run()
                 times.append(time.perf_counter() - start)
     advance(_ROUNDS, _ROUNDS)
     return [statistics.median(times) * 1e6 for times in seconds]
 
 
-def _warmed_up(opened: Any, values: Mapping[str, Any], device: str) -> Any:
+def bound_run(opened: Any, feeds: Mapping[str, Array], device: str) -> _Run:
     """Binding copies each input, once, to the device of the node that reads it. Outputs stay on `device`."""
+    values = {name: to_ort_value(array) for name, array in feeds.items()}
     binding = opened.io_binding()
     for name, value in values.items():
         binding.bind_ortvalue_input(name, value)
     for output in opened.get_outputs():
         binding.bind_output(output.name, device)
     binding.synchronize_inputs()
-    for _ in range(_WARM_UP_RUNS):
+
+    def run(_kept_alive: object = values) -> None:  # the binding does not own the inputs that stay on the CPU
         opened.run_with_iobinding(binding)
-    return binding
+
+    return run

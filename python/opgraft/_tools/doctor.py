@@ -12,9 +12,10 @@ from onnx import TensorProto
 from .. import _core
 from .._core import Error
 from .._devices import require_gpu
-from .._library import library_path
+from .._library import cmake_dir, library_path
 from .._onnxruntime import CUDA, onnxruntime
 from .._session import session
+from .._tensorrt import package
 from .._toolchain import architecture_names, cache_folder, find_cxx, find_nvrtc
 
 
@@ -38,9 +39,9 @@ class Diagnosis:
     def __str__(self) -> str:
         lines = [", ".join(f"{name} {number}" for name, number in self.versions.items())]
         for finding in self.findings:
-            lines.append(f"{'ok' if finding.ok else 'missing':<9}{finding.name:<15}{finding.detail}")
+            lines.append(f"{'ok' if finding.ok else 'missing':<9}{finding.name:<16}{finding.detail}")
             if not finding.ok:
-                lines.append(f"{'':<24}Needed for {finding.needed_for}.")
+                lines.append(f"{'':<25}Needed for {finding.needed_for}.")
         return "\n".join(lines)
 
 
@@ -53,6 +54,13 @@ def diagnose() -> Diagnosis:
         ("ONNX Runtime", "running models", lambda: str(onnxruntime().__version__)),
         ("GPU", "bench, and running grafts at speed", _gpus),
         ("CUDA provider", "bench, and running grafts in ONNX Runtime", _cuda_provider),
+        ("Plugin library", "running grafts in TensorRT", lambda: library_path("tensorrt")),
+        (
+            "TensorRT",
+            "verify and bench with --host tensorrt, but not for trtexec",
+            lambda: str(package.tensorrt().__version__),
+        ),
+        ("C++ SDK", "building operator libraries of your own", cmake_dir),
         ("Cache", "nothing but speed", lambda: str(cache_folder())),
     ]
     findings = []
