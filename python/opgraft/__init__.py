@@ -5,11 +5,28 @@ from importlib.metadata import version as _version
 from ._build import build
 from ._core import Error
 from ._kernels.declaration import Fill, Kernel, Launch
-from ._library import library_path
+from ._kernels.torch_export import export
+from ._library import cmake_dir, library_path
 from ._run import run
 from ._session import session
+from ._tools.tpat import onnx2plugin
 from ._verify import Report, verify
 
 __version__ = _version("opgraft")
 
-__all__ = ["Error", "Fill", "Kernel", "Launch", "Report", "__version__", "build", "library_path", "run", "session", "verify"]
+__all__ = [
+    "Error",
+    "Fill",
+    "Kernel",
+    "Launch",
+    "Report",
+    "__version__",
+    "build",
+    "cmake_dir",
+    "export",
+    "library_path",
+    "onnx2plugin",
+    "run",
+    "session",
+    "verify",
+]

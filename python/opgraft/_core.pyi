@@ -71,12 +71,28 @@ class Grafting:
 def plan_grafts(graph: Graph, chosen: Sequence[int] | None) -> Grafting:
     """Fuses the chosen nodes, or chooses them given None. Raises Error for a chosen node that cannot be grafted."""
 
+def infer_tensors(graph: Graph, proven: bool) -> list[Declared]:
+    """Every tensor whose type and rank are known, with the sizes that are proven, or else with those expected."""
+
 def supported_operators() -> list[str]: ...
 
 # Device code.
 
 def nvrtc_version(library: str) -> tuple[int, int]: ...
 def nvrtc_architectures(library: str) -> list[int]: ...
+def demangle(symbol: str) -> str: ...
+def compile_cuda(
+    source: str,
+    architecture: int,
+    specific: bool,
+    headers: dict[str, str],
+    names: Sequence[str],
+    options: Sequence[str],
+    nvrtc_library: str,
+    cache_folder: str,
+) -> tuple[tuple[int, bytes], tuple[int, bytes], list[str]]:
+    """The cubin and the PTX, each after the driver that it needs, and the symbol of each name expression."""
+
 def compile_programs(
     programs: Sequence[Program],
     architectures: Sequence[int],
@@ -90,6 +106,10 @@ def compile_programs(
 
 class Program:
     def __init__(self, payload: bytes) -> None: ...
+    @staticmethod
+    def from_manifest(manifest: str, blobs: bytes) -> Program:
+        """docs/program-format.md describes both."""
+    def payload(self) -> bytes: ...
     def describe(self) -> str:
         """JSON: format_version, inputs, outputs, conditions, plans with their steps, modules, faults."""
     @property
@@ -117,10 +137,15 @@ def gpus() -> list[Gpu]: ...
 def why_not_served(program: Program, gpu: int) -> str | None:
     """None when that GPU and its driver can run the Program."""
 
-class Device: ...
+class Adoption:
+    """While it lives, the emulator checks accesses against a buffer."""
+
+class Device:
+    def adopt(self, address: int, bytes: int, margin: int, name: str, sparse: bool) -> Adoption:
+        """For the emulator. Of a launch on a `sparse` buffer, it runs only the last blocks."""
 
 def cuda_device(ordinal: int) -> Device: ...
-def emulator_device(compiler: str, cache_folder: str) -> Device: ...
+def emulator_device(compiler: str, cache_folder: str, find_races: bool = False) -> Device: ...
 
 class RunResult:
     outputs: list[NDArray[np.uint8]]
@@ -143,3 +168,35 @@ class Runner:
         misalign: bool = False,
     ) -> RunResult:
         """Arrays are flat bytes. `misalign` starts every input and output one element past an aligned address."""
+    def enqueue(
+        self,
+        addresses: Sequence[int],
+        dtypes: Sequence[int],
+        shapes: Sequence[Sequence[int]],
+        stream: int,
+        output: Callable[[int, list[int]], int],
+        scratch: Callable[[int], int],
+    ) -> RunResult:
+        """Runs on the caller's memory, with no wait. `output(index, shape)` and `scratch(bytes)` give addresses."""
+    def take_fault(self) -> str | None: ...
+    @property
+    def output_types(self) -> list[tuple[int, tuple[int, int] | None]]:
+        """Each output's element type and, where the data decides its size, the axis and the output with the count."""
+
+class OpType:
+    """An operator of an SDK library."""
+
+    domain: str
+    name: str
+    def runs_on(self, on_gpu: bool) -> bool: ...
+    def runner(
+        self,
+        node_name: str,
+        on_gpu: bool,
+        dtypes: Sequence[int],
+        ranks: Sequence[int],
+        attributes: dict[str, int | float | str | list[int] | list[float]],
+    ) -> Runner:
+        """It has no device, so only `enqueue` runs it."""
+
+def load_library(path: str) -> list[OpType]: ...

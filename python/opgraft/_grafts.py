@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,16 @@ from ._graphs import inner_nodes, label
 DOMAIN = "dev.opgraft"
 OP_TYPE_PREFIX = "Graft"
 ATTRIBUTES = ("program", "plugin_namespace", "plugin_version")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The node that a declared kernel was grafted on."""
+
+    op: str
+    attributes: dict[str, Any]
+    absent: list[int]
+    """The positions of the optional inputs that it did not have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +52,37 @@ class Graft:
         except (ValueError, KeyError, TypeError):
             return []
 
+    @cached_property
+    def declared(self) -> Declared | None:
+        """None for a generated graft."""
+        try:
+            found = json.loads(self.node.doc_string)["declared"]
+            return Declared(str(found["op"]), dict(found["attributes"]), [int(each) for each in found["absent"]])
+        except (ValueError, KeyError, TypeError):
+            return None
+
+    @property
+    def emulable(self) -> bool:
+        return all(module["language"] == "cuda" for module in self.description["modules"])
+
 
 def make_graft_node(
-    name: str, op_type: str, inputs: Sequence[str], outputs: Sequence[str], payload: bytes, replaces: Sequence[str]
+    name: str,
+    op_type: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    payload: bytes,
+    replaces: Sequence[str],
+    declared: Declared | None = None,
 ) -> NodeProto:
+    origin = {"replaces": list(replaces)} | ({"declared": asdict(declared)} if declared else {})
     return onnx.helper.make_node(
         op_type,
         inputs,
         outputs,
         name=name,
         domain=DOMAIN,
-        doc_string=json.dumps({"replaces": list(replaces)}, ensure_ascii=False),
+        doc_string=json.dumps(origin, ensure_ascii=False),
         # INT8, because TensorRT's parser widens a UINT8 tensor to 32 bits.
         program=TensorProto(data_type=TensorProto.INT8, dims=[len(payload)], raw_data=payload),
         plugin_namespace=DOMAIN,

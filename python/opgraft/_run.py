@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import onnx
 from onnx import ModelProto, NodeProto, SparseTensorProto, ValueInfoProto
@@ -13,11 +13,17 @@ from ._core import Error
 from ._devices import GraftRunner, open_device
 from ._feeds import checked_feeds
 from ._files import Model, ModelLike, load
-from ._grafts import DOMAIN, Graft, find_grafts, is_graft
+from ._grafts import DOMAIN, find_grafts, is_graft
 from ._graphs import given_names, inner_nodes, is_constant, label, reads, sorted_nodes
 from ._onnxruntime import CPU, call, open_session, quiet_options
 
-RunGraft = Callable[[Graft, list[Array]], Sequence[Array]]
+
+class _HasNode(Protocol):
+    @property
+    def node(self) -> NodeProto: ...
+
+
+_Ours = TypeVar("_Ours", bound=_HasNode)
 
 
 def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None) -> dict[str, Array]:
@@ -41,7 +47,12 @@ def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None)
     return execute(model, grafts, feeds, lambda graft, inputs: GraftRunner(graft, opened).run(inputs)[0])
 
 
-def execute(model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Any], run_graft: RunGraft) -> dict[str, Any]:
+def execute(
+    model: Model,
+    grafts: Sequence[_Ours],
+    feeds: Mapping[str, Any],
+    run_graft: Callable[[_Ours, list[Array]], Sequence[Array]],
+) -> dict[str, Any]:
     """Runs the model, and asks `run_graft` for the outputs of each graft."""
     if nested := next(filter(is_graft, inner_nodes(model.proto)), None):
         raise Error(f"Graft {label(nested)!r} is inside a subgraph or a function, where only opgraft.session runs it.")
@@ -58,9 +69,12 @@ def execute(model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Any], run
             raise Error(f"The model is not valid ONNX: nothing writes its output {name!r}.")
         return live[name] if name in live else values(model, stored[name])
 
-    for stage in _stages(operators):
+    def is_ours(node: NodeProto) -> bool:
+        return tuple(node.output) in graft_writing
+
+    for stage in _stages(operators, is_ours):
         reads_left.subtract(name for node in stage for name in reads(node))
-        if is_graft(stage[0]):
+        if is_ours(stage[0]):
             outputs = run_graft(graft_writing[tuple(stage[0].output)], [fetch(name) for name in stage[0].input])
             live.update(zip(stage[0].output, outputs, strict=True))
         elif wanted := [name for node in stage for name in node.output if reads_left[name]]:
@@ -69,11 +83,11 @@ def execute(model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Any], run
     return {name: fetch(name) for name in results}
 
 
-def _stages(operators: Sequence[NodeProto]) -> Iterator[list[NodeProto]]:
+def _stages(operators: Sequence[NodeProto], is_ours: Callable[[NodeProto], bool]) -> Iterator[list[NodeProto]]:
     """Each graft alone, and the runs of other nodes between them."""
     others: list[NodeProto] = []
     for node in operators:
-        if is_graft(node):
+        if is_ours(node):
             yield from filter(None, (others, [node]))
             others = []
         else:

@@ -50,11 +50,13 @@ def session(
 
     gpu = _requested_gpu(providers, provider_options)
     served: list[Graft] = []
+    complaints: list[str] = []
     if gpu is not None:
         _require_cuda(gpu)
         served, complaints = _servable(grafts, gpu)
-        for complaint in complaints:
-            warn(complaint)
+    _require_functions([graft for graft in grafts if graft not in served], gpu)
+    for complaint in complaints:
+        warn(complaint)
     _register(options, {graft.node.op_type for graft in served}, {graft.node.op_type for graft in grafts})
 
     create = None
@@ -102,6 +104,17 @@ def _servable(grafts: Sequence[Graft], gpu: int) -> tuple[list[Graft], list[str]
         subject = f"graft {first.name!r}" + (f" and {counted(len(others), 'other')}" if others else "")
         complaints.append(f"The original nodes run in the place of {subject}: {reason}")
     return [graft for graft in grafts if graft.node.op_type not in lost], complaints
+
+
+def _require_functions(unserved: Sequence[Graft], gpu: int | None) -> None:
+    for graft in unserved:
+        if graft.function is None:
+            cause = f"this session does not use {CUDA}" if gpu is None else _core.why_not_served(graft.program, gpu)
+            raise Error(
+                f"Graft {graft.name!r} runs only on a GPU, because its kernel has no ONNX reference to run in its "
+                f"place, but {cause or 'this GPU cannot run another graft of its kernel'}. To run the model without a "
+                "GPU, give the declaration an ONNX or onnxscript `reference`, or test it with opgraft.run."
+            )
 
 
 def _register(options: Any, served: set[str], present: set[str]) -> None:

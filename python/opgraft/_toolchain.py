@@ -81,6 +81,21 @@ def find_nvrtc(architectures: Sequence[int] = ()) -> Nvrtc:
     )
 
 
+def header_folders(nvrtc: Nvrtc) -> list[Path]:
+    """Where cuda_fp16.h and the like are: beside this NVRTC, whose version they share, or else in a toolkit."""
+    home = Path(nvrtc.library).parent.parent
+    wheels = [home.parent / name for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl")]  # as CUDA 12 lays them out
+    for homes in ([home, *wheels], *([Path(toolkit)] for toolkit in _toolkits())):
+        folders = [each / part for each in homes for part in ("include", "include/cccl") if each.is_absolute()]
+        if any((folder / "cuda_fp16.h").is_file() for folder in folders):
+            return [folder for folder in folders if folder.is_dir()]
+    return []
+
+
+def _toolkits() -> list[str]:
+    return list(filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")))
+
+
 def _unknown_architecture(name: str, nvrtc: Nvrtc) -> Error:
     major, minor = nvrtc.version
     choices = ", ".join(architecture_names(nvrtc.architectures))
@@ -109,7 +124,7 @@ def _nvrtc_candidates() -> Iterator[str]:
     """NVIDIA's wheels, then toolkits, then whatever the system's loader finds."""
     wheels = importlib.util.find_spec("nvidia")
     roots = list(wheels.submodule_search_locations or []) if wheels else []
-    toolkits = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
+    toolkits = _toolkits()
     names = {major: f"libnvrtc.so.{major}" for major in _NVRTC_WHEEL_FOLDERS}
     paths = [Path(root, folder, names[major]) for major, folder in _NVRTC_WHEEL_FOLDERS.items() for root in roots]
     paths += [Path(toolkit, lib, name) for toolkit in toolkits for lib in ("lib64", "lib") for name in names.values()]

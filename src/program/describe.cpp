@@ -98,16 +98,27 @@ Json describe_condition(const Condition& condition, ExprPrinter& print) {
   return {{"holds", print(condition.holds)}, {"message", message}};
 }
 
+/// For each argument, the buffer whose address it is, or null.
+Json describe_buffers(const Launch& launch) {
+  return list(launch.arguments, [](const Argument& argument) -> Json {
+    const auto* buffer = std::get_if<Buffer>(&argument);
+    if (buffer == nullptr) return nullptr;
+    return {{"kind", kBufferKinds.at(static_cast<std::size_t>(buffer->kind))}, {"index", buffer->index}};
+  });
+}
+
 Json describe_plan(const Plan& plan, ExprPrinter& print) {
   const auto describe_step = [&](const Step& step) -> Json {
     const auto* launch = std::get_if<Launch>(&step.action);
     return {{"label", printable(step.label)},
             {"when", print(step.when)},
-            {"module", launch != nullptr ? Json(launch->module) : Json()}};
+            {"module", launch != nullptr ? Json(launch->module) : Json()},
+            {"arguments", launch != nullptr ? describe_buffers(*launch) : Json()}};
   };
   return {{"label", printable(plan.label)},
           {"guard", plan.guard ? Json(print(*plan.guard)) : Json()},
           {"scratch", list(plan.scratch, print)},
+          {"scratch_names", list(plan.scratch_names, printable)},
           {"steps", list(plan.steps, describe_step)}};
 }
 
@@ -115,10 +126,13 @@ Json describe_module(const Module& module) {
   const auto describe_image = [](const Image& image) -> Json {
     return {{"kind", image.kind == Image::Kind::Cubin ? "cubin" : "ptx"},
             {"architecture", image.architecture},
+            {"specific", image.specific},
             {"min_driver", image.min_driver},
             {"bytes", image.bytes.size()}};
   };
-  return {{"source_bytes", module.source.size()}, {"images", list(module.images, describe_image)}};
+  return {{"language", printable(module.language)},
+          {"source_bytes", module.source.size()},
+          {"images", list(module.images, describe_image)}};
 }
 
 }  // namespace

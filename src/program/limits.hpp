@@ -12,7 +12,8 @@ inline constexpr std::size_t kMaxExpressions = 65536;
 inline constexpr std::size_t kMaxExpressionDepth = 2048;  ///< destroying an `Expr` recurses this far
 inline constexpr std::size_t kMaxRank = 32;
 inline constexpr std::size_t kMaxListLength = 4096;  ///< inputs, outputs, conditions, arguments and every other list
-inline constexpr std::size_t kMaxPlans = 64;
-inline constexpr std::size_t kMaxSteps = 1024;  ///< in all plans together
+inline constexpr std::size_t kMaxPlans = 1024;
+inline constexpr std::size_t kMaxSteps = 4096;  ///< in all plans together
+inline constexpr std::size_t kMaxLiteralBytes = 4096;
 
 }  // namespace opgraft::program

@@ -19,7 +19,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::array<std::string_view, 3> kBufferKinds{"input", "output", "scratch"};
 constexpr std::array<std::string_view, 2> kImageKinds{"cubin", "ptx"};
 
 /// JSON holds only Unicode and a model's names may be any bytes, so all but printable ASCII is written as %XX.
@@ -103,19 +102,27 @@ class Writer {
     blobs_ += bytes;
     return bytes.size();
   }
-  Json write(const Module& module) { return {{"source", blob(module.source)}, {"images", write(module.images)}}; }
+  Json write(const Module& module) {
+    Json result{{"source", blob(module.source)}, {"images", write(module.images)}};
+    if (module.language != kCudaLanguage) result["language"] = write(module.language);
+    return result;
+  }
   Json write(const Image& image) {
-    return {{"kind", kImageKinds.at(static_cast<std::size_t>(image.kind))},
-            {"architecture", image.architecture},
-            {"min_driver", image.min_driver},
-            {"bytes", blob(image.bytes)}};
+    Json result{{"kind", kImageKinds.at(static_cast<std::size_t>(image.kind))},
+                {"architecture", image.architecture},
+                {"min_driver", image.min_driver},
+                {"bytes", blob(image.bytes)}};
+    if (image.specific) result["specific"] = true;
+    return result;
   }
 
   Json write(const Plan& plan) {
-    return {{"label", write(plan.label)},
-            {"guard", write(plan.guard)},
-            {"scratch", write(plan.scratch)},
-            {"steps", write(plan.steps)}};
+    Json result{{"label", write(plan.label)},
+                {"guard", write(plan.guard)},
+                {"scratch", write(plan.scratch)},
+                {"steps", write(plan.steps)}};
+    if (!plan.scratch_names.empty()) result["scratch_names"] = write(plan.scratch_names);
+    return result;
   }
   Json write(const Step& step) {
     Json result = write(step.action);
@@ -124,14 +131,16 @@ class Writer {
     return result;
   }
   Json write(const Launch& launch) {
-    return {{"kind", "launch"},
-            {"module", launch.module},
-            {"entry", write(launch.entry)},
-            {"grid", write(launch.grid)},
-            {"block", write(launch.block)},
-            {"cluster", write(launch.cluster)},
-            {"shared_bytes", write(launch.shared_bytes)},
-            {"arguments", write(launch.arguments)}};
+    Json result{{"kind", "launch"},
+                {"module", launch.module},
+                {"entry", write(launch.entry)},
+                {"grid", write(launch.grid)},
+                {"block", write(launch.block)},
+                {"cluster", write(launch.cluster)},
+                {"shared_bytes", write(launch.shared_bytes)},
+                {"arguments", write(launch.arguments)}};
+    if (launch.cooperative) result["cooperative"] = true;
+    return result;
   }
   Json write(const Fill& fill) {
     return {{"kind", "fill"}, {"target", write(fill.target)}, {"bytes", write(fill.bytes)}, {"value", fill.value}};
@@ -147,6 +156,11 @@ class Writer {
   Json write(const Integer& integer) {
     return {{"kind", "integer"}, {"value", write(integer.value)}, {"bytes", integer.bytes}};
   }
+  Json write(const CheckedInteger& integer) {
+    const char* kind = integer.is_signed ? "signed" : "unsigned";
+    return {{"kind", kind}, {"value", write(integer.value)}, {"bytes", integer.bytes}};
+  }
+  static Json write(const Literal& literal) { return {{"kind", "literal"}, {"value", write(literal.bytes)}}; }
   Json write(const Divider& divider) {
     return {{"kind", "divider"}, {"divisor", write(divider.divisor)}, {"bytes", divider.bytes}};
   }
@@ -297,15 +311,18 @@ class Reader {
     blobs_.remove_prefix(size);
     return bytes;
   }
-  Module module(const Json& json) { return {blob(json.at("source")), list(json.at("images"), &Reader::image)}; }
+  Module module(const Json& json) {
+    return {blob(json.at("source")), list(json.at("images"), &Reader::image),
+            text(json.value("language", Json(kCudaLanguage)))};
+  }
   Image image(const Json& json) {
     return {kind_among<Image::Kind>(kImageKinds, json, "an image of kind"), integer<int>(json.at("architecture")),
-            integer<int>(json.at("min_driver")), blob(json.at("bytes"))};
+            integer<int>(json.at("min_driver")), blob(json.at("bytes")), json.value("specific", false)};
   }
 
   Plan plan(const Json& json) {
     return {text(json.at("label")), optional_expr(json.at("guard")), list(json.at("scratch"), &Reader::expr),
-            list(json.at("steps"), &Reader::step)};
+            list(json.at("steps"), &Reader::step), list(json.value("scratch_names", Json::array()), text)};
   }
   Step step(const Json& json) {
     auto step_action = action(json);
@@ -320,7 +337,8 @@ class Reader {
                     .block = extent(json.at("block")),
                     .cluster = expr(json.at("cluster")),
                     .shared_bytes = expr(json.at("shared_bytes")),
-                    .arguments = list(json.at("arguments"), &Reader::argument)};
+                    .arguments = list(json.at("arguments"), &Reader::argument),
+                    .cooperative = json.value("cooperative", false)};
     }
     if (kind == "fill") {
       return Fill{buffer(json.at("target")), expr(json.at("bytes")), integer<std::uint8_t>(json.at("value"))};
@@ -335,6 +353,10 @@ class Reader {
   [[nodiscard]] Argument argument(const Json& json) const {
     const std::string& kind = kind_of(json);
     if (kind == "integer") return Integer{expr(json.at("value")), integer<int>(json.at("bytes"))};
+    if (kind == "signed" || kind == "unsigned") {
+      return CheckedInteger{expr(json.at("value")), integer<int>(json.at("bytes")), kind == "signed"};
+    }
+    if (kind == "literal") return Literal{text(json.at("value"))};
     if (kind == "divider") return Divider{expr(json.at("divisor")), integer<int>(json.at("bytes"))};
     if (kind == "status_word") return StatusWord{};
     return buffer(json);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -40,11 +41,15 @@ struct Image {
   int architecture;  ///< 90 for sm_90
   int min_driver;    ///< as cuDriverGetVersion counts: 13000 for CUDA 13.0
   std::string bytes;
+  bool specific = false;  ///< as for sm_90a: it runs on that one architecture
 };
 
+inline constexpr const char* kCudaLanguage = "cuda";
+
 struct Module {
-  std::string source;  ///< self-contained CUDA C++, for the emulator and for people
+  std::string source;  ///< self-contained, for people, and if it is CUDA C++ for the emulator
   std::vector<Image> images;
+  std::string language = kCudaLanguage;
 };
 
 struct Buffer {
@@ -53,10 +58,24 @@ struct Buffer {
   int index;
 };
 
+inline constexpr std::array<std::string_view, 3> kBufferKinds{"input", "output", "scratch"};
+
 /// An integer parameter, cut to its low `bytes` (4 or 8).
 struct Integer {
   Expr value;
   int bytes;
+};
+
+/// An integer parameter of `bytes` (1, 2, 4 or 8). The call fails when the value does not fit.
+struct CheckedInteger {
+  Expr value;
+  int bytes;
+  bool is_signed;
+};
+
+/// A parameter that is the same in every call: a float, a structure or a null pointer.
+struct Literal {
+  std::string bytes;
 };
 
 /// Three unsigned words of `bytes` (4 or 8) each, which turn a division into a multiplication. With N bits to a word:
@@ -70,17 +89,18 @@ struct Divider {
 /// The address of a 32-bit word. A kernel that meets bad data stores k + 1 there, to report `Program::faults[k]`.
 struct StatusWord {};
 
-using Argument = std::variant<Buffer, Integer, Divider, StatusWord>;
+using Argument = std::variant<Buffer, Integer, Divider, StatusWord, CheckedInteger, Literal>;
 
 /// Nothing is launched when the grid is empty.
 struct Launch {
   int module;
-  std::string entry;  ///< an extern "C" kernel
+  std::string entry;  ///< the kernel's symbol
   std::array<Expr, 3> grid{1, 1, 1};
   std::array<Expr, 3> block{1, 1, 1};
   Expr cluster = 1;  ///< blocks to a cluster, along x
   Expr shared_bytes = 0;
   std::vector<Argument> arguments;
+  bool cooperative = false;  ///< all blocks run at once, so they may wait for each other
 };
 
 struct Fill {
@@ -106,6 +126,7 @@ struct Plan {
   std::optional<Expr> guard;  ///< the last plan has none
   std::vector<Expr> scratch;  ///< bytes of each scratch buffer; each starts on a 256-byte boundary
   std::vector<Step> steps;
+  std::vector<std::string> scratch_names{};  ///< for messages: one for each scratch buffer, or none
 };
 
 /// How the model is expected to call the Program, so that tools can make up inputs. It never affects a run.
@@ -123,7 +144,7 @@ struct Program {
   std::vector<Output> outputs;
   std::vector<Condition> conditions;
   std::vector<Module> modules;
-  std::vector<Plan> plans;  ///< the first whose guard holds is run
+  std::vector<Plan> plans;  ///< the first that the device has code for and whose guard holds is run
   std::vector<std::string> faults;
   Usage usage;
 };

@@ -154,6 +154,9 @@ class Validator {
     for (const Plan& plan : program_.plans) {
       if (plan.guard) expressions_.check(*plan.guard, Stage::Addresses, "a guard");
       check_count(plan.scratch.size(), "scratch buffers in one plan");
+      if (!plan.scratch_names.empty() && plan.scratch_names.size() != plan.scratch.size()) {
+        throw Error("a plan names only some of its scratch buffers");
+      }
       // Some hosts ask for the scratch size before any tensor has an address.
       for (const Expr& bytes : plan.scratch) expressions_.check(bytes, Stage::Device, "a scratch size");
       steps += plan.steps.size();
@@ -205,6 +208,16 @@ class Validator {
   void check(const Integer& integer, const Plan& /*plan*/) {
     check_width(integer.bytes);
     check_in_step(integer.value);
+  }
+
+  void check(const CheckedInteger& integer, const Plan& /*plan*/) {
+    if (integer.bytes != 1 && integer.bytes != 2) check_width(integer.bytes);
+    check_in_step(integer.value);
+  }
+
+  static void check(const Literal& literal, const Plan& /*plan*/) {
+    if (literal.bytes.empty()) throw Error("a literal argument has no bytes");
+    check_count(literal.bytes.size(), "bytes in one argument", kMaxLiteralBytes);
   }
 
   void check(const Divider& divider, const Plan& /*plan*/) {

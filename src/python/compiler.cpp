@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/shapes.hpp"
 #include "python/bindings.hpp"
 
 namespace opgraft::python {
@@ -14,6 +15,23 @@ namespace opgraft::python {
 namespace nb = nanobind;
 using namespace nb::literals;
 using Names = std::vector<std::string>;
+
+namespace {
+
+std::vector<compiler::Declared> infer_tensors(const compiler::Graph& graph, bool proven) {
+  const compiler::ModelShapes shapes = compiler::infer_shapes(graph);
+  std::vector<compiler::Declared> tensors;
+  for (const auto& [name, facts] : shapes.tensors) {
+    std::vector<compiler::Declared::Dim> shape(facts.proven.size());
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (const auto size = proven ? facts.proven[axis] : facts.tensor->shape[axis].constant()) shape[axis] = *size;
+    }
+    tensors.push_back({name, static_cast<int>(facts.tensor->dtype), std::move(shape)});
+  }
+  return tensors;
+}
+
+}  // namespace
 
 void bind_compiler(nb::module_& module) {
   using namespace compiler;
@@ -57,6 +75,7 @@ void bind_compiler(nb::module_& module) {
       .def_ro("notes", &Grafting::notes);
 
   module.def("plan_grafts", &plan_grafts, "graph"_a, "chosen"_a.none(), nb::call_guard<nb::gil_scoped_release>());
+  module.def("infer_tensors", infer_tensors, "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("supported_operators", &supported_operators);
 }
 

@@ -4,8 +4,10 @@
 
 #include "program/describe.hpp"
 #include "program/graft_names.hpp"
+#include "program/manifest.hpp"
 #include "program/payload.hpp"
 #include "program/shapes.hpp"
+#include "program/validate.hpp"
 #include "python/bindings.hpp"
 
 namespace opgraft::python {
@@ -35,6 +37,17 @@ void read_into(Program* self, const nb::bytes& payload) {
   new (self) Program(program::read_payload(bytes));
 }
 
+Program from_manifest(const std::string& manifest, const nb::bytes& blobs) {
+  Program result = program::read_manifest(manifest, {blobs.c_str(), blobs.size()});
+  program::validate(result);
+  return result;
+}
+
+nb::bytes payload(const Program& self) {
+  const std::string bytes = program::write_payload(self);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
@@ -42,6 +55,8 @@ void bind_program(nb::module_& module) {
 
   nb::class_<Program>(module, "Program")
       .def("__init__", read_into, "payload"_a)
+      .def_static("from_manifest", from_manifest, "manifest"_a, "blobs"_a)
+      .def("payload", payload)
       .def("describe", [](const Program& self) { return program::describe(self); })
       .def_prop_ro("sources", sources)
       .def_prop_ro("input_dtypes", [](const Program& self) { return dtype_codes(self.inputs); })

@@ -1,7 +1,11 @@
+#include <cxxabi.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdlib>
+#include <memory>
 #include <optional>
 
 #include "program/payload.hpp"
@@ -53,6 +57,29 @@ nb::list compile_programs(std::vector<program::Program> programs, const std::vec
   return result;
 }
 
+nb::tuple compile_cuda(const std::string& source, int architecture, bool specific,
+                       std::map<std::string, std::string> headers, std::vector<std::string> names,
+                       std::vector<std::string> options, const std::string& nvrtc_library,
+                       const std::string& cache_folder) {
+  const toolchain::Nvrtc nvrtc(nvrtc_library);
+  toolchain::DeviceCode code;
+  {
+    const nb::gil_scoped_release unlocked;
+    code = toolchain::compile_cached(source, architecture, nvrtc, toolchain::Cache(cache_folder),
+                                     {std::move(headers), std::move(names), std::move(options), specific});
+  }
+  const auto image = [](const std::string& bytes, int driver) {
+    return nb::make_tuple(driver, nb::bytes(bytes.data(), bytes.size()));
+  };
+  return nb::make_tuple(image(code.cubin, nvrtc.cubin_driver()), image(code.ptx, nvrtc.ptx_driver()), code.symbols);
+}
+
+std::string demangle(const std::string& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  return text ? text.get() : symbol;
+}
+
 std::pair<int, int> nvrtc_version(const std::string& library) {
   const toolchain::Nvrtc::Version version = toolchain::Nvrtc(library).version();
   return {version.major, version.minor};
@@ -65,6 +92,9 @@ std::vector<int> nvrtc_architectures(const std::string& library) { return toolch
 void bind_toolchain(nb::module_& module) {
   module.def("nvrtc_version", nvrtc_version, "library"_a);
   module.def("nvrtc_architectures", nvrtc_architectures, "library"_a);
+  module.def("demangle", demangle, "symbol"_a);
+  module.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a, "specific"_a, "headers"_a, "names"_a,
+             "options"_a, "nvrtc_library"_a, "cache_folder"_a);
   module.def("compile_programs", compile_programs, "programs"_a, "architectures"_a, "nvrtc_library"_a, "cache_folder"_a,
              "progress"_a);
 }

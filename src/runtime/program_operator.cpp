@@ -15,7 +15,9 @@
 #include "program/small_buffer.hpp"
 #include "program/text.hpp"
 #include "program/validate.hpp"
+#include "runtime/no_code.hpp"
 #include "runtime/node_error.hpp"
+#include "runtime/reporting_context.hpp"
 #include "runtime/step.hpp"
 
 namespace opgraft::runtime {
@@ -49,13 +51,6 @@ struct LoadedPlan {
 bool debugging_requested() {
   const char* value = std::getenv("OPGRAFT_DEBUG");  // NOLINT(concurrency-mt-unsafe): nothing here sets it
   return value != nullptr && std::string_view(value) != "0" && *value != '\0';
-}
-
-Signature signature_of(const program::Program& program) {
-  Signature signature;
-  for (const program::Input& input : program.inputs) signature.inputs.push_back(input.dtype);
-  for (const program::Output& output : program.outputs) signature.outputs.push_back({output.dtype, output.shape});
-  return signature;
 }
 
 constexpr std::size_t aligned(std::size_t bytes) {
@@ -96,25 +91,16 @@ class ProgramOperator final : public Operator {
   /// `recorder` writes to `table`, and both are new.
   ProgramOperator(const program::Program& program, std::shared_ptr<Device> device, std::string node_name,
                   const program::ExprTable& table, Recorder& recorder)
-      : node_name_(std::move(node_name)),
+      : Operator(signature_of(program)),
+        node_name_(std::move(node_name)),
         device_(std::move(device)),
-        signature_(signature_of(program)),
         rules_(program, recorder),
         faults_(program.faults),
         status_(faults_.empty() ? nullptr : device_->make_shared_word()),
         multiprocessors_(device_->multiprocessors()) {
-    std::optional<int> oldest;
-    const LoadKernel load_kernel = [&](const program::Launch& launch) {
-      auto kernel = device_->load(program.modules[static_cast<std::size_t>(launch.module)], launch.entry);
-      oldest = std::min(oldest.value_or(kernel->architecture()), kernel->architecture());
-      return kernel;
-    };
-    for (const program::Plan& plan : program.plans) plans_.push_back(load_plan(plan, recorder, load_kernel));
-    architecture_ = oldest.value_or(0);
+    load_plans(program, recorder);
     rows_ = table.rows();
   }
-
-  [[nodiscard]] const Signature& signature() const override { return signature_; }
 
   [[nodiscard]] std::size_t scratch_bytes(std::span<const Tensor> inputs) const override {
     return naming_node(node_name_, [&] {
@@ -136,7 +122,9 @@ class ProgramOperator final : public Operator {
 
   void run(Context& context) const override {
     naming_node(node_name_, [&] {
-      if (const auto fault = take_status()) throw Error(fmt::format("in an earlier call, {}", *fault));
+      if (const auto fault = take_status(); fault && !context.is_trial()) {
+        throw Error(fmt::format("in an earlier call, {}", *fault));
+      }
       call(context);
     });
   }
@@ -147,6 +135,30 @@ class ProgramOperator final : public Operator {
   }
 
  private:
+  /// Up to the first plan without a guard, passing over those that the device has no code for.
+  void load_plans(const program::Program& program, Recorder& recorder) {
+    std::optional<int> oldest;
+    for (const program::Plan& plan : program.plans) {
+      std::optional<int> oldest_with_plan = oldest;
+      const LoadKernel load_kernel = [&](const program::Launch& launch) {
+        auto kernel = device_->load(program.modules[static_cast<std::size_t>(launch.module)], launch.entry);
+        oldest_with_plan = std::min(oldest_with_plan.value_or(kernel->architecture()), kernel->architecture());
+        return kernel;
+      };
+      try {
+        Recorder with_plan = recorder;
+        plans_.push_back(load_plan(plan, with_plan, load_kernel));
+        recorder = with_plan;
+      } catch (const NoCode&) {
+        if (&plan == &program.plans.back()) throw;
+        continue;
+      }
+      oldest = oldest_with_plan;
+      if (!plan.guard) break;
+    }
+    architecture_ = oldest.value_or(0);
+  }
+
   static LoadedPlan load_plan(const program::Plan& plan, Recorder& guards, const LoadKernel& load_kernel) {
     LoadedPlan loaded;
     loaded.label = plan.label;
@@ -175,10 +187,10 @@ class ProgramOperator final : public Operator {
     Evaluation values(rows_, leaves(inputs));
     rules_.check(inputs, values);
 
-    const SmallBuffer<Region, kUsualBuffers> outputs(signature_.outputs.size());
-    const SmallBuffer<void*, kUsualBuffers> addresses(signature_.outputs.size());
+    const SmallBuffer<Region, kUsualBuffers> outputs(signature().outputs.size());
+    const SmallBuffer<void*, kUsualBuffers> addresses(signature().outputs.size());
     const SmallBuffer<std::int64_t, program::kMaxRank> room(program::kMaxRank);
-    for (std::size_t index = 0; index < signature_.outputs.size(); ++index) {
+    for (std::size_t index = 0; index < signature().outputs.size(); ++index) {
       const auto [shape, bytes] = rules_.output(index, values, room.span());
       void* const address = context.output(index, shape);
       addresses[index] = bytes == 0 ? nullptr : address;
@@ -187,7 +199,8 @@ class ProgramOperator final : public Operator {
     values.set_addresses(addresses.span());
 
     const LoadedPlan& plan = choose_plan(values);
-    context.chose_plan(plan.label);
+    auto* const report = dynamic_cast<ReportingContext*>(&context);
+    if (report != nullptr) report->chose_plan(plan.label);
     values.run(plan.tape);
     const SmallBuffer<Region, kUsualBuffers> scratch(plan.scratch.size());
     allocate_scratch(plan, values, context, scratch.span());
@@ -200,7 +213,7 @@ class ProgramOperator final : public Operator {
                       .device = *device_,
                       .stream = context.stream()};
     if (debugging_) wait_for_earlier_work(frame.stream);
-    for (const LoadedStep& step : plan.steps) run_step(step, values, frame, context);
+    for (const LoadedStep& step : plan.steps) run_step(step, values, frame, context, report);
   }
 
   /// A guard that overflows or divides by zero does not hold.
@@ -211,16 +224,17 @@ class ProgramOperator final : public Operator {
     });
   }
 
-  void run_step(const LoadedStep& step, Evaluation& values, const Frame& frame, Context& context) const {
+  void run_step(const LoadedStep& step, Evaluation& values, const Frame& frame, const Context& context,
+                ReportingContext* report) const {
     try {
       if (values.number(step.when, "its condition") == 0) return;
       values.run(step.tape);
       const Work work = step.action->run(frame);
       if (work == Work::None) return;
-      context.ran_step(step.label, work == Work::Kernel);
+      if (report != nullptr) report->ran_step(step.label, work == Work::Kernel);
       if (debugging_) {
         device_->wait(frame.stream);
-        if (const auto fault = take_status()) throw Error(*fault);
+        if (const auto fault = take_status(); fault && !context.is_trial()) throw Error(*fault);
       }
     } catch (const Error& error) {
       throw Error(fmt::format("step {}: {}", program::quote(step.label), error.what()));
@@ -245,7 +259,6 @@ class ProgramOperator final : public Operator {
 
   std::string node_name_;
   std::shared_ptr<Device> device_;
-  Signature signature_;
   program::ShapeRules rules_;
   std::vector<std::string> faults_;
   std::unique_ptr<SharedWord> status_;
@@ -257,6 +270,13 @@ class ProgramOperator final : public Operator {
 };
 
 }  // namespace
+
+Signature signature_of(const program::Program& program) {
+  Signature signature;
+  for (const program::Input& input : program.inputs) signature.inputs.push_back(input.dtype);
+  for (const program::Output& output : program.outputs) signature.outputs.push_back({output.dtype, output.shape});
+  return signature;
+}
 
 std::unique_ptr<const Operator> make_operator(const program::Program& program, std::shared_ptr<Device> device,
                                               const std::string& node_name) {

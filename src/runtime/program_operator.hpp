@@ -9,6 +9,8 @@
 
 namespace opgraft::runtime {
 
+Signature signature_of(const program::Program& program);
+
 /// Loads the Program's kernels on `device`; the result keeps no reference to `program`. Every error, here and from the
 /// operator, starts with the node's name.
 std::unique_ptr<const Operator> make_operator(const program::Program& program, std::shared_ptr<Device> device,

@@ -76,17 +76,33 @@ struct IntegerSlot {
   int bytes;
 };
 
+struct RangedSlot {
+  Slot value;
+  std::int64_t low;
+  std::int64_t high;
+  std::string what;
+};
+
 struct DividerSlot {
   Slot divisor;
   int bytes;
 };
 
-using Argument = std::variant<Buffer, IntegerSlot, DividerSlot, program::StatusWord>;
+using Argument = std::variant<Buffer, IntegerSlot, RangedSlot, DividerSlot, program::StatusWord, program::Literal>;
 
 struct ArgumentRecorder {
   Recorder& recorder;
+  std::size_t position;
 
   Argument operator()(const Buffer& buffer) const { return buffer; }
+  Argument operator()(const program::Literal& literal) const { return literal; }
+  Argument operator()(const program::CheckedInteger& integer) const {
+    const int bits = 8 * integer.bytes;
+    const int magnitude = std::min(integer.is_signed ? bits - 1 : bits, 63);
+    const auto high = static_cast<std::int64_t>((std::uint64_t{1} << static_cast<unsigned>(magnitude)) - 1);
+    return RangedSlot{recorder.need(integer.value), integer.is_signed ? -high - 1 : 0, high,
+                      fmt::format("the kernel's {}-bit argument {}", bits, position + 1)};
+  }
   Argument operator()(const program::StatusWord& word) const { return word; }
   Argument operator()(const program::Integer& integer) const {
     return IntegerSlot{recorder.need(integer.value), integer.bytes};
@@ -99,7 +115,16 @@ struct ArgumentRecorder {
 struct ArgumentWriter {
   const Frame& frame;
   Parameter& parameter;
+  void*& pointer;  ///< to `parameter`, unless the value lies elsewhere
 
+  void operator()(const program::Literal& literal) const {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CUDA's launch takes void*, but only reads
+    pointer = const_cast<char*>(literal.bytes.data());
+  }
+  /// A narrower parameter reads the low bytes, which come first.
+  void operator()(const RangedSlot& integer) const {
+    parameter.set(bounded(frame, integer.value, integer.low, integer.high, integer.what));
+  }
   void operator()(const Buffer& buffer) const { parameter.set(address_of(frame, buffer)); }
   void operator()(const program::StatusWord& /*word*/) const { parameter.set(frame.status_word); }
   void operator()(const IntegerSlot& integer) const {
@@ -126,12 +151,13 @@ class LaunchAction final : public Action {
   LaunchAction(const program::Launch& launch, Recorder& recorder, std::shared_ptr<const Kernel> kernel)
       : kernel_(std::move(kernel)),
         cluster_(recorder.need(launch.cluster)),
-        shared_bytes_(recorder.need(launch.shared_bytes)) {
+        shared_bytes_(recorder.need(launch.shared_bytes)),
+        cooperative_(launch.cooperative) {
     const auto need = [&](const Expr& size) { return recorder.need(size); };
     std::ranges::transform(launch.grid, grid_.begin(), need);
     std::ranges::transform(launch.block, block_.begin(), need);
     for (const program::Argument& argument : launch.arguments) {
-      arguments_.push_back(std::visit(ArgumentRecorder{recorder}, argument));
+      arguments_.push_back(std::visit(ArgumentRecorder{recorder, arguments_.size()}, argument));
     }
   }
 
@@ -141,8 +167,8 @@ class LaunchAction final : public Action {
     const program::SmallBuffer<Parameter, kUsualArguments> parameters(arguments_.size());
     const program::SmallBuffer<void*, kUsualArguments> pointers(arguments_.size());
     for (std::size_t index = 0; index < arguments_.size(); ++index) {
-      std::visit(ArgumentWriter{frame, parameters[index]}, arguments_[index]);
       pointers[index] = &parameters[index];
+      std::visit(ArgumentWriter{frame, parameters[index], pointers[index]}, arguments_[index]);
     }
     kernel_->launch(launch_shape, pointers.span(), frame.stream);
     return Work::Kernel;
@@ -156,6 +182,7 @@ class LaunchAction final : public Action {
       return static_cast<std::uint32_t>(bounded(frame, slot, low, high, what));
     };
     LaunchShape shape{};
+    shape.cooperative = cooperative_;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       shape.grid[axis] = size(grid_[axis], 0, kMaxGrid[axis], "a side of the grid");
       shape.block[axis] = size(block_[axis], 1, kMaxBlock[axis], "a side of the block");
@@ -175,6 +202,7 @@ class LaunchAction final : public Action {
   std::array<Slot, 3> block_{};
   Slot cluster_;
   Slot shared_bytes_;
+  bool cooperative_;
   std::vector<Argument> arguments_;
 };
 

@@ -32,22 +32,42 @@ void require_supported(const std::set<int>& architectures, const Nvrtc& nvrtc) {
   }
 }
 
-DeviceCode compile_cached(const std::string& source, int architecture, const Nvrtc& nvrtc, const Cache& cache) {
-  const std::string command = fmt::format("nvrtc {}.{} {}", nvrtc.version().major, nvrtc.version().minor,
-                                          fmt::join(nvrtc.options(architecture), " "));
-  const Cache::Key key({command, source});
+/// A cache entry is the symbols and the PTX, each ended by a zero byte, and then the cubin.
+std::string pack(const DeviceCode& code) {
+  std::string entry;
+  for (const std::string& symbol : code.symbols) entry += symbol + '\0';
+  return entry + code.ptx + '\0' + code.cubin;
+}
 
-  // An entry is the PTX, which is text, then a zero byte, then the cubin.
-  if (const auto entry = cache.find(key)) {
-    const std::size_t zero = entry->find('\0');
-    return {.cubin = entry->substr(zero + 1), .ptx = entry->substr(0, zero)};
-  }
-  DeviceCode code = nvrtc.compile(source, architecture);
-  cache.store(key, code.ptx + '\0' + code.cubin);
+DeviceCode unpack(std::string_view entry, std::size_t symbols) {
+  const auto take_text = [&] {
+    std::string text(entry.substr(0, entry.find('\0')));
+    entry.remove_prefix(text.size() + 1);
+    return text;
+  };
+  DeviceCode code;
+  while (code.symbols.size() < symbols) code.symbols.push_back(take_text());
+  code.ptx = take_text();
+  code.cubin = entry;
   return code;
 }
 
 }  // namespace
+
+DeviceCode compile_cached(const std::string& source, int architecture, const Nvrtc& nvrtc, const Cache& cache,
+                          const SourceExtras& extras) {
+  const std::string command = fmt::format("nvrtc {}.{} {}", nvrtc.version().major, nvrtc.version().minor,
+                                          fmt::join(nvrtc.options(architecture, extras), " "));
+  std::vector<std::string_view> parts{command, source};
+  parts.insert(parts.end(), extras.names.begin(), extras.names.end());
+  for (const auto& [name, text] : extras.headers) parts.insert(parts.end(), {name, text});
+  const Cache::Key key(parts);
+
+  if (const auto entry = cache.find(key)) return unpack(*entry, extras.names.size());
+  DeviceCode code = nvrtc.compile(source, architecture, extras);
+  cache.store(key, pack(code));
+  return code;
+}
 
 void compile_modules(std::span<program::Module* const> modules, std::span<const int> architectures, const Nvrtc& nvrtc,
                      const Cache& cache, const Progress& progress) {
@@ -66,14 +86,11 @@ void compile_modules(std::span<program::Module* const> modules, std::span<const 
   };
   run_in_parallel(jobs.size(), compile, progress);
 
-  // Any driver of the same major version loads a cubin, but PTX needs one that knows its exact version.
-  const int cubin_driver = 1000 * nvrtc.version().major;
-  const int ptx_driver = cubin_driver + 10 * nvrtc.version().minor;
   for (program::Module* module : modules) {
     module->images.clear();
     for (const Job& job : std::span(jobs).subspan(first_job.at(module->source), targets.size())) {
-      module->images.push_back({Image::Kind::Cubin, job.architecture, cubin_driver, job.code.cubin});
-      module->images.push_back({Image::Kind::Ptx, job.architecture, ptx_driver, job.code.ptx});
+      module->images.push_back({Image::Kind::Cubin, job.architecture, nvrtc.cubin_driver(), job.code.cubin});
+      module->images.push_back({Image::Kind::Ptx, job.architecture, nvrtc.ptx_driver(), job.code.ptx});
     }
   }
 }

@@ -45,6 +45,8 @@ struct Nvrtc::Api {
     bind(create, "nvrtcCreateProgram");
     bind(destroy, "nvrtcDestroyProgram");
     bind(compile, "nvrtcCompileProgram");
+    bind(add_name, "nvrtcAddNameExpression");
+    bind(symbol_of, "nvrtcGetLoweredName");
     bind(log.size, "nvrtcGetProgramLogSize");
     bind(log.copy, "nvrtcGetProgramLog");
     bind(cubin.size, "nvrtcGetCUBINSize");
@@ -79,6 +81,8 @@ struct Nvrtc::Api {
   int (*create)(Unit*, const char* source, const char* name, int headers, const char* const*, const char* const*){};
   int (*destroy)(Unit*){};
   int (*compile)(Unit, int count, const char* const* options){};
+  int (*add_name)(Unit, const char* expression){};
+  int (*symbol_of)(Unit, const char* expression, const char** symbol){};
   Product log{};
   Product cubin{};
   Product ptx{};
@@ -106,26 +110,42 @@ std::vector<int> Nvrtc::architectures() const {
   return architectures;
 }
 
-std::vector<std::string> Nvrtc::options(int architecture) const {
-  std::vector<std::string> options{fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20"};
+std::vector<std::string> Nvrtc::options(int architecture, const SourceExtras& extras) const {
+  std::vector<std::string> options{fmt::format("--gpu-architecture=sm_{}{}", architecture, extras.specific ? "a" : ""),
+                                   "--std=c++20"};
+  options.insert(options.end(), extras.options.begin(), extras.options.end());
   // NVRTC's own cache would start the GPU driver, only to repeat what ours does.
   if (std::pair(version_.major, version_.minor) >= std::pair(12, 9)) options.emplace_back("--no-cache");
   return options;
 }
 
-DeviceCode Nvrtc::compile(const std::string& source, int architecture) const {
+DeviceCode Nvrtc::compile(const std::string& source, int architecture, const SourceExtras& extras) const {
+  std::vector<const char*> header_names;
+  std::vector<const char*> header_texts;
+  for (const auto& [name, text] : extras.headers) {
+    header_names.push_back(name.c_str());
+    header_texts.push_back(text.c_str());
+  }
   Api::Unit unit = nullptr;
-  api_->check(api_->create(&unit, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  api_->check(api_->create(&unit, source.c_str(), "kernel.cu", static_cast<int>(header_names.size()),
+                           header_texts.data(), header_names.data()));
   const std::unique_ptr<Api::Unit, int (*)(Api::Unit*)> destroy_unit(&unit, api_->destroy);
+  for (const std::string& name : extras.names) api_->check(api_->add_name(unit, name.c_str()));
 
-  const std::vector<std::string> words = options(architecture);
+  const std::vector<std::string> words = options(architecture, extras);
   std::vector<const char*> pointers;
   for (const std::string& word : words) pointers.push_back(word.c_str());
   if (const int result = api_->compile(unit, static_cast<int>(pointers.size()), pointers.data()); result != 0) {
     throw Error(fmt::format("NVRTC {}.{} could not compile a kernel for sm_{} ({}):\n{}", version_.major,
                             version_.minor, architecture, api_->error_string(result), api_->text(unit, api_->log)));
   }
-  return {.cubin = api_->bytes(unit, api_->cubin), .ptx = api_->text(unit, api_->ptx)};
+  DeviceCode code{.cubin = api_->bytes(unit, api_->cubin), .ptx = api_->text(unit, api_->ptx)};
+  for (const std::string& name : extras.names) {
+    const char* symbol = nullptr;
+    api_->check(api_->symbol_of(unit, name.c_str(), &symbol));
+    code.symbols.emplace_back(symbol);
+  }
+  return code;
 }
 
 }  // namespace opgraft::toolchain

@@ -1,17 +1,20 @@
 """`opgraft.build`: choose nodes, have the core compile them, and put the grafts in their place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from .. import _core, _files
-from .._core import Error
 from .._devices import trust
+from .._grafts import find_grafts
 from .._graphs import given_names, is_constant, sorted_nodes
+from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._messages import progress, warn
+from .._tensorrt.planning import plan_for_tensorrt, require_statable
 from .._toolchain import Architectures, cache_folder, choose_architectures, find_nvrtc
 from .convert import to_core_graph
+from .declared import find_declared, graft_declared
 from .edit import insert_grafts
 from .functions import add_functions
 from .select import choose_nodes
@@ -22,28 +25,27 @@ def build(
     output: _files.FilePath | None = None,
     nodes: str | Iterable[str] | None = None,
     op_types: str | Iterable[str] | None = None,
-    kernels: object = None,
+    kernels: Kernels = None,
     arch: Architectures = None,
     host: str = "onnxruntime",
 ) -> ModelProto:
-    """Returns a copy of `model` in which the chosen nodes are replaced by generated kernels.
+    """Returns a copy of `model` in which the chosen nodes are replaced by generated or declared kernels.
 
     Args:
         model: A path or an `onnx.ModelProto`, which is left as it is.
         output: Where to write the result as well. It may be the model's own path.
         nodes: Names of nodes to graft, with wildcards. An unnamed node goes by its output.
         op_types: Op types to graft, with wildcards. With neither these nor `nodes`, opgraft chooses.
-        kernels: Not supported in this version.
+        kernels: `Kernel` declarations, or Python files that make them. Every node that one matches is grafted with it.
         arch: One or several of "sm_90", "90" or 90. By default the local GPUs, or else sm_75, sm_80 and sm_90.
             An empty list compiles no GPU code, which suits the emulator.
-        host: "onnxruntime".
+        host: "onnxruntime" or "tensorrt". The result runs in both, but only "tensorrt" keeps to what its plugins take.
 
     Raises:
         Error: The model cannot be read or written, or a chosen node cannot be grafted.
     """
     check_host(host)
-    if kernels:
-        raise Error("Kernels of your own are not supported in this version. Choose nodes by name or op type instead.")
+    declarations = load_kernels(kernels)
     edited = _files.load_copy(model)
     if output is not None:
         _files.check_writable(output)
@@ -53,8 +55,19 @@ def build(
     graph = edited.proto.graph
     operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
     chosen = choose_nodes(edited.proto, operators, nodes, op_types)
-    grafting = _core.plan_grafts(to_core_graph(edited, operators), chosen)
-    for note in grafting.notes:
+    declared = find_declared(edited, operators, declarations)
+    graft_declared(edited, operators, declared, architectures)
+    if chosen is not None:
+        chosen = [index for index in chosen if index not in declared]
+
+    def plan(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
+        return _core.plan_grafts(to_core_graph(edited, operators), chosen)
+
+    if host == "tensorrt":
+        operators, grafting, notes = plan_for_tensorrt(edited, operators, chosen, plan)
+    else:
+        grafting, notes = plan(operators, chosen), []
+    for note in [*notes, *grafting.notes]:
         warn(note)
 
     if grafts := grafting.grafts:
@@ -65,6 +78,8 @@ def build(
         )
         trust(payloads)
         insert_grafts(edited.proto, operators, grafting, graft_types, payloads)
-    else:
+    elif not declared:
         warn("Nothing was grafted, so the model is unchanged.")
+    if host == "tensorrt":
+        require_statable(find_grafts(edited))
     return _files.hand_over(edited if output is None else _files.save(edited, output))

@@ -18,11 +18,11 @@ _Attribute = int | float | str | list[int] | list[float] | _core.Constant
 _MADE_UP_SIZE = "unk__"
 
 
-def to_core_graph(model: Model, operators: Sequence[NodeProto]) -> _core.Graph:
-    """`operators` are the main graph's nodes, sorted and without its Constant nodes."""
+def to_core_graph(model: Model, operators: Sequence[NodeProto], given: Sequence[ValueInfoProto] = ()) -> _core.Graph:
+    """`operators` are the main graph's nodes, sorted and without its Constant nodes. `given` count as inputs."""
     graph = model.proto.graph
     fixed = constants(model)
-    inputs = [value for value in graph.input if value.name not in fixed]
+    inputs = [value for value in graph.input if value.name not in fixed] + list(given)
     written = {name for node in operators for name in node.output}
     known = {
         value.name: value
@@ -47,6 +47,9 @@ def _infer(
     outline = ModelProto(
         ir_version=max(original.ir_version, 4), opset_import=original.opset_import, functions=original.functions
     )
+    # Old exporters use domains that they do not import, at which the inference would give up.
+    missing = {node.domain for node in operators} - {entry.domain for entry in original.opset_import}
+    outline.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in missing - set(STANDARD_DOMAINS))
     outline.graph.node.extend(operators)
     outline.graph.input.extend(inputs)
     outline.graph.output.extend(original.graph.output)

@@ -11,7 +11,17 @@ from onnx import GraphProto, ModelProto, NodeProto
 from .. import _core
 from .._constants import OVERRIDES_IR_VERSION
 from .._grafts import DOMAIN, make_graft_node
-from .._graphs import given_names, graphs_within, initializer_names, is_constant, label, reads, sorted_nodes
+from .._graphs import (
+    given_names,
+    graphs_within,
+    initializer_names,
+    inner_nodes,
+    is_constant,
+    label,
+    reads,
+    sorted_nodes,
+)
+from .._tensorrt.casts import is_boundary_cast
 
 _Item = TypeVar("_Item")
 
@@ -31,9 +41,10 @@ def insert_grafts(
     in_place_of = {}
     for graft, op_type, payload in zip(grafts, op_types, payloads, strict=True):
         members = [operators[index] for index in sorted(graft.members)]
+        members = [member for member in members if not is_boundary_cast(member)] or members
         outputs = [output.name for output in graft.outputs]
         replaces = [label(member) for member in members]
-        node = make_graft_node(_new_name(members, names), op_type, graft.inputs, outputs, payload, replaces)
+        node = make_graft_node(new_graft_name(members, names), op_type, graft.inputs, outputs, payload, replaces)
         in_place_of[max(graft.members)] = node
 
     nodes = [
@@ -45,17 +56,19 @@ def insert_grafts(
     unread = {name for index in removed for name in reads(operators[index])} - still_read
     nodes[:0] = [node for node in graph.node if is_constant(node) and unread.isdisjoint(node.output)]
 
-    _allow_functions(model)
+    allow_functions(model)
     unread -= {value.name for value in graph.input}
     _drop(graph.initializer, lambda tensor: tensor.name in unread)
     _drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
     ordered = GraphProto(node=sorted_nodes(nodes, given_names(graph)))
     del graph.node[:]
     graph.node.extend(ordered.node)
-    _update_value_info(graph, [output for graft in grafts for output in graft.outputs])
+    existing = given_names(graph) | {name for node in graph.node for name in node.output}
+    _drop(graph.value_info, lambda value: value.name not in existing)
+    describe_tensors(graph, [output for graft in grafts for output in graft.outputs])
 
 
-def _new_name(members: Sequence[NodeProto], taken: set[str]) -> str:
+def new_graft_name(members: Sequence[NodeProto], taken: set[str]) -> str:
     """Such as "/layer.0/LayerNorm/graft_ReduceMean_to_Add": the members' common scope, and what they do."""
     common = os.path.commonprefix([member.name for member in members])  # noqa: RUF071 (these are not paths)
     scope = common[: common.rfind("/") + 1]
@@ -64,13 +77,17 @@ def _new_name(members: Sequence[NodeProto], taken: set[str]) -> str:
         what = label(members[0]).removeprefix(scope)
     else:
         what = "_".join(kinds) if len(kinds) <= 3 else f"{kinds[0]}_to_{kinds[-1]}"
-    candidates = (f"{scope}graft_{what}" + (f"_{number}" if number else "") for number in itertools.count())
+    return unused_name(f"{scope}graft_{what}", taken)
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    candidates = (stem + (f"_{number}" if number else "") for number in itertools.count())
     name = next(candidate for candidate in candidates if candidate not in taken)
     taken.add(name)
     return name
 
 
-def _allow_functions(model: ModelProto) -> None:
+def allow_functions(model: ModelProto) -> None:
     if model.ir_version < OVERRIDES_IR_VERSION:
         # Left among the inputs, these constants would turn into defaults that a caller may override.
         for graph in [model.graph, *graphs_within(model.graph.node)]:
@@ -80,15 +97,19 @@ def _allow_functions(model: ModelProto) -> None:
         model.opset_import.add(domain=DOMAIN, version=1)
 
 
+def drop_uncalled_functions(model: ModelProto, candidates: set[tuple[str, str]]) -> None:
+    """`candidates` are domains and names."""
+    uncalled = candidates - {(node.domain, node.op_type) for node in [*model.graph.node, *inner_nodes(model)]}
+    _drop(model.functions, lambda function: (function.domain, function.name) in uncalled)
+
+
 def _drop_initializers_from_inputs(graph: GraphProto) -> None:
     initializers = initializer_names(graph)
     _drop(graph.input, lambda value: value.name in initializers)
 
 
-def _update_value_info(graph: GraphProto, outputs: Sequence[_core.Declared]) -> None:
+def describe_tensors(graph: GraphProto, outputs: Sequence[_core.Declared]) -> None:
     """ONNX Runtime learns the types of a graft's outputs only from the model."""
-    existing = given_names(graph) | {name for node in graph.node for name in node.output}
-    _drop(graph.value_info, lambda value: value.name not in existing)
     described = {value.name: value for value in [*graph.value_info, *graph.output]}
     for output in outputs:
         proven = onnx.helper.make_tensor_value_info(output.name, output.dtype, output.shape)

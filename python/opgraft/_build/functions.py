@@ -7,6 +7,7 @@ only in their names share one function.
 from collections.abc import Mapping, Sequence
 
 import onnx
+import onnx.compose
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
 from .. import _core
@@ -15,32 +16,73 @@ from .._core import Error
 from .._files import Model
 from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
+from .._kernels.fallback import flat_nodes
+
+
+class OpTypes:
+    """Hands out the pool's names to one model's grafts."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        ours = [function for function in model.functions if function.domain == DOMAIN]
+        self._known: dict[bytes | str, str] = {_identity(function): function.name for function in ours}
+        taken = {function.name for function in model.functions}
+        taken |= {node.op_type for node in [*model.graph.node, *inner_nodes(model)]}
+        self._free = (name for index in range(_core.GRAFT_NAMES) if (name := f"{OP_TYPE_PREFIX}{index}") not in taken)
+        self.prefix = _unused_prefix(model)
+        """For the names of a function's tensors."""
+
+    def of_function(self, function: FunctionProto) -> str:
+        """Names the function and adds it to the model, unless that has its like."""
+        identity = _identity(function)
+        if identity not in self._known:
+            function.name = self._known[identity] = self._take()
+            self._model.functions.append(function)
+        return self._known[identity]
+
+    def without_function(self, op: str) -> str:
+        if op not in self._known:
+            self._known[op] = self._take()
+        return self._known[op]
+
+    def _take(self) -> str:
+        if name := next(self._free, ""):
+            return name
+        raise Error(
+            f"a model has room for {_core.GRAFT_NAMES} different grafts, and this one needs more. Choose fewer nodes."
+        )
 
 
 def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[str]:
     """Returns each graft's op type."""
-    proto = model.proto
-    ours = [function for function in proto.functions if function.domain == DOMAIN]
-    op_type_of = {_identity(function): function.name for function in ours}
-    taken = {function.name for function in proto.functions}
-    taken |= {node.op_type for node in [*proto.graph.node, *inner_nodes(proto)]}
-    free = (name for index in range(_core.GRAFT_NAMES) if (name := f"{OP_TYPE_PREFIX}{index}") not in taken)
-    prefix, fixed = _unused_prefix(proto), constants(model)
-
+    pool, fixed = OpTypes(model.proto), constants(model)
     op_types = []
     for graft in grafts:
-        function = _function(model, [operators[index] for index in graft.body], graft, fixed, prefix)
-        identity = _identity(function)
-        if identity not in op_type_of:
-            function.name = op_type_of[identity] = next(free, "")
-            if not function.name:
-                raise Error(
-                    f"Cannot graft {label(operators[graft.members[0]])!r}: a model has room for "
-                    f"{_core.GRAFT_NAMES} different grafts, and this one needs more. Choose fewer nodes."
-                )
-            proto.functions.append(function)
-        op_types.append(op_type_of[identity])
+        function = _function(model, [operators[index] for index in graft.body], graft, fixed, pool.prefix)
+        try:
+            op_types.append(pool.of_function(function))
+        except Error as error:
+            raise Error(f"Cannot graft {label(operators[graft.members[0]])!r}: {error}") from None
     return op_types
+
+
+def function_of_model(reference: ModelProto, model: ModelProto, prefix: str) -> FunctionProto:
+    """The function, without a name, that does what `reference` does. `model` gains the domains that it uses."""
+    graph = onnx.compose.add_prefix_graph(reference.graph, prefix)
+    function = FunctionProto(
+        domain=DOMAIN,
+        attribute=ATTRIBUTES,
+        input=[value.name for value in graph.input],
+        output=[value.name for value in graph.output],
+        node=flat_nodes(graph),
+    )
+    function.opset_import.add(domain="", version=standard_opset(model))
+    used = {node.domain for each in [graph, *graphs_within(graph.node)] for node in each.node} - set(STANDARD_DOMAINS)
+    for entry in (entry for entry in reference.opset_import if entry.domain in used):
+        if all(own.domain != entry.domain for own in model.opset_import):
+            model.opset_import.append(entry)
+        function.opset_import.extend(own for own in model.opset_import if own.domain == entry.domain)
+    return function
 
 
 def _function(
@@ -59,7 +101,9 @@ def _function(
 
     def add(op_type: str, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:
         name = f"{op_type}_{len(function.node)}"
-        added: NodeProto = function.node.add(op_type=op_type, name=name, input=map(rename, inputs), output=map(rename, outputs))
+        added: NodeProto = function.node.add(
+            op_type=op_type, name=name, input=map(rename, inputs), output=map(rename, outputs)
+        )
         return added
 
     def inline(stored: Stored) -> TensorProto:
@@ -74,7 +118,9 @@ def _function(
         copy = add(node.op_type, node.input, node.output)
         for attribute in sorted(node.attribute, key=lambda attribute: attribute.name):
             is_tensor = attribute.HasField("t")
-            copy.attribute.append(onnx.helper.make_attribute(attribute.name, inline(attribute.t)) if is_tensor else attribute)
+            copy.attribute.append(
+                onnx.helper.make_attribute(attribute.name, inline(attribute.t)) if is_tensor else attribute
+            )
     return function
 
 

@@ -105,7 +105,7 @@ class Bound:
             self.names[axis.text] = known if axis.text in self.groups else _prefer_fixed(known, part[0])
 
     def _require_axis(self, tensor: Tensor, axis: Axis, part: tuple[Integer, ...]) -> None:
-        wanted = self._sizes(axis)
+        wanted = self.sizes(axis)
         holds = product(map(equal, part, wanted)) if len(part) == len(wanted) else 0
         declared = f", but is declared {self.kernel.inputs[tensor.name].text!r}"
         where = [f" where {axis.text} is ", *(_listing(wanted) if axis.is_group else wanted)]
@@ -128,7 +128,7 @@ class Bound:
         if holds != 1:
             self.conditions.append(Condition(holds, message))
 
-    def _sizes(self, axis: Axis) -> tuple[Integer, ...]:
+    def sizes(self, axis: Axis) -> tuple[Integer, ...]:
         if not axis.is_group:
             return (self.integer(axis.text),)
         sizes = self.groups[axis.text] if axis.text in self.groups else self.evaluate(axis.text)
@@ -143,7 +143,7 @@ class Bound:
             dtype = element.dtype if isinstance(element, ElementType) else element  # an attribute, like Cast's `to`
             if not isinstance(dtype, int) or dtype not in KERNEL_TYPES:
                 raise Error(f"the type of {name!r} is {element}, which is not an element type that a kernel can have.")
-            shape = tuple(size for axis in pattern.axes for size in self._sizes(axis))
+            shape = tuple(size for axis in pattern.axes for size in self.sizes(axis))
             if name in self.names:
                 raise Error(f"{name!r} names both a tensor and a size or a type. Rename one.")
             if any(isinstance(size, int) and size < 0 for size in shape):

@@ -2,12 +2,15 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._core import Error
+from .._graphs import STANDARD_DOMAINS
 from .._messages import listed
 from .expressions import FUNCTIONS, element_type_named, parse, parse_arguments
 from .patterns import Pattern, parse_pattern
@@ -15,6 +18,8 @@ from .patterns import Pattern, parse_pattern
 Expression = int | str
 Extent = Expression | Sequence[Expression] | Callable[[dict[str, Any]], Any]
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...]
+
+_made: ContextVar["list[Kernel] | None"] = ContextVar("made", default=None)
 
 
 class Launch:
@@ -106,6 +111,12 @@ class Kernel:
             self._check()
         except Error as error:
             raise Error(f"The declaration of {op!r} is wrong: {error}") from None
+        if (made := _made.get()) is not None:
+            made.append(self)
+
+    def declares(self, domain: str, op_type: str) -> bool:
+        is_standard = domain in STANDARD_DOMAINS and self.domain in STANDARD_DOMAINS
+        return op_type == self.op_type and (self.domain in (None, domain) or is_standard)
 
     def __repr__(self) -> str:
         return f"opgraft.Kernel({self.op!r})"
@@ -150,6 +161,17 @@ class Kernel:
             raise Error(f"it launches {step.kernel!r}, which is not a CUDA kernel's name or a @triton.jit function.")
 
 
+@contextmanager
+def collecting() -> Iterator[list[Kernel]]:
+    """Lists the declarations that are made inside the block."""
+    made: list[Kernel] = []
+    token = _made.set(made)
+    try:
+        yield made
+    finally:
+        _made.reset(token)
+
+
 def _patterns(role: str, texts: Mapping[str, str]) -> dict[str, Pattern]:
     if not isinstance(texts, Mapping):
         raise Error(f"`{role}` must be a dict from names to patterns, such as {{'x': 'float32[n]'}}.")
@@ -159,7 +181,9 @@ def _patterns(role: str, texts: Mapping[str, str]) -> dict[str, Pattern]:
 def _default(name: str, value: Any) -> Attribute | type:
     if isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value):
         return tuple(value)
-    if isinstance(value, int | float | str | type) and (not isinstance(value, type) or value in (int, float, str, list)):
+    if isinstance(value, int | float | str | type) and (
+        not isinstance(value, type) or value in (int, float, str, list)
+    ):
         return value
     raise Error(f"the attribute {name!r} is {value!r}. Give a default value, or one of int, float, str and list.")
 

@@ -89,3 +89,5 @@ class Compiled:
     conditions: Sequence[Condition] = ()
     read_only: frozenset[str] = frozenset()
     """The tensors that the launch is given but provably cannot write."""
+    when: Integer = 1
+    """The launch's own `when`, which a language leaves as it is."""

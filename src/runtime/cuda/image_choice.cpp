@@ -7,8 +7,9 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <variant>
 
-#include "opgraft/error.hpp"
+#include "runtime/no_code.hpp"
 
 namespace opgraft::runtime::cuda {
 namespace {
@@ -17,6 +18,7 @@ using program::Image;
 
 /// Machine code runs within its major version, and PTX on anything newer.
 bool suits(const Image& image, int architecture) {
+  if (image.specific) return image.architecture == architecture;
   return image.architecture <= architecture &&
          (image.kind == Image::Kind::Ptx || image.architecture / 10 == architecture / 10);
 }
@@ -48,14 +50,34 @@ const Image& choose_image(const program::Module& module, int architecture, int d
   }
   if (best != nullptr) return *best;
   if (driver_needed) {
-    throw Error(fmt::format(
+    throw NoCode(fmt::format(
         "the graft needs a driver for {0}, but this driver is for {1}. Update the NVIDIA driver, or build the model "
         "again with --arch sm_{2} and the NVRTC of {1}",
         cuda_version(*driver_needed), cuda_version(driver_version), architecture));
   }
-  throw Error(
+  throw NoCode(
       fmt::format("the graft was built for {0}, but this GPU is sm_{1}. Build the model again with --arch sm_{1}",
                   architectures_of(module), architecture));
+}
+
+void require_runnable(const program::Program& program, int architecture, int driver_version) {
+  program::Module lacking;  // so that the message covers every plan's architectures
+  for (const program::Plan& plan : program.plans) {
+    if (plan.guard) continue;
+    const auto stuck = std::ranges::find_if(plan.steps, [&](const program::Step& step) {
+      const auto* launch = std::get_if<program::Launch>(&step.action);
+      if (launch == nullptr) return false;
+      const std::vector<Image>& images = program.modules[static_cast<std::size_t>(launch->module)].images;
+      const auto runs = [&](const Image& image) {
+        return suits(image, architecture) && image.min_driver <= driver_version;
+      };
+      if (std::ranges::any_of(images, runs)) return false;
+      lacking.images.insert(lacking.images.end(), images.begin(), images.end());
+      return true;
+    });
+    if (stuck == plan.steps.end()) return;
+  }
+  choose_image(lacking, architecture, driver_version);
 }
 
 }  // namespace opgraft::runtime::cuda

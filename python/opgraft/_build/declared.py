@@ -1,0 +1,198 @@
+"""Replaces the nodes that the user has declared kernels for by grafts, each in its own place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, NodeProto, ValueInfoProto
+
+from .. import _core
+from .._arrays import shape_text, type_name
+from .._core import Error
+from .._devices import trust
+from .._files import Model
+from .._grafts import Declared, make_graft_node
+from .._graphs import STANDARD_DOMAINS, declared_shape, given_names, inner_nodes, is_constant, label
+from .._kernels.assemble import Step, assemble, compile_launches
+from .._kernels.binding import Bound, InputType, fixed_shape_text, fixed_sizes
+from .._kernels.declaration import Kernel
+from .._kernels.fallback import fallback_model
+from .._kernels.language import Target
+from .._kernels.reference import remember
+from .._kernels.sizes import Size
+from .._messages import listed, progress
+from .convert import to_core_graph
+from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name, unused_name
+from .functions import OpTypes, function_of_model
+
+_Inputs = tuple[InputType | None, ...]
+
+
+def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequence[Kernel]) -> dict[int, list[Kernel]]:
+    """For each position in `operators` that has any, its declarations."""
+    found: dict[int, list[Kernel]] = {}
+    for kernel in kernels:
+        if nested := [node for node in inner_nodes(model.proto) if kernel.declares(node.domain, node.op_type)]:
+            if nested[0].domain not in STANDARD_DOMAINS:
+                raise Error(
+                    f"The {kernel.op_type} node {label(nested[0])!r} is inside a subgraph or a function, where it "
+                    "cannot be grafted. Inline the functions first, with onnx.inliner."
+                )
+        positions = [index for index, node in enumerate(operators) if kernel.declares(node.domain, node.op_type)]
+        if not positions:
+            ops = {_op_of(node) for node in model.proto.graph.node if not is_constant(node)}
+            choices = sorted(ops, key=lambda op: (kernel.op_type.lower() not in op.lower(), op.startswith("::"), op))
+            shown = listed(op.removeprefix("::") for op in choices)
+            raise Error(f"The declaration of {kernel.op!r} matches no node. The model has {shown}.")
+        for index in positions:
+            found.setdefault(index, []).append(kernel)
+    return dict(sorted(found.items()))
+
+
+def graft_declared(
+    model: Model, operators: Sequence[NodeProto], declared: dict[int, list[Kernel]], architectures: Sequence[int]
+) -> None:
+    """`operators` are the model's own nodes, sorted, so they show the change."""
+    if not declared:
+        return
+    allow_functions(model.proto)
+    grafter = _Grafter(model, operators, Target(architectures))
+    called = {(operators[index].domain, operators[index].op_type) for index in declared}
+    report = progress("Compiling declared kernels")
+    for done, (index, kernels) in enumerate(declared.items(), 1):
+        node = operators[index]
+        try:
+            grafter.graft(index, kernels)
+        except Error as error:
+            raise Error(f"Cannot graft the {node.op_type} node {label(node)!r}: {error}") from error
+        report(done, len(declared))
+    drop_uncalled_functions(model.proto, called)
+
+
+@dataclass(frozen=True)
+class _Built:
+    bound: Bound
+    steps: list[Step]
+
+
+class _Grafter:
+    def __init__(self, model: Model, operators: Sequence[NodeProto], target: Target) -> None:
+        self._model, self._operators, self._target = model, operators, target
+        self._op_types = OpTypes(model.proto)
+        graph = model.proto.graph
+        self._node_names = {node.name for node in graph.node}
+        self._tensor_names = given_names(graph) | {name for node in graph.node for name in node.output}
+        self._grafted_outputs: list[ValueInfoProto] = []
+        self._built: dict[tuple[Kernel, _Inputs, str], _Built] = {}
+
+    def graft(self, index: int, kernels: Sequence[Kernel]) -> None:
+        node = self._operators[index]
+        built = self._build_for_model(index, kernels)
+        bound = built.bound
+        if len(node.output) > len(bound.outputs):
+            raise Error(
+                f"it has {len(node.output)} outputs, but the declaration has only {listed(bound.kernel.outputs)}."
+            )
+        inputs = [name for name in node.input if name]
+        given = [*node.output, *[""] * (len(bound.outputs) - len(node.output))]
+        outputs = [name or unused_name(f"{label(node)}_unused", self._tensor_names) for name in given]
+        self._describe_outputs(bound, outputs)
+
+        names = dict(zip((tensor.name for tensor in bound.inputs + bound.outputs), inputs + outputs, strict=True))
+        payload = assemble(bound, built.steps, names, self._size_names(inputs)).payload()
+        trust([payload])
+        remember(payload, bound.kernel)
+        if fallback := fallback_model(bound, node, self._model.proto):
+            op_type = self._op_types.of_function(function_of_model(fallback, self._model.proto, self._op_types.prefix))
+        else:
+            op_type = self._op_types.without_function(_op_of(node))
+        absent = [position for position, name in enumerate(bound.kernel.inputs) if bound.names[name] is None]
+        origin = Declared(_op_of(node), bound.attributes, absent)
+        name = new_graft_name([node], self._node_names)
+        node.CopyFrom(make_graft_node(name, op_type, inputs, outputs, payload, [label(node)], origin))
+
+    def _build_for_model(self, index: int, kernels: Sequence[Kernel]) -> _Built:
+        """Code is made for the sizes that are proven. Only a kernel that needs more gets those that the model hints."""
+        node = self._operators[index]
+        grafted = {value.name for value in self._grafted_outputs}
+        earlier = [each for each in self._operators[:index] if grafted.isdisjoint(each.output)]
+        graph = to_core_graph(self._model, earlier, self._grafted_outputs)
+        try:
+            return self._build(node, kernels, self._input_types(node, graph, proven=True))
+        except Error:
+            return self._build(node, kernels, self._input_types(node, graph, proven=False))
+
+    def _input_types(self, node: NodeProto, graph: _core.Graph, proven: bool) -> _Inputs:
+        known = {tensor.name: tensor for tensor in _core.infer_tensors(graph, proven) if tensor.name in node.input}
+        if unknown := [name for name in node.input if name and name not in known]:
+            raise Error(
+                f"its input {unknown[0]!r} has an unknown rank, or a type that is unknown or that a kernel cannot "
+                "take. Declare it in the model's value_info."
+            )
+        types = {
+            name: (tensor.dtype, tuple(size if isinstance(size, int) else None for size in tensor.shape or ()))
+            for name, tensor in known.items()
+        }
+        return tuple(types.get(name) for name in node.input)
+
+    def _build(self, node: NodeProto, kernels: Sequence[Kernel], inputs: _Inputs) -> _Built:
+        """With the first declaration that suits the node. Nodes that are alike share the work."""
+        attributes = {each.name: _attribute_value(each) for each in node.attribute}
+        refusals = []
+        for kernel in kernels:
+            try:
+                bound = Bound(kernel, inputs, attributes)
+            except Error as error:
+                refusals.append(str(error))
+                continue
+            key = (kernel, inputs, repr(bound.attributes))
+            if key not in self._built:
+                self._built[key] = _Built(bound, compile_launches(bound, self._target))
+            return self._built[key]
+        raise Error(" With the next declaration, ".join(refusals))
+
+    def _described(self) -> dict[str, ValueInfoProto]:
+        graph = self._model.proto.graph
+        return {value.name: value for value in [*graph.value_info, *graph.input, *graph.output]}
+
+    def _describe_outputs(self, bound: Bound, names: Sequence[str]) -> None:
+        described = self._described()
+        for name, output in zip(names, bound.outputs, strict=True):
+            shape = fixed_sizes(output.shape)
+            if name in described and not _agrees(described[name], output.dtype, shape):
+                stated = described[name].type.tensor_type.elem_type or output.dtype
+                raise Error(
+                    f"the declaration makes {name!r} {type_name(output.dtype)}{fixed_shape_text(output.shape)}, but "
+                    f"the model says {type_name(stated)}{shape_text(declared_shape(described[name]) or shape)}."
+                )
+            self._grafted_outputs.append(onnx.helper.make_tensor_value_info(name, output.dtype, shape))
+            describe_tensors(self._model.proto.graph, [_core.Declared(name, output.dtype, shape)])
+
+    def _size_names(self, inputs: Sequence[str]) -> dict[Size, str]:
+        described = self._described()
+        return {
+            Size("axis", index, axis): size
+            for index, name in enumerate(inputs)
+            for axis, size in enumerate((name in described and declared_shape(described[name])) or [])
+            if isinstance(size, str) and size != "?"
+        }
+
+
+def _op_of(node: NodeProto) -> str:
+    return f"{node.domain}::{node.op_type}"
+
+
+def _agrees(value: ValueInfoProto, dtype: int, shape: Sequence[int | None]) -> bool:
+    stated = declared_shape(value)
+    if value.type.tensor_type.elem_type not in (0, dtype) or (stated is not None and len(stated) != len(shape)):
+        return False
+    return all(a == b or b is None or not isinstance(a, int) for a, b in zip(stated or [], shape, strict=False))
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
+    if attribute.type == AttributeProto.STRING:
+        return attribute.s.decode(errors="replace")
+    if attribute.type in (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS):
+        return onnx.helper.get_attribute_value(attribute)
+    raise Error(f"its attribute {attribute.name!r} is not a number, a string or a list of numbers. Make it an input.")

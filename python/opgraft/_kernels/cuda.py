@@ -1,0 +1,160 @@
+"""CUDA C++ as a kernel language: instantiates the kernel with NVRTC, and checks the launch against what came out."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from .. import _core
+from .._core import Error
+from .._messages import counted, listed
+from .._toolchain import cache_folder, find_nvrtc, header_folders
+from .binding import Bound
+from .cuda_parameters import CXX_TYPES, Parameter, integer_range, parse_parameters, pass_argument, split_list
+from .cuda_source import kernel_names, read_source, stand_in_headers
+from .declaration import Launch
+from .language import Argument, Compiled, Condition, Image, IntegerArgument, Module, Target, Variant
+from .sizes import Size, less, needs_only_shapes, product
+from .tensors import ElementType, Tensor
+
+_OPTIONS = ("cluster", "cooperative", "nvrtc_options", "specific")
+_FIRST_SPECIFIC_ARCHITECTURE = 90
+_MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class _Instance:
+    name: str
+    symbol: str
+    parameters: list[Parameter]
+    max_threads: int
+    module: Module
+
+
+def compile_launch(launch: Launch, bound: Bound, target: Target) -> Compiled:
+    if unknown := [name for name in launch.options if name not in _OPTIONS]:
+        raise Error(f"a launch of CUDA C++ has no option {listed(unknown)}. It has {listed(_OPTIONS)}.")
+    if launch.keywords:
+        raise Error(f"a CUDA kernel takes its arguments by position, but {listed(launch.keywords)} is a keyword.")
+    name = _instance_name(launch.kernel, bound)
+    instance = _instantiate(name, read_source(bound.kernel, name), launch, target)
+    arguments = _arguments(launch, bound, instance)
+    block = bound.extent(launch.block or 0)
+    if isinstance(threads := product(block), int) and not 1 <= threads <= instance.max_threads:
+        raise Error(f"the block has {threads} threads, but {name} can have 1 to {instance.max_threads}.")
+    variant = Variant(
+        label=name,
+        module=instance.module,
+        entry=instance.symbol,
+        arguments=arguments,
+        grid=bound.extent(launch.grid),
+        block=block,
+        shared_bytes=bound.integer(launch.shared_bytes),
+        cluster=bound.integer(launch.options.get("cluster", 1)),
+        cooperative=bool(launch.options.get("cooperative")),
+    )
+    passed = zip(arguments, instance.parameters, strict=True)
+    tensors = [(argument.name, parameter.is_const) for argument, parameter in passed if isinstance(argument, Tensor)]
+    read_only = {name for name, _ in tensors} - {name for name, is_const in tensors if not is_const}
+    return Compiled([variant], _range_conditions(launch, instance, arguments), frozenset(read_only))
+
+
+def _instance_name(kernel: str, bound: Bound) -> str:
+    """The kernel's name, with the values of those template arguments that use the declaration's names."""
+    match = re.fullmatch(r"\s*([A-Za-z_][\w:]*)\s*(?:<(.*)>)?\s*", kernel, re.ASCII)
+    if not match:
+        raise Error(f"{kernel[:60]!r} is not a kernel's name, such as 'add' or 'add<T>'. The code goes in `source`.")
+    if match[2] is None:
+        return match[1]
+    return f"{match[1]}<{', '.join(_template_argument(item, bound) for item in split_list(match[2]))}>"
+
+
+def _template_argument(text: str, bound: Bound) -> str:
+    if "::" in text or bound.names.keys().isdisjoint(re.findall(r"\b[A-Za-z_]\w*", text)):
+        return text
+    match value := bound.evaluate(text):
+        case ElementType(dtype):
+            return CXX_TYPES[dtype]
+        case int():
+            return str(int(value))
+        case str() if value.isascii() and value.isidentifier():
+            return value
+        case Size():
+            raise Error(f"the template argument {text!r} varies in this model. Pass it as an ordinary argument.")
+    raise Error(f"the template argument {text!r} is {value}, but must be a type, an integer or a name.")
+
+
+def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Instance:
+    """Even with no architecture the source is compiled once, for its errors and its parameters."""
+    nvrtc = find_nvrtc(target.architectures)
+    options = ["--pre-include=stand_ins.cuh", "--device-as-default-execution-space"]
+    options += [f"--include-path={folder}" for folder in header_folders(nvrtc)]
+    options += launch.options.get("nvrtc_options", [])
+    names = [name, f"&opgraft_signature<decltype(&{name})>"]
+
+    def compile_for(architecture: int) -> tuple[Image, Image, list[str]]:
+        specific = bool(launch.options.get("specific")) and architecture >= _FIRST_SPECIFIC_ARCHITECTURE
+        cubin, ptx, symbols = _core.compile_cuda(
+            source, architecture, specific, stand_in_headers(), names, options, nvrtc.library, str(cache_folder())
+        )
+        return Image("cubin", architecture, *cubin, specific), Image("ptx", architecture, *ptx, specific), symbols
+
+    try:
+        with ThreadPoolExecutor() as pool:
+            results = list(pool.map(compile_for, target.architectures or [_FIRST_SPECIFIC_ARCHITECTURE]))
+    except Error as error:
+        raise Error(_explain(str(error), name, source)) from None
+    _, ptx, (symbol, signature) = results[0]
+    images = tuple(image for *pair, _ in results for image in pair) if target.architectures else ()
+    # The emulator names the kernel in C++, where only this spelling is known.
+    alias = f"#define {symbol} {name}\n" if symbol != name else ""
+    parameters = parse_parameters(_core.demangle(signature))
+    return _Instance(name, symbol, parameters, _max_threads(ptx, symbol), Module(images, source + alias))
+
+
+def _explain(log: str, name: str, source: str) -> str:
+    """Errors in the name expressions point into text that the user never wrote."""
+    first_error = next((line for line in log.splitlines() if re.search(r"\berror( #[\w-]+)?:", line)), "")
+    if first_error.startswith("__nv_name_map"):
+        return (
+            f"its source has no kernel {name}: {first_error.partition('error: ')[2]}. The source's kernels are "
+            f"{listed(kernel_names(source))}, and a template needs its arguments, as in 'add<T>'."
+        )
+    if re.search(r'(could not|cannot) open source file "(cuda|crt/|nv/|mma|cub/|cooperative)', first_error):
+        log += "\nInstall CUDA's headers with `pip install nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl`."
+    return log.partition("\n__nv_name_map")[0].rstrip()
+
+
+def _max_threads(ptx: Image, symbol: str) -> int:
+    """What `__launch_bounds__` allows."""
+    bounds = re.search(rf"\.entry {re.escape(symbol)}\([^{{]*\.maxntid (\d+)", ptx.code.decode(errors="replace"))
+    return min(int(bounds[1]), _MAX_THREADS) if bounds else _MAX_THREADS
+
+
+def _arguments(launch: Launch, bound: Bound, instance: _Instance) -> list[Argument]:
+    kernel = f"{instance.name}({', '.join(map(str, instance.parameters))})"
+    if len(launch.arguments) != len(instance.parameters):
+        raise Error(
+            f"{kernel} takes {counted(len(instance.parameters), 'argument')}, but its launch passes "
+            f"{len(launch.arguments)}: {', '.join(launch.arguments)}."
+        )
+    arguments = []
+    for position, (text, parameter) in enumerate(zip(launch.arguments, instance.parameters, strict=True), 1):
+        value = bound.evaluate(text)
+        try:
+            arguments.append(pass_argument(value, parameter))
+        except Error as error:
+            raise Error(f"argument {position} of {kernel}, {text!r}, is {error}") from None
+    return arguments
+
+
+def _range_conditions(launch: Launch, instance: _Instance, arguments: Sequence[Argument]) -> list[Condition]:
+    """The launch would refuse these sizes too, but only after the host has allocated, and without their names."""
+    conditions = []
+    for text, parameter, argument in zip(launch.arguments, instance.parameters, arguments, strict=True):
+        if not isinstance(argument, IntegerArgument) or argument.width == 8:
+            continue
+        if isinstance(value := argument.value, Size) and needs_only_shapes(value):
+            advice = f", which does not fit the {parameter} parameter of {instance.name}. Make that an int64_t"
+            conditions.append(Condition(less(value, integer_range(argument)[1] + 1), [f"{text} is ", value, advice]))
+    return conditions

@@ -1,0 +1,141 @@
+"""Turns an ONNX reference into the graph of a graft's function: flat, with its attributes in, at the model's opset."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnx.parser
+import onnx.version_converter
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
+
+from .._core import Error
+from .._graphs import STANDARD_DOMAINS, graphs_within, inner_nodes, standard_opset
+from .._messages import counted
+from .binding import Bound, fixed_sizes
+
+_DOMAIN = "dev.opgraft.reference"
+_ONNX_FAILURES = (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+def is_onnx_reference(reference: Any) -> bool:
+    return isinstance(reference, FunctionProto | ModelProto | str) or hasattr(reference, "to_function_proto")
+
+
+def fallback_model(bound: Bound, node: NodeProto, model: ModelProto) -> ModelProto | None:
+    """A model from the present inputs to the outputs. It may raise `model`'s opset, where that changes no node."""
+    functions = _functions(bound, node, model)
+    if not functions:
+        return None
+    kernel, main = bound.kernel, functions[0]
+    if not len(bound.inputs) <= len(main.input) <= len(kernel.inputs) or len(main.output) != len(kernel.outputs):
+        raise Error(
+            f"its reference has {counted(len(main.input), 'input')} and {counted(len(main.output), 'output')}, but "
+            f"the declaration has {len(kernel.inputs)} and {len(kernel.outputs)}."
+        )
+    inputs = [name if bound.names[name] else "" for name in kernel.inputs][: len(main.input)]
+    call = helper.make_node(main.name, inputs, list(kernel.outputs), domain=main.domain, overload=main.overload or None)
+    accepted = {*main.attribute, *(attribute.name for attribute in main.attribute_proto)}
+    call.attribute.extend(_attribute(name, value) for name, value in bound.attributes.items() if name in accepted)
+    call.attribute.extend(default for default in main.attribute_proto if default.name not in bound.attributes)
+    described = [
+        [helper.make_tensor_value_info(tensor.name, tensor.dtype, fixed_sizes(tensor.shape)) for tensor in tensors]
+        for tensors in (bound.inputs, bound.outputs)
+    ]
+    versions = {main.domain: 1} | {
+        "" if entry.domain in STANDARD_DOMAINS else entry.domain: entry.version
+        for function in reversed(functions)
+        for entry in function.opset_import
+    }
+    opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    graph = helper.make_graph([call], "reference", *described)
+    try:
+        flat = onnx.inliner.inline_local_functions(helper.make_model(graph, opset_imports=opsets, functions=functions))
+        onnx.checker.check_model(flat, full_check=True)
+    except _ONNX_FAILURES as error:
+        raise Error(f"its ONNX reference does not suit it: {str(error).strip()}") from None
+    return _at_opset_of(flat, model)
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == () else None)
+
+
+def _functions(bound: Bound, node: NodeProto, model: ModelProto) -> list[FunctionProto]:
+    """The reference, and then what it may call. The model's own meaning of the node serves if there is no other."""
+    reference = bound.kernel.reference
+    if isinstance(reference, str):
+        reference = _parse(reference)
+    if isinstance(reference, FunctionProto):
+        return [reference]
+    if isinstance(reference, ModelProto):
+        return [_graph_as_function(reference.graph, reference.opset_import), *reference.functions]
+    if is_onnx_reference(reference):
+        return [reference.to_function_proto(), *_called_by(reference)]
+    key = (node.domain, node.op_type, node.overload)
+    if own := [each for each in model.functions if (each.domain, each.name, each.overload) == key]:
+        return [own[0], *(each for each in model.functions if each is not own[0] and each != own[0])]
+    if node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type) and len(node.output) == len(bound.outputs):
+        inputs = [f"input{index}" for index in range(len(node.input))]
+        copy = helper.make_node(node.op_type, inputs, [f"output{index}" for index in range(len(node.output))])
+        copy.attribute.extend(node.attribute)
+        opsets = [helper.make_opsetid("", standard_opset(model))]
+        return [helper.make_function(_DOMAIN, "Reference", inputs, copy.output, [copy], opsets)]
+    return []
+
+
+def _called_by(script: Any) -> list[FunctionProto]:
+    called = script.function_ir.get_called_functions().values()
+    return [each if isinstance(each, FunctionProto) else each.to_function_proto() for each in called]
+
+
+def _parse(text: str) -> FunctionProto | ModelProto:
+    failures = []
+    for parser in (onnx.parser.parse_function, onnx.parser.parse_model):
+        try:
+            return parser(text)
+        except onnx.parser.ParseError as error:
+            failures.append(error.args[0].decode() if isinstance(error.args[0], bytes) else str(error))
+    raise Error(f"its reference is not a function or a model in ONNX's text syntax: {failures[0]}")
+
+
+def _graph_as_function(graph: GraphProto, opsets: Sequence[onnx.OperatorSetIdProto]) -> FunctionProto:
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [value.name for value in graph.input if value.name not in stored]
+    return helper.make_function(
+        _DOMAIN, "Reference", inputs, [value.name for value in graph.output], flat_nodes(graph), opsets
+    )
+
+
+def flat_nodes(graph: GraphProto) -> list[NodeProto]:
+    """The graph's nodes, after a Constant for each initializer, which a function cannot have."""
+    return [*(helper.make_node("Constant", [], [each.name], value=each) for each in graph.initializer), *graph.node]
+
+
+def _at_opset_of(reference: ModelProto, model: ModelProto) -> ModelProto:
+    """Hosts read a function's nodes at the model's opset, whatever the function says."""
+    own, wanted = standard_opset(reference), standard_opset(model)
+    nodes = [*reference.graph.node, *(node for graph in graphs_within(reference.graph.node) for node in graph.node)]
+    if wanted and _mean_the_same(nodes, own, wanted):
+        return reference
+    if own > wanted and _mean_the_same([*model.graph.node, *inner_nodes(model)], wanted, own):
+        for holder in [model, *model.functions]:
+            others = [entry for entry in holder.opset_import if entry.domain not in STANDARD_DOMAINS]
+            del holder.opset_import[:]
+            holder.opset_import.extend([helper.make_opsetid("", own), *others])
+        return reference
+    try:
+        return onnx.version_converter.convert_version(reference, wanted)
+    except (*_ONNX_FAILURES, onnx.version_converter.ConvertError) as error:
+        raise Error(
+            f"its reference is written for opset {own}, and cannot be converted to the model's, {wanted}: "
+            f"{str(error).rpartition('failed: ')[2].strip()}. Write it for opset {wanted}."
+        ) from None
+
+
+def _mean_the_same(nodes: Iterable[NodeProto], one: int, other: int) -> bool:
+    def version(op_type: str, opset: int) -> int:
+        return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset) else 0
+
+    op_types = {node.op_type for node in nodes if node.domain in STANDARD_DOMAINS}
+    return all(version(op_type, one) == version(op_type, other) for op_type in op_types)
