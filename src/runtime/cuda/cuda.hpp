@@ -30,4 +30,7 @@ std::optional<std::string> why_not_served(const program::Program& program, int o
 /// All callers share one Device for each GPU, and so its loaded code. Throws `Error` when there is no such GPU.
 std::shared_ptr<Device> cuda_device(int ordinal);
 
+/// For a host that does not name its GPU: the Device of the calling thread's CUDA context, or GPU 0's if it has none.
+std::shared_ptr<Device> current_device();
+
 }  // namespace opgraft::runtime::cuda

@@ -69,17 +69,20 @@ class CudaKernel final : public Kernel {
       }
       opt_in(large_shared_memory_, kFunctionMaxDynamicSharedBytes, max_shared_bytes_);
     }
-    if (shape.cluster == 1) {
+    if (shape.cluster == 1 && !shape.cooperative) {
       api_.check(api_.launch(function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
                              shape.block[2], shape.shared_bytes, stream, arguments.data(), nullptr),
                  "launch the kernel");
       return;
     }
     if (shape.cluster > kPortableCluster) opt_in(large_clusters_, kFunctionAllowLargeClusters, 1);
-    LaunchAttribute cluster{kLaunchClusterShape, {shape.cluster, 1, 1}};
-    const LaunchConfig config{shape.grid, shape.block, shape.shared_bytes, stream, &cluster, 1};
+    std::array<LaunchAttribute, 2> attributes{};
+    unsigned count = 0;
+    if (shape.cluster != 1) attributes[count++] = {kLaunchClusterShape, {shape.cluster, 1, 1}};
+    if (shape.cooperative) attributes[count++] = {kLaunchCooperative, {1}};
+    const LaunchConfig config{shape.grid, shape.block, shape.shared_bytes, stream, attributes.data(), count};
     api_.check(api_.launch_with_attributes(&config, function_, arguments.data(), nullptr),
-               "launch the kernel in clusters");
+               shape.cooperative ? "launch the kernel with all its blocks at once" : "launch the kernel in clusters");
   }
 
  private:
@@ -163,15 +166,22 @@ class CudaWord final : public SharedWord {
   WordPool::Word word_;
 };
 
-/// Works in the GPU's primary context, which is the one that the CUDA runtime, and so every host, uses.
+/// The GPU's context that the CUDA runtime, and so nearly every host, uses. It is kept for good.
+Handle primary_context(int device) {
+  Handle context = nullptr;
+  driver().check(driver().retain_primary_context(&context, device), "start CUDA on the GPU");
+  return context;
+}
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int device)
+  CudaDevice(int device, Handle context)
       : architecture_(api_.architecture(device)),
         multiprocessors_(api_.attribute(device, kDeviceMultiprocessors)),
-        max_shared_bytes_(api_.attribute(device, kDeviceMaxSharedBytes)) {
-    api_.check(api_.retain_primary_context(&context_, device), "start CUDA on the GPU");
-  }
+        max_shared_bytes_(api_.attribute(device, kDeviceMaxSharedBytes)),
+        context_(context) {}
+
+  [[nodiscard]] Handle context() const { return context_; }
 
   [[nodiscard]] int multiprocessors() const override { return multiprocessors_; }
 
@@ -241,27 +251,55 @@ class CudaDevice final : public Device {
   int architecture_;
   int multiprocessors_;
   int max_shared_bytes_;
-  Handle context_ = nullptr;
+  Handle context_;
   WordPool words_;
   std::mutex modules_mutex_;
   std::unordered_map<std::string, std::weak_ptr<const LoadedModule>> modules_;
 };
 
+class Devices {
+ public:
+  std::shared_ptr<CudaDevice> primary(int gpu) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<CudaDevice>& device = primary_[gpu];
+    if (!device) device = std::make_shared<CudaDevice>(gpu, primary_context(gpu));
+    return device;
+  }
+
+  /// A context of the application's own may be destroyed, so its Device lives only while it is used.
+  std::shared_ptr<CudaDevice> in_context(int gpu, Handle context) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(others_, [](const auto& entry) { return entry.second.expired(); });
+    std::shared_ptr<CudaDevice> device = others_[context].lock();
+    if (!device) others_[context] = device = std::make_shared<CudaDevice>(gpu, context);
+    return device;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, std::shared_ptr<CudaDevice>> primary_;
+  std::map<Handle, std::weak_ptr<CudaDevice>> others_;
+};
+
+Devices& devices() {
+  static auto& instance = *new Devices;  // never destroyed: sessions may outlive static objects, and the driver may not
+  return instance;
+}
+
 }  // namespace
 
-std::shared_ptr<Device> cuda_device(int ordinal) {
-  struct Devices {
-    std::mutex mutex;
-    std::map<int, std::shared_ptr<Device>> by_ordinal;
-  };
-  // Never destroyed: sessions may outlive static objects, and the driver may not.
-  static auto& devices = *new Devices;
+std::shared_ptr<Device> cuda_device(int ordinal) { return devices().primary(driver().device(ordinal)); }
 
-  const int handle = driver().device(ordinal);
-  const std::scoped_lock lock(devices.mutex);
-  std::shared_ptr<Device>& device = devices.by_ordinal[ordinal];
-  if (!device) device = std::make_shared<CudaDevice>(handle);
-  return device;
+std::shared_ptr<Device> current_device() {
+  const Driver& api = driver();
+  Handle context = nullptr;
+  if (api.devices > 0) api.current_context(&context);
+  if (context == nullptr) return cuda_device(0);
+
+  int gpu = 0;
+  api.check(api.context_device(&gpu), "find the current GPU");
+  if (std::shared_ptr<CudaDevice> primary = devices().primary(gpu); primary->context() == context) return primary;
+  return devices().in_context(gpu, context);  // such as PyCUDA's, whose streams the primary context cannot use
 }
 
 }  // namespace opgraft::runtime::cuda

@@ -21,6 +21,7 @@ inline constexpr int kDeviceMaxSharedBytes = 97;
 inline constexpr int kFunctionStaticSharedBytes = 1;
 inline constexpr int kFunctionMaxDynamicSharedBytes = 8;
 inline constexpr int kFunctionAllowLargeClusters = 14;
+inline constexpr int kLaunchCooperative = 2;
 inline constexpr int kLaunchClusterShape = 4;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kCaptureStatusNone = 0;
@@ -53,6 +54,7 @@ struct LaunchConfig {
   X(device_attribute, cuDeviceGetAttribute, (int*, int, int))                                               \
   X(retain_primary_context, cuDevicePrimaryCtxRetain, (Handle*, int))                                       \
   X(current_context, cuCtxGetCurrent, (Handle*))                                                            \
+  X(context_device, cuCtxGetDevice, (int*))                                                                 \
   X(push_context, cuCtxPushCurrent_v2, (Handle))                                                            \
   X(pop_context, cuCtxPopCurrent_v2, (Handle*))                                                             \
   X(load_module, cuModuleLoadData, (Handle*, const void*))                                                  \

@@ -1,0 +1,45 @@
+// How TensorRT finds the creators of the graft library, and of every SDK library.
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <utility>
+#include <vector>
+
+#include "hosts/tensorrt/creator.hpp"
+#include "hosts/tensorrt/registry.hpp"
+
+#define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
+
+namespace opgraft::tensorrt {
+namespace {
+
+// Nothing here is ever destroyed: registries and engines may outlive static objects.
+
+const Creators& creators() {
+  static const Creators& all = *[] {
+    auto* const made = new Creators;
+    try {
+      for (LayerType& type : layer_types()) made->push_back(new Creator(std::move(type)));
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "opgraft: %s\n", error.what());
+    }
+    return made;
+  }();
+  return all;
+}
+
+// A user's objects are linked before this one, so their globals are ready for `define_operators`.
+SelfRegistration& self_registration = *new SelfRegistration(creators);
+
+}  // namespace
+
+OPGRAFT_EXPORT nvinfer1::IPluginCreatorV3One* const* getCreators(std::int32_t& count) noexcept {
+  self_registration.withdraw();
+  count = static_cast<std::int32_t>(creators().size());
+  return creators().data();
+}
+
+/// TensorRT requires this function. The logger is of no use to us, since its layout differs between versions.
+OPGRAFT_EXPORT void setLoggerFinder(void* /*finder*/) noexcept {}
+
+}  // namespace opgraft::tensorrt

@@ -1,0 +1,9 @@
+// What libopgraft_tensorrt exports besides TensorRT's entry points. They work as those of libopgraft_onnxruntime do.
+#include <cstddef>
+#include <cstdint>
+
+#include "hosts/tensorrt/execution.hpp"
+
+#define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
+
+OPGRAFT_EXPORT std::uint64_t opgraft_launch_count() noexcept { return opgraft::tensorrt::launch_count(); }

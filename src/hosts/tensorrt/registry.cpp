@@ -1,0 +1,69 @@
+#include "hosts/tensorrt/registry.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/cuda/platform.hpp"
+
+namespace opgraft::tensorrt {
+namespace {
+
+using nvinfer1::IPluginCreatorInterface;
+using nvinfer1::RegistrySlots;
+
+template <typename Result, typename... Arguments>
+Result call_slot(void* object, std::size_t slot, Arguments... arguments) {
+  void* const* const table = *static_cast<void* const* const*>(object);
+  return reinterpret_cast<Result (*)(void*, Arguments...)>(table[slot])(object, arguments...);
+}
+
+/// Null unless `library` is a TensorRT of this major version. TensorRT-RTX, which cannot run plugins, counts from 1.
+void* registry_of(void* library, std::int32_t major_version) {
+  const auto version = reinterpret_cast<std::int32_t (*)()>(dlsym(library, "getInferLibVersion"));
+  const auto registry = reinterpret_cast<void* (*)()>(dlsym(library, "getPluginRegistry"));
+  return version != nullptr && registry != nullptr && version() / 10000 == major_version ? registry() : nullptr;
+}
+
+/// Python and ONNX Runtime keep TensorRT's symbols private, so it is also looked for by name. The handles stay open.
+std::vector<void*> loaded_registries(std::int32_t major_version) {
+  std::vector<void*> registries{registry_of(RTLD_DEFAULT, major_version)};
+  for (const char* name : {"libnvinfer", "libnvinfer_lean"}) {
+    void* const library = dlopen(fmt::format("{}.so.{}", name, major_version).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (library != nullptr) registries.push_back(registry_of(library, major_version));
+  }
+  dlerror();  // NOLINT(concurrency-mt-unsafe): our failed look-ups are not for whoever opened this library to find
+  std::erase(registries, nullptr);
+  return registries;
+}
+
+}  // namespace
+
+SelfRegistration::SelfRegistration(const Creators& (*creators)()) {
+  for (const RegistrySlots& slots : nvinfer1::kRegistrySlots) {
+    for (void* const registry : loaded_registries(slots.major_version)) {
+      for (nvinfer1::IPluginCreatorV3One* const creator : creators()) {
+        const char* const name_space = creator->getPluginNamespace();
+        const void* const taken = call_slot<void*>(registry, slots.get_creator, creator->getPluginName(),
+                                                   creator->getPluginVersion(), name_space);
+        if (taken != nullptr) continue;
+        if (call_slot<bool, IPluginCreatorInterface*>(registry, slots.register_creator, creator, name_space)) {
+          entries_.push_back({registry, slots, creator});
+        }
+      }
+    }
+  }
+  if (!entries_.empty()) runtime::cuda::stay_loaded();
+}
+
+void SelfRegistration::withdraw() {
+  const std::scoped_lock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    call_slot<bool, IPluginCreatorInterface*>(entry.registry, entry.slots.deregister_creator, entry.creator);
+  }
+  entries_.clear();
+}
+
+}  // namespace opgraft::tensorrt
