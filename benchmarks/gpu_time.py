@@ -1,5 +1,6 @@
 """Times one call on the GPU, in the same way for every contender, and checks the result of the last timed call."""
 
+import ctypes
 import statistics
 
 import torch
@@ -16,6 +17,12 @@ _FLUSH_BYTES = 256 << 20  # several times any L2 cache
 _HEAD_START_CYCLES = 2_000_000  # about a millisecond
 
 
+def _unpin_cache() -> None:
+    """Both we and torch.compile ask L2 to keep small inputs, which would otherwise outlast the flush."""
+    if status := ctypes.CDLL("libcuda.so.1").cuCtxResetPersistingL2Cache():
+        raise RuntimeError(f"cuCtxResetPersistingL2Cache failed with error {status}")
+
+
 def time_on_gpu(call: Call, problem: Problem) -> Timing:
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=DEVICE)
     for _ in range(_WARM_UPS):
@@ -29,6 +36,7 @@ def time_on_gpu(call: Call, problem: Problem) -> Timing:
         if index == _SAMPLES - 1:
             call.forget()
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        _unpin_cache()
         # The GPU is kept busy while the host queues the call, so the events enclose no host time.
         torch.cuda._sleep(_HEAD_START_CYCLES)
         flush.zero_()

@@ -99,14 +99,71 @@ OG_INLINE Packed<T, N> load(const T* __restrict__ buffer, Index offset) {
   return *reinterpret_cast<const Packed<T, N>*>(buffer + offset);
 }
 
-/// Lanes that belong to a neighbouring row are read too, and ignored; only the buffer's very end goes lane by lane.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+/// An input that is read many times over, such as a bias or a mask. If it is small, the L2 cache is asked to keep it
+/// rather than the large tensors that stream past, so it is still there for the next layer and the next call.
+template <class T>
+struct Reused {
+  const T* data;
+  uint64 policy;
+
+  template <class Index>
+  OG_INLINE T operator[](Index offset) const {
+    return read<1>(offset)[0];
+  }
+
+  // Volatile, so that a load is never moved out from under its mask.
+  template <int N, class Index>
+  OG_INLINE Packed<T, N> read(Index offset) const {
+    const T* at = data + offset;
+    Vector<uint32, 4> w;
+#define OG_LOAD(type, to) "ld.global.nc.L2::cache_hint." type " " to ";"
+    if constexpr (sizeof(T) * N == 16) {
+      asm volatile(OG_LOAD("v4.u32", "{%0, %1, %2, %3}, [%4], %5")
+                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                   : "l"(at), "l"(policy));
+    } else if constexpr (sizeof(T) * N == 8) {
+      asm volatile(OG_LOAD("v2.u32", "{%0, %1}, [%2], %3") : "=r"(w[0]), "=r"(w[1]) : "l"(at), "l"(policy));
+    } else if constexpr (sizeof(T) * N == 4) {
+      asm volatile(OG_LOAD("u32", "%0, [%1], %2") : "=r"(w[0]) : "l"(at), "l"(policy));
+    } else if constexpr (sizeof(T) * N == 2) {
+      asm volatile(OG_LOAD("u16", "%0, [%1], %2") : "=r"(w[0]) : "l"(at), "l"(policy));
+    } else if constexpr (sizeof(T) * N == 1) {
+      asm volatile(OG_LOAD("u8", "%0, [%1], %2") : "=r"(w[0]) : "l"(at), "l"(policy));
+    } else {
+      return load<N>(data, offset);
+    }
+    return reinterpret_cast<const Packed<T, N>&>(w);
+  }
+};
+
+template <class T>
+OG_INLINE Reused<T> reused(const T* data, bool is_small) {
+  uint64 last, normal;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(last));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return {data, is_small ? last : normal};
+}
+
 template <int N, class T, class Index>
-OG_INLINE Packed<T, N> load(const T* __restrict__ buffer, Index offset, Index buffer_size) {
+OG_INLINE Packed<T, N> load(Reused<T> buffer, Index offset) {
+  return buffer.template read<N>(offset);
+}
+#else
+template <class T>
+OG_INLINE const T* reused(const T* data, bool /*is_small*/) {
+  return data;
+}
+#endif
+
+/// Lanes that belong to a neighbouring row are read too, and ignored; only the buffer's very end goes lane by lane.
+template <int N, class Buffer, class Index>
+OG_INLINE auto load(Buffer buffer, Index offset, Index buffer_size) {
   if (offset + N <= buffer_size) return load<N>(buffer, offset);
-  Packed<T, N> vector{};
+  decltype(load<N>(buffer, offset)) vector{};
 #pragma unroll
   for (int lane = 0; lane < N - 1; ++lane) {
-    if (lane < buffer_size - offset) vector.insert(lane, (buffer + offset)[lane]);
+    if (lane < buffer_size - offset) vector.insert(lane, buffer[offset + lane]);
   }
   return vector;
 }

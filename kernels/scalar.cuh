@@ -256,6 +256,19 @@ OG_INLINE T sigmoid(T x) {
 }
 // clang-format on
 
+/// One instruction, which gives 0 below the smallest normal float.
+OG_INLINE float normal_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+/// Over the range of float16, its error is below 1/300 of that type's rounding.
+OG_INLINE float exp_for_float16(float x) { return normal_exp2(x * 1.44269504f); }
+
 /// The heart of GELU. Only the absolute error of erf counts here, so one polynomial serves where erff needs two:
 /// a minimax fit of log2(erfc(t)) / t, which falls without bound beyond the fitted range.
 OG_INLINE float one_plus_erf(float x) {
@@ -268,12 +281,7 @@ OG_INLINE float one_plus_erf(float x) {
   p = fmaf(p, t, -0.148630828f);
   p = fmaf(p, t, -0.918389976f);
   p = fmaf(p, t, -1.62791014f);
-  float tail;
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(p * t));
-#else
-  tail = exp2f(p * t);
-#endif
+  const float tail = normal_exp2(p * t);
   return x < 0.0f ? tail : 2.0f - tail;
 }
 

@@ -32,7 +32,7 @@ struct RowWalk {
   Index columns;  ///< 0 for a spare thread
   Index shift;    ///< how far the row starts past a vector boundary
   uint32 thread, threads;
-  bool writes_row;
+  bool is_spare;
   Index done = 0;
 
   OG_INLINE RowWalk(Index wanted, Index rows, Index length, uint32 thread, uint32 threads)
@@ -41,10 +41,12 @@ struct RowWalk {
         shift(Ragged && wanted < rows ? row * length % N : 0),
         thread(thread),
         threads(threads),
-        writes_row(wanted < rows && thread == 0) {}
+        is_spare(wanted >= rows) {}
 
   OG_INLINE Index chunk(int item) const { return done + (item * threads + thread); }
   OG_INLINE Lanes<N, Ragged> lanes(Index chunk) const { return Lanes<N, Ragged>::between(chunk * N - shift, columns); }
+
+  OG_INLINE bool writes_row() const { return !is_spare && thread == 0; }
 
   // For rows that are too long to stay in registers.
   OG_INLINE void rewind() { done = 0; }
@@ -73,7 +75,8 @@ OG_INLINE T warp_reduce(T value, uint32 width, Combine combine) {
 
 /// Rows that lie along memory. A row has `width` threads, a power of two up to a warp or a number of whole warps, in
 /// each of the 2^cluster_log2 blocks of a cluster. Rows of a warp or less share a block.
-template <class Index, int N, int Items, bool Ragged, bool Clusters>
+/// `ClusterSlots` is the number of reductions, or 0 for a kernel that is never launched in clusters.
+template <class Index, int N, int Items, bool Ragged, int ClusterSlots>
 struct RowTile : RowWalk<Index, N, Items, Ragged> {
   uint32 width, blocks;
 
@@ -83,9 +86,10 @@ struct RowTile : RowWalk<Index, N, Items, Ragged> {
                                          width << cluster_log2),
         width(width),
         blocks(1U << cluster_log2) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    // A block's shared memory may be written only once it has started. The first reduction waits for that.
-    if (Clusters && blocks > 1) asm volatile("barrier.cluster.arrive.relaxed;");
+#ifdef OG_HAS_CLUSTERS
+    if constexpr (ClusterSlots > 0) {
+      if (blocks > 1) Cluster<ClusterSlots>::open();
+    }
 #endif
   }
 
@@ -95,27 +99,31 @@ struct RowTile : RowWalk<Index, N, Items, Ragged> {
     value = warp_reduce(value, width, combine);
     if (width <= kWarp) return value;
 
-    __shared__ T partial[Clusters ? 8 * kWarp : kWarp];
+    using Word = typename Unsigned<sizeof(T) == 8 ? 8 : 4>::Type;
+    union Part {
+      Word word;
+      T value;
+    };
+    __shared__ Part parts[ClusterSlots > 0 ? 8 * kWarp : kWarp];
     const uint32 lane = threadIdx.x % kWarp;
     const uint32 warp = this->thread / kWarp;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    if (Clusters && blocks > 1) {
-      if (Slot == 0) asm volatile("barrier.cluster.wait;");
-      if (lane < blocks) {
-        T* remote;
-        asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(partial + warp), "r"(lane));
-        *remote = value;
-      }
-      asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
-      value = identity;
+    const uint32 warps = this->threads / kWarp;
+#ifdef OG_HAS_CLUSTERS
+    if constexpr (ClusterSlots > 0) {
+      if (blocks > 1) {
+        Part own{};
+        own.value = value;
+        Cluster<ClusterSlots>::template share<Slot>(own.word, &parts[0].word, warp, warps, blocks);
+        value = identity;
 #pragma unroll 1
-      for (uint32 at = lane; at < this->threads / kWarp; at += kWarp) value = combine(value, partial[at]);
-      return warp_reduce(value, kWarp, combine);
+        for (uint32 at = lane; at < warps; at += kWarp) value = combine(value, parts[at].value);
+        return warp_reduce(value, kWarp, combine);
+      }
     }
 #endif
-    if (lane == 0) partial[warp] = value;
+    if (lane == 0) parts[warp].value = value;
     __syncthreads();
-    return warp_reduce(lane < width / kWarp ? partial[lane] : identity, kWarp, combine);
+    return warp_reduce(lane < warps ? parts[lane].value : identity, kWarp, combine);
   }
 };
 

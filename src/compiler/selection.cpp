@@ -58,7 +58,7 @@ std::vector<int> choose_nodes(const Graph& graph, const ModelShapes& shapes, con
   for (int at = 0; at < std::ssize(graph.nodes); ++at) {
     const Node& node = graph.nodes[at];
     const ModelShapes::NodeFacts& facts = shapes.nodes[at];
-    if (!facts.refusal.empty() || facts.is_shape_arithmetic || facts.reduces_across_memory) continue;
+    if (!facts.refusal.empty() || facts.is_shape_arithmetic || facts.reduces_slowly) continue;
     if (is_epilogue(graph, connections, node, follows_convolution)) {
       follows_convolution[at] = node.op_type == "BatchNormalization";
     } else if (!moves_last_axis(node) && !touches_quantization(graph, connections, node)) {

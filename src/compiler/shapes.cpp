@@ -180,7 +180,7 @@ class ShapePass {
     for (int id = first_made; id < tensors().size(); ++id) {
       const Tensor made = tensors().at(id);
       const bool reduces = made->formula && made->formula->kind == ValueNode::Kind::Reduce;
-      if (reduces && made.rank() > 0 && made->shape.back() != 1) facts.reduces_across_memory = true;
+      if (reduces && (count(made->shape) == 1 || made->shape.back() != 1)) facts.reduces_slowly = true;
     }
   }
 

@@ -41,7 +41,7 @@ class KernelWriter {
     for (const ValueNode* value : phases.kept) expressions_.carry(value);
     for (const Phase& phase : phases.phases) write_phase(phase);
     for (const Store& store : schedule_.kernel.stores) {
-      if (store.once_per_row) expressions_.add(Level::Row, "if (tile.writes_row) " + scalar_store(store));
+      if (store.once_per_row) expressions_.add(Level::Row, "if (tile.writes_row()) " + scalar_store(store));
     }
     return expressions_.take(Level::Row);
   }
@@ -59,7 +59,8 @@ class KernelWriter {
       return fmt::format("og::ColumnTile<Index, {}> tile({}, {});", s.items, rows, columns);
     const std::string width = parameters_.index(s.threads_x);
     return fmt::format("og::RowTile<Index, {}, {}, {}, {}> tile({}, {}, {}, {});", s.lanes, s.items, s.ragged,
-                       s.cluster != 1, rows, columns, width, parameters_.index(s.cluster_log2));
+                       s.cluster == 1 ? 0 : s.kernel.reductions(), rows, columns, width,
+                       parameters_.index(s.cluster_log2));
   }
 
   void add(const Lines& lines) {
@@ -160,9 +161,9 @@ Emitted emit(const Schedule& schedule, int index_bytes, const FindMemory& find_m
   const std::int64_t threads = (schedule.threads_x * schedule.threads_y).constant().value_or(kMaxThreads);
   const std::string head = fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {})", threads,
                                        entry, fmt::join(parameters.declarations(), ",\n    "));
-  return {fmt::format("{}\n{}\n{}\n// {}\nusing Index = og::uint{};\n\n{}\n", kernel_header("scalar.cuh"),
-                      kernel_header("memory.cuh"), kernel_header("tiles.cuh"), schedule.label(), 8 * index_bytes,
-                      fmt::join(block(head, body), "\n")),
+  return {fmt::format("{}\n{}\n{}\n{}\n// {}\nusing Index = og::uint{};\n\n{}\n", kernel_header("scalar.cuh"),
+                      kernel_header("memory.cuh"), kernel_header("cluster.cuh"), kernel_header("tiles.cuh"),
+                      schedule.label(), 8 * index_bytes, fmt::join(block(head, body), "\n")),
           {.module = 0,
            .entry = entry,
            .grid = {host(schedule.blocks), 1, 1},

@@ -64,11 +64,25 @@ std::string Expressions::condition(Index mask, Level level) {
   return fmt::format("{}", fmt::join(parts, " && "));
 }
 
-std::string Expressions::vector_load(Value load) {
+std::string Expressions::source(Value load) {
+  constexpr std::int64_t kSmallBytes = std::int64_t{4} << 20;
   const auto tensor = static_cast<int>(load->number);
-  const std::string buffer = parameters_.buffer(tensor, load->dtype, false);
+  std::string buffer = parameters_.buffer(tensor, load->dtype, false);
+  const Index elements = parameters_.count(tensor);
+  const Index work = schedule_.kernel.rows * schedule_.kernel.columns;
+  const Index is_small = at_most(elements * size_of(load->dtype), kSmallBytes) * at_most(2 * elements, work);
+  if (is_small == 0 || is_non_negative(2 * elements - work)) return buffer;
+  const auto [entry, is_new] = reused_.emplace(tensor, buffer + "_reused");
+  if (is_new)
+    add(Level::Row, fmt::format("const auto {} = og::reused({}, {} != 0);", entry->second, buffer, index(is_small)));
+  return entry->second;
+}
+
+std::string Expressions::vector_load(Value load) {
+  const std::string buffer = source(load);
   const std::string start = index(load->indices[0] - Index::var(kLane, schedule_.lanes));
-  const std::string end = schedule_.ragged ? fmt::format(", Index({})", parameters_.buffer_size(tensor)) : "";
+  const std::string end =
+      schedule_.ragged ? fmt::format(", Index({})", index(parameters_.count(static_cast<int>(load->number)))) : "";
   const std::string read = fmt::format("og::load<{}>({}, Index({}){})", schedule_.lanes, buffer, start, end);
   const std::string needed = condition(load->indices[1], Level::Chunk);
   return needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, packed_type(load->dtype));
@@ -87,14 +101,17 @@ std::string Expressions::formula(Value value) {
       return at.is_size() ? parameters_.int64(at) : fmt::format("og::int64(og::as_signed(Index({})))", index(at));
     }
     case Kind::Load: {
-      const std::string buffer = parameters_.buffer(static_cast<int>(value->number), value->dtype, false);
+      const std::string buffer = source(value);
       const std::string read = fmt::format("{}[{}]", buffer, index(value->indices[0]));
       const std::string needed = condition(value->indices[1], level);
       return needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, type_name(value->dtype));
     }
     case Kind::Checked: {
       const std::string extent = parameters_.int64(value->indices[0]);
-      const std::string needed = condition(value->indices[1], level);
+      std::string needed = condition(value->indices[1], level);
+      // A spare thread's reductions hold their identity, which is no index.
+      if (level == Level::Row && schedule_.tile != Schedule::Tile::Points)
+        needed += needed.empty() ? "!tile.is_spare" : " && !tile.is_spare";
       return fmt::format("Index(og::checked({}, {}, {}, {}, {}))", operands[0], extent,
                          needed.empty() ? "true" : needed, parameters_.status(), value->number + 1);
     }

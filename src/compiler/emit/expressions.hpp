@@ -50,6 +50,8 @@ class Expressions {
   [[nodiscard]] std::string packed_type(DType dtype) const;
   std::string define(Value value);
   std::string formula(Value value);
+  /// What a load reads from: its buffer, with a cache policy if that is small and read many times over.
+  std::string source(Value load);
   std::string vector_load(Value load);
   std::string condition(Index mask, Level level);
   std::string atom(const Atom& atom);
@@ -60,6 +62,7 @@ class Expressions {
   std::array<Scope, 3> scopes_;
   std::unordered_set<const ValueNode*> to_carry_;
   std::unordered_map<const ValueNode*, std::string> carried_;
+  std::unordered_map<int, std::string> reused_;
   int next_name_ = 0;
 };
 

@@ -28,13 +28,13 @@ class Parameters {
 
   // Each gives text that stands for it in the body.
   std::string buffer(int tensor, DType dtype, bool is_written);
-  std::string buffer_size(int tensor) { return index(find_memory_(tensor).count); }
   /// In the kernel's index type, so possibly wrapped.
   std::string index(Index size);
   std::string int64(Index size);
   std::string divider(Index size);
   std::string status();
 
+  [[nodiscard]] Index count(int tensor) const { return find_memory_(tensor).count; }
   [[nodiscard]] const std::vector<std::string>& declarations() const { return declarations_; }
   [[nodiscard]] const std::vector<program::Argument>& arguments() const { return arguments_; }
 

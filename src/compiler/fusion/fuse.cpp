@@ -73,9 +73,7 @@ std::optional<Kernel> merged(const Kernel& a, const Kernel& b) {
   if (!guest || host.stores.size() + guest->stores.size() > kMaxStores || !shares_a_load(host, *guest))
     return std::nullopt;
   host.stores.insert(host.stores.end(), guest->stores.begin(), guest->stores.end());
-  const auto reductions =
-      std::ranges::count_if(host.values(), [](Value value) { return value->kind == ValueNode::Kind::Reduce; });
-  return reductions <= std::int64_t{kMaxReductions} ? std::optional(host) : std::nullopt;
+  return host.reductions() <= std::int64_t{kMaxReductions} ? std::optional(host) : std::nullopt;
 }
 
 class Fuser {

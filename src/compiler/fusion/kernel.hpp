@@ -1,6 +1,7 @@
 // One launch's worth of work, before anything is said about threads.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "compiler/ir/rewrite.hpp"
@@ -33,6 +34,10 @@ struct Kernel {
     std::vector<Value> found = values();
     std::erase_if(found, [](Value value) { return value->kind != ValueNode::Kind::Load; });
     return found;
+  }
+
+  [[nodiscard]] std::ptrdiff_t reductions() const {
+    return std::ranges::count_if(values(), [](Value value) { return value->kind == ValueNode::Kind::Reduce; });
   }
 
   [[nodiscard]] Kernel with(const Bindings& bindings) const {

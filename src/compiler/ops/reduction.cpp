@@ -76,7 +76,7 @@ Rule arg_extreme(Function extreme) {
 }
 
 /// `row` also gets the position of an element within its row.
-Rule softmax_like(std::function<Formula(Statistics&, const Formula& x, Index column)> row) {
+Rule softmax_like(std::function<Formula(Statistics&, Tensor x, Index column)> row) {
   return {[row = std::move(row)](Op& op) -> Outputs {
     const Tensor x = op.input(0);
     if (!is_float(x->dtype)) Op::fail("its input must be a float");
@@ -94,19 +94,19 @@ Formula less_maximum(Statistics& over, const Formula& x) {
   return [x, top = over.reduce("maximum", x)](const Coords& at) { return x(at) - top(at); };
 }
 
-Formula softmax(Statistics& over, const Formula& x, Index /*column*/) {
-  const Formula weight = then("exp", less_maximum(over, x));
+Formula softmax(Statistics& over, Tensor x, Index /*column*/) {
+  const Formula weight = then(x->dtype == DType::Float16 ? "exp_for_float16" : "exp", less_maximum(over, x));
   return [weight, sum = over.reduce("add", weight)](const Coords& at) { return weight(at) * (1 / sum(at)); };
 }
 
-Formula log_softmax(Statistics& over, const Formula& x, Index /*column*/) {
+Formula log_softmax(Statistics& over, Tensor x, Index /*column*/) {
   const Formula shifted = less_maximum(over, x);
   return [shifted, total = then("log", over.reduce("add", then("exp", shifted)))](const Coords& at) {
     return shifted(at) - total(at);
   };
 }
 
-Formula hardmax(Statistics& over, const Formula& x, Index column) {
+Formula hardmax(Statistics& over, Tensor x, Index column) {
   return [x, column, first = position_of(over, "maximum", x, false)](const Coords& at) {
     return cast(call("equal", {first(at), position(column)}), x(at)->dtype);
   };

@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kWarp = 32;
 constexpr int kMaxThreads = 1024;
+constexpr int kRegisterBytes = 128;  ///< of a row, in each thread
+constexpr int kThreadsForShortRows = 128;
+constexpr int kThreadsBeforeCluster = 256;
 constexpr int kMaxItems = 8;
 constexpr int kMaxClusterLog2 = 3;
 constexpr int kFirstClusterArchitecture = 90;
@@ -25,7 +28,7 @@ Index round_up_threads(Index threads) {
 int most_items(const Kernel& kernel, int lanes, bool resident) {
   const Phases phases = split_phases(kernel, resident);
   const int bytes = std::max(phases.bytes_per_column, 4) * lanes;
-  return phases.loads > 12 ? 1 : std::clamp(128 / bytes, 1, kMaxItems);
+  return phases.loads > 12 ? 1 : std::clamp(kRegisterBytes / bytes, 1, kMaxItems);
 }
 
 /// For a row of known length: the count that leaves the fewest threads idle.
@@ -58,13 +61,14 @@ Schedule along_memory(const Kernel& kernel, int lanes, bool ragged, bool residen
   // A row that one block cannot hold well is spread over a cluster, where the GPU has them.
   const Index wanted = ceil_div(chunks, schedule.items);
   for (int step = 0; step < kMaxClusterLog2 && may_cluster; ++step) {
-    const Index doubles = at_most(kFirstClusterArchitecture, architecture()) * less(512 << step, wanted);
+    const Index doubles =
+        at_most(kFirstClusterArchitecture, architecture()) * less(kThreadsBeforeCluster << step, wanted);
     schedule.cluster_log2 = schedule.cluster_log2 + doubles;
     schedule.cluster = schedule.cluster + doubles * (1 << step);
   }
   const Index each = ceil_div(wanted, schedule.cluster);
   schedule.threads_x = round_up_threads(min(each, kMaxThreads));
-  schedule.threads_y = select(less(kWarp, each), 1, floor_div(128, schedule.threads_x));
+  schedule.threads_y = select(less(kWarp, each), 1, floor_div(kThreadsForShortRows, schedule.threads_x));
   schedule.blocks = ceil_div(kernel.rows, schedule.threads_y) * schedule.cluster * has_work(kernel);
   if (resident) schedule.when = at_most(each, kMaxThreads);
   if (!ragged) schedule.when = schedule.when * equal(mod(kernel.columns, lanes), 0) * vector_guard(schedule);
@@ -103,7 +107,7 @@ bool lies_across_memory(const Kernel& kernel) {
 }  // namespace
 
 std::vector<Schedule> schedule_rows(const Kernel& kernel, bool vectorize) {
-  const bool may_cluster = vectorize && split_phases(kernel, false).phases.size() > 1;
+  const bool may_cluster = vectorize && kernel.reductions() > 0;
   if (lies_across_memory(kernel)) return {across_memory(kernel), along_memory(kernel, 1, false, false, may_cluster)};
   if (!vectorize) return {along_memory(kernel, 1, false, false, false)};
 

@@ -116,9 +116,8 @@ def test_softmax_before_opset_13_takes_all_later_axes(device):
 
 
 def test_floats_saturate_as_integers(device):
-    text = (
-        "(float[n] x) => (int8[n] a, uint8[n] b, int64[n] c) { a = Cast<to=3>(x) b = Cast<to=2>(x) c = Cast<to=7>(x) }"
-    )
+    text = """(float[n] x) => (int8[n] a, uint8[n] b, int64[n] c) {
+        a = Cast<to=3>(x)  b = Cast<to=2>(x)  c = Cast<to=7>(x) }"""
     a, b, c = run(graft_all(text, device), device, f4(-1.9, 300, NAN, INF, -INF))
     assert_array_equal(a, [-1, 127, 0, 127, -128])
     assert_array_equal(b, [0, 255, 0, 255, 0])
@@ -184,8 +183,15 @@ def test_indices_behind_a_concat_are_checked_only_where_they_are_used(device):
         run(model, device, f4(), ints(10), f4(7))
 
 
+def test_an_index_that_a_reduction_finds(device):
+    text = "(float[r, c] x) => (float[r, 1] y) { i = ArgMax<axis=1>(x)  y = GatherElements<axis=1>(x, i) }"
+    x = np.random.default_rng(0).standard_normal((3, 5), "f4")
+    assert_array_equal(run(graft_all(text, device), device, x), x.max(axis=1, keepdims=True))
+
+
 def test_a_size_of_zero_in_a_reshape_copies(device):
-    text = "(float[a, b] x, float[n] like) => (float[?, ?] y) { s = Shape(like) t = Concat<axis=0>(s, rest) y = Reshape(x, t) }"
+    text = """(float[a, b] x, float[n] like) => (float[?, ?] y) {
+        s = Shape(like)  t = Concat<axis=0>(s, rest)  y = Reshape(x, t) }"""
     model = graft_all(text, device, rest=ints(-1))
     x = np.arange(12, dtype="f4").reshape(3, 4)
     assert_array_equal(run(model, device, x, np.zeros(2, "f4")), x.reshape(2, 6), strict=True)

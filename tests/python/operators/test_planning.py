@@ -1,9 +1,13 @@
 """Which nodes end up in which graft, what is refused, and what the shape pass proves."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import opgraft
+from opgraft import _core
 from generated import ints, verified
 from small_models import assert_same, graft_nodes, normal, parse, stock_run
 
@@ -60,7 +64,8 @@ def test_a_graft_never_surrounds_a_node_that_stays():
 
 def test_a_subgraph_still_sees_what_it_reads():
     text = """(float[n] x, bool c) => (float[n] y, float[n] z) { a = Relu(x)  z = Neg(a)
-        y = If(c) <then_branch = yes () => (float[n] t) { t = Exp(a) }, else_branch = no () => (float[n] e) { e = Sin(a) }> }"""
+        y = If(c) <then_branch = yes () => (float[n] t) { t = Exp(a) },
+                   else_branch = no () => (float[n] e) { e = Sin(a) }> }"""
     model = parse(text)
     assert_runs_alike(model, build(model, op_types=["Relu", "Neg"]), x=normal(4), c=np.array(True))
 
@@ -128,3 +133,8 @@ def test_left_to_itself_build_keeps_the_hosts_fusions():
 def test_a_refusal_names_the_node_and_the_cause(text, reason):
     with pytest.raises(opgraft.Error, match=f"'bad'.*{reason}"):
         build(parse(text), nodes=["bad"])
+
+
+def test_the_manual_lists_every_operator():
+    table = (Path(__file__).parents[3] / "docs" / "operators.md").read_text().split("##")[0]
+    assert sorted(re.findall(r"`([A-Z]\w+)`", table)) == _core.supported_operators()

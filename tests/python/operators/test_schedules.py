@@ -36,9 +36,8 @@ def test_a_residual_norm_with_two_outputs_is_one_launch(device, width):
 
 
 def test_a_norms_statistics_come_from_the_same_launch(device):
-    text = (
-        "(float16[r, 96] x) => (float16[r, 96] y, float[r, 1] m, float[r, 1] d) { y, m, d = LayerNormalization(x, w) }"
-    )
+    text = """(float16[r, 96] x) => (float16[r, 96] y, float[r, 1] m, float[r, 1] d) {
+        y, m, d = LayerNormalization(x, w) }"""
     assert len(steps(graft_all(text, device, w=noise(96)), device, r=9)) == 1
 
 
@@ -75,7 +74,8 @@ def test_a_chain_of_stencils_stays_small(device):
 
 
 def test_a_thousand_nodes_in_a_chain(device):
-    text = f"(float[n] t0, float[n] b) => (float[n] t1000) {{ {' '.join(f't{k + 1} = Sub(b, t{k})' for k in range(1000))} }}"
+    chain = " ".join(f"t{k + 1} = Sub(b, t{k})" for k in range(1000))
+    text = f"(float[n] t0, float[n] b) => (float[n] t1000) {{ {chain} }}"
     assert len(steps(graft_all(text, device), device, n=40)) <= 10
 
 
