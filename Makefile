@@ -83,4 +83,4 @@ lint-packages:
 	@tools/install-packages $(LINT_PACKAGES)
 
 clean:
-	rm -rf build python/opgraft/*.so python/opgraft/lib
+	rm -rf build python/opgraft/*.so python/opgraft/lib python/opgraft/include
