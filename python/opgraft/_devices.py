@@ -10,7 +10,10 @@ from . import _core
 from ._arrays import Array, numpy_type, onnx_type
 from ._core import Error
 from ._grafts import Graft
+from ._kernels.triton.interpreter import InterpretedRunner
 from ._toolchain import cache_folder, find_cxx
+
+_EMULATOR = "the emulator"
 
 _built_here: set[bytes] = set()
 
@@ -28,22 +31,33 @@ class Device:
 
 
 def open_device(kind: str | None, grafts: Sequence[Graft]) -> Device:
-    """The device for these grafts: the one named, else the GPU, else the emulator where that is safe."""
+    kind, title = choose_device(kind, grafts)
+    return open_emulator() if kind == "emulator" else Device(kind, title, _core.cuda_device(0))
+
+
+def open_emulator(*, find_races: bool = False) -> Device:
+    return Device("emulator", _EMULATOR, _core.emulator_device(find_cxx(), str(cache_folder()), find_races))
+
+
+def choose_device(kind: str | None, grafts: Sequence[Graft]) -> tuple[str, str]:
+    """The kind and title of the device named, else of the GPU, else of the emulator where that is safe."""
     if kind is None:
         kind = "cuda" if _core.gpus() else "emulator"
-        if kind == "emulator" and any(hashlib.sha256(graft.payload).digest() not in _built_here for graft in grafts):
+        # Triton's interpreter runs the user's own declaration, and nothing that the model carries.
+        native = (graft for graft in grafts if graft.emulable)
+        if kind == "emulator" and any(hashlib.sha256(graft.payload).digest() not in _built_here for graft in native):
             raise Error(
                 "There is no GPU here. The emulator can run the kernels on the CPU, but it runs the source that the "
                 "model carries as native code, so it starts only when asked. If you trust the model, pass "
                 '--device emulator (in Python, device="emulator").'
             )
     if kind == "emulator":
-        return Device(kind, "the emulator", _core.emulator_device(find_cxx(), str(cache_folder())))
+        return kind, _EMULATOR
     if kind != "cuda":
-        raise Error(f"Unknown device {kind!r}. The choices are 'cuda' and 'emulator'.")
+        raise Error(f"Unknown device {kind!r}. The choices for grafts are 'cuda' and 'emulator'.")
     gpu = require_gpu("The device 'cuda'", "The device 'emulator' runs kernels on the CPU.")
     require_served(grafts)
-    return Device(kind, gpu.name, _core.cuda_device(0))
+    return kind, gpu.name
 
 
 def require_served(grafts: Sequence[Graft]) -> None:
@@ -62,17 +76,13 @@ def require_gpu(subject: str, advice: str, ordinal: int = 0) -> _core.Gpu:
     return gpus[ordinal]
 
 
-class GraftRunner:
-    def __init__(self, graft: Graft, device: Device) -> None:
-        self._output_types = graft.program.output_dtypes
-        self._runner = _core.Runner(graft.program, device.core, graft.name)
-
-    def run(self, inputs: Sequence[Array], *, misalign: bool = False) -> tuple[list[Array], _core.RunResult]:
-        result = self._runner.run(
-            [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in inputs],
-            [onnx_type(array) for array in inputs],
-            [array.shape for array in inputs],
-            misalign,
-        )
-        described = zip(result.outputs, self._output_types, result.shapes, strict=True)
-        return [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described], result
+def run_on_device(graft: Graft, device: Device, inputs: Sequence[Array]) -> list[Array]:
+    if device.kind == "emulator" and not graft.emulable:
+        return InterpretedRunner(graft).run(inputs)[0]
+    result = _core.Runner(graft.program, device.core, graft.name).run(
+        [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in inputs],
+        [onnx_type(array) for array in inputs],
+        [array.shape for array in inputs],
+    )
+    described = zip(result.outputs, graft.program.output_dtypes, result.shapes, strict=True)
+    return [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]

@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, SparseTensorProto, ValueInfoProto
 from ._arrays import Array, onnx_type
 from ._constants import Stored, stored_values, values
 from ._core import Error
-from ._devices import GraftRunner, open_device
+from ._devices import open_device, run_on_device
 from ._feeds import checked_feeds
 from ._files import Model, ModelLike, load
 from ._grafts import DOMAIN, find_grafts, is_graft
@@ -44,7 +44,7 @@ def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None)
     grafts = find_grafts(model)
     feeds = checked_feeds(model, feeds)
     opened = open_device(device, grafts)
-    return execute(model, grafts, feeds, lambda graft, inputs: GraftRunner(graft, opened).run(inputs)[0])
+    return execute(model, grafts, feeds, lambda graft, inputs: run_on_device(graft, opened, inputs))
 
 
 def execute(

@@ -24,18 +24,21 @@ Shapes = Mapping[str, int | Sequence[int]] | str | Iterable[str]
 Inputs = Mapping[str, Any] | FilePath | Iterable[FilePath]
 
 DEFAULT_SIZE = 32
+# What marks a file as the inputs of one node, saved by verify: the node's name, and their element types.
+NODE_KEY, TYPES_KEY = "opgraft.node", "opgraft.types"
 
 # One of name=8, name:2x3 (trtexec), name:[2,3] (Polygraphy) or name:2,3 (onnxsim). A name may hold colons.
-_SHAPE = re.compile(r"(?P<name>[^,]+?)(?:=(?P<size>\d+)|:(?P<shape>scalar|\[[\d, ]*\]|\d+(?:[x,]\d+)*))(?:,\s*|$)")
+_SIZES = r"scalar|\[[\d, ]*\]|\d+(?:[x,]\d+)*"
+_SHAPE = re.compile(rf"(?P<name>[^,]+?)(?:=(?P<size>\d+)|:(?P<shape>{_SIZES}))(?:,\s*|\s+|$)")
 
 
 def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inputs: Inputs | None) -> dict[str, Any]:
     declared = accepted_inputs(model)
-    feeds = _load_inputs(inputs or {}, declared)
+    feeds = {name: feed for name, feed in load_inputs(model, inputs or {}).items() if name not in (NODE_KEY, TYPES_KEY)}
     symbols = {size for value in declared.values() for size in declared_shape(value) or [] if isinstance(size, str)}
     sizes: dict[str, int] = {}
     whole: dict[str, tuple[int, ...]] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
-    for name, value in _parse_shapes(shapes or {}).items():
+    for name, value in _parse_shapes(shapes or {}, list(required_inputs(model))).items():
         if np.any(np.array(value) < 0):
             raise Error(f"The size of {name!r} is negative.")
         if isinstance(value, Iterable):
@@ -62,25 +65,29 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
     return checked_feeds(model, feeds)
 
 
-def _parse_shapes(shapes: Shapes) -> Mapping[str, int | Sequence[int]]:
+def _parse_shapes(shapes: Shapes, inputs: Sequence[str]) -> Mapping[str, int | Sequence[int]]:
     if isinstance(shapes, Mapping):
         return shapes
     parsed: dict[str, int | Sequence[int]] = {}
     for text in [shapes] if isinstance(shapes, str) else shapes:
+        if len(inputs) == 1 and re.fullmatch(_SIZES, text):  # onnxsim lets the only input go unnamed
+            text = f"{inputs[0]}:{text}"
         position = 0
         while position < len(text):
             match = _SHAPE.match(text, position)
             if not match:
                 raise Error(f"Cannot read the shape {text!r}. Write an input as x:2x3, or a named size as batch=2.")
             numbers = [int(number) for number in re.findall(r"\d+", match["shape"] or "")]
-            parsed[match["name"]] = int(match["size"]) if match["size"] else numbers
+            name = re.sub(r"^'(.*)'$", r"\1", match["name"])  # trtexec quotes names that hold a colon
+            parsed[name] = int(match["size"]) if match["size"] else numbers
             position = match.end()
     return parsed
 
 
-def _load_inputs(inputs: Inputs, declared: Mapping[str, ValueInfoProto]) -> dict[str, Any]:
+def load_inputs(model: Model, inputs: Inputs) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)
+    declared = accepted_inputs(model)
     feeds: dict[str, Any] = {}
     for item in map(str, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         name, path = item.split("=", 1) if "=" in item and not Path(item).exists() else ("", item)

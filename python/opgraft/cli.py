@@ -14,17 +14,23 @@ from ._tools.terminal import print_error, print_result, working
 __all__ = ["main"]
 
 _FAILED, _BAD_INPUT = 1, 2
-_LIST_OPTIONS = frozenset({"-n", "--nodes", "-t", "--op-types", "--arch", "--kernels", "--shapes", "--inputs"})
+_SHAPE_OPTIONS = ("--shapes", "--input-shapes", "--test-input-shape")  # trtexec's, Polygraphy's and onnxsim's
+_LIST_OPTIONS = frozenset(
+    {"-n", "--nodes", "-t", "--op-types", "--arch", "--kernels", "--inputs", "--atol", "--rtol", *_SHAPE_OPTIONS}
+)
 # Typer exports only this subclass, and its versions differ in where the base lives.
 _UsageError: Any = typer.BadParameter.__base__
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, to stdout.")]
-_Host = Annotated[str, typer.Option("--host", metavar="HOST", help="The runtime that is to run the model.")]
+_Host = Annotated[str, typer.Option("--host", metavar="HOST", help="onnxruntime or tensorrt.")]
+_Kernels = Annotated[
+    list[str] | None, typer.Option("--kernels", metavar="FILE.py...", help="Files that declare your own kernels.")
+]
 _Shapes = Annotated[
     list[str] | None,
     typer.Option(
-        "--shapes", metavar="SHAPE...", help="Shapes of the model's inputs (x:2x3), or named sizes (batch=2)."
+        *_SHAPE_OPTIONS, metavar="SHAPE...", help="Shapes of the model's inputs (x:2x3), or named sizes (batch=2)."
     ),
 ]
 _Inputs = Annotated[
@@ -63,7 +69,7 @@ def _one_value_to_an_option(words: Sequence[str]) -> list[str]:
     for index, word in enumerate(words):
         if word == "--":
             return [*result, *words[index:]]
-        if word.startswith("-"):
+        if word.startswith("-") and not word[1:2].isdigit():
             name = word.partition("=")[0]
             option = name if name in _LIST_OPTIONS else None
         elif option and result[-1] != option:
@@ -108,11 +114,11 @@ def _build(
             "--arch", metavar="ARCH...", help="Such as sm_90. By default the local GPUs, or else sm_75 sm_80 sm_90."
         ),
     ] = None,
-    kernels: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    kernels: _Kernels = None,
     host: _Host = "onnxruntime",
     as_json: _Json = False,
 ) -> None:
-    """Replace nodes with generated kernels. With no -n or -t, opgraft chooses the nodes."""
+    """Replace nodes with generated or declared kernels. With no -n or -t, opgraft chooses the nodes."""
     with working() as warnings:
         built = inspection.inspect(opgraft.build(model, output, nodes, op_types, kernels, arch, host))
     text = f"Wrote {output}: {built.summary()}."
@@ -127,27 +133,60 @@ def _verify(
         typer.Option(
             "--device",
             metavar="DEVICE",
-            help="cuda (the default), or emulator, which runs the model's source on the CPU as native code.",
+            help="cuda (the default); emulator, which runs the model's source as native code; or cpu, for a library.",
         ),
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option("--host", metavar="HOST", help="Also run each node in onnxruntime or tensorrt.")
+    ] = None,
+    kernels: _Kernels = None,
+    library: Annotated[
+        str | None, typer.Option("--library", metavar="FILE.so", help="Verify the nodes of this SDK library.")
     ] = None,
     shapes: _Shapes = None,
     inputs: _Inputs = None,
-    atol: Annotated[float | None, typer.Option(help="An absolute tolerance, instead of the computed one.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="A relative tolerance, instead of the computed one.")] = None,
+    atol: Annotated[
+        list[str] | None, typer.Option(metavar="[OUTPUT:]X...", help="An absolute tolerance, instead of the default.")
+    ] = None,
+    rtol: Annotated[
+        list[str] | None, typer.Option(metavar="[OUTPUT:]X...", help="A relative tolerance, instead of the default.")
+    ] = None,
+    huge: Annotated[
+        bool | None, typer.Option(help="Fail, and not only warn, on an index that overflows 32 bits; or skip that.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When one run counts as hung.")] = 120,
+    save_inputs: Annotated[
+        str | None, typer.Option(metavar="FILE.npz", help="Where failing inputs go, instead of the cache.")
+    ] = None,
     as_json: _Json = False,
 ) -> None:
-    """Compare each graft's kernels with the nodes that they replace."""
+    """Check grafts, or an SDK library's nodes, for wrong values and for misuse of memory and streams."""
     with working():
-        report = opgraft.verify(model, device, shapes=shapes or None, inputs=inputs or None, atol=atol, rtol=rtol)
+        report = opgraft.verify(
+            model,
+            device,
+            host=host,
+            kernels=kernels,
+            library=library,
+            shapes=shapes or None,
+            inputs=inputs or None,
+            atol=atol,
+            rtol=rtol,
+            huge=huge,
+            timeout=timeout,
+            save_inputs=save_inputs,
+        )
     print_result(str(report), report.to_dict(), as_json=as_json)
     raise typer.Exit(0 if report.passed else _FAILED)
 
 
 @_app.command("bench")
-def _bench(model: _Model, shapes: _Shapes = None, inputs: _Inputs = None, as_json: _Json = False) -> None:
+def _bench(
+    model: _Model, host: _Host = "onnxruntime", shapes: _Shapes = None, inputs: _Inputs = None, as_json: _Json = False
+) -> None:
     """Time the model on the GPU, with and without its grafts."""
     with working():
-        timing = bench.bench(model, shapes, inputs)
+        timing = bench.bench(model, shapes, inputs, host)
     print_result(str(timing), timing.to_dict(), as_json=as_json)
 
 
@@ -168,6 +207,13 @@ def _doctor(as_json: _Json = False) -> None:
     with working():
         diagnosis = doctor.diagnose()
     print_result(str(diagnosis), diagnosis.to_dict(), as_json=as_json)
+
+
+@_app.command("cmake-dir")
+def _cmake_dir(as_json: _Json = False) -> None:
+    """Print the folder that CMake needs as opgraft_DIR, to find the C++ SDK."""
+    folder = opgraft.cmake_dir()
+    print_result(folder, {"cmake_dir": folder}, as_json=as_json)
 
 
 @_app.command("demo")

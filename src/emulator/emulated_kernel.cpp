@@ -1,10 +1,12 @@
 #include "emulator/emulated_kernel.hpp"
 
+#include <cxxabi.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 #include "emulator/memory_map.hpp"
@@ -31,11 +33,25 @@ void check_sizes(const char* what, const Sizes& sizes, const Sizes& limits) {
   }
 }
 
+/// "add<float>" for that kernel's symbol.
+std::string readable(const std::string& entry) {
+  if (!entry.starts_with("_Z")) return entry;
+  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(entry.c_str(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  std::string_view name = text ? text.get() : entry.c_str();
+  if (name.starts_with("void ")) name.remove_prefix(5);
+  return std::string(name.substr(0, name.rfind('(')));
+}
+
 }  // namespace
 
 EmulatedKernel::EmulatedKernel(std::string source, std::string entry, std::shared_ptr<HostCompiler> compiler,
-                               std::shared_ptr<const Heap> heap)
-    : source_(std::move(source)), entry_(std::move(entry)), compiler_(std::move(compiler)), heap_(std::move(heap)) {}
+                               std::shared_ptr<const Heap> heap, bool find_races)
+    : source_(std::move(source)),
+      entry_(std::move(entry)),
+      compiler_(std::move(compiler)),
+      heap_(std::move(heap)),
+      find_races_(find_races) {}
 
 void EmulatedKernel::launch(const runtime::LaunchShape& shape, std::span<void*> arguments,
                             runtime::Stream /*stream*/) const {
@@ -47,9 +63,9 @@ void EmulatedKernel::launch(const runtime::LaunchShape& shape, std::span<void*> 
     if (arguments.size() != link.parameter_count) {
       throw Error(fmt::format("it takes {} arguments, but was given {}", link.parameter_count, arguments.size()));
     }
-    run_grid(link, shape, arguments, MemoryMap(*heap_, link, arguments, shape.shared_bytes));
+    run_grid(link, shape, arguments, MemoryMap(*heap_, link, arguments, shape.shared_bytes), find_races_);
   } catch (const Error& error) {
-    throw Error(fmt::format("kernel '{}' in the emulator: {}", entry_, error.what()));
+    throw Error(fmt::format("kernel '{}' in the emulator: {}", readable(entry_), error.what()));
   }
 }
 
@@ -66,6 +82,7 @@ void EmulatedKernel::check_limits(const runtime::LaunchShape& shape) const {
                             kMaxDynamicShared));
   }
   if (shape.cluster != 1) throw Error("it is launched in clusters, which only a GPU can run");
+  if (shape.cooperative) throw Error("its launch is cooperative, which only a GPU can run");
 }
 
 }  // namespace opgraft::emulator

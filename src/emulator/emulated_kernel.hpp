@@ -16,7 +16,7 @@ namespace opgraft::emulator {
 class EmulatedKernel final : public runtime::Kernel {
  public:
   EmulatedKernel(std::string source, std::string entry, std::shared_ptr<HostCompiler> compiler,
-                 std::shared_ptr<const Heap> heap);
+                 std::shared_ptr<const Heap> heap, bool find_races);
 
   [[nodiscard]] int architecture() const override { return 0; }
   void launch(const runtime::LaunchShape& shape, std::span<void*> arguments, runtime::Stream stream) const override;
@@ -28,6 +28,7 @@ class EmulatedKernel final : public runtime::Kernel {
   std::string entry_;
   std::shared_ptr<HostCompiler> compiler_;
   std::shared_ptr<const Heap> heap_;
+  bool find_races_;
 
   mutable std::mutex running_;  ///< launches share the library's variables
   mutable std::optional<toolchain::SharedLibrary> library_;

@@ -8,13 +8,20 @@
 #include <memory>
 #include <string>
 
+#include "emulator/heap.hpp"
 #include "runtime/device.hpp"
 
 namespace opgraft::emulator {
 
+struct Options {
+  std::shared_ptr<Heap> heap = std::make_shared<Heap>();
+  /// Reports a missing barrier as such, at some cost for each access to shared memory.
+  bool find_races = false;
+};
+
 /// `compiler` is the command for g++, which compiles each kernel at its first launch. Streams are ignored: work has
 /// ended when its call returns. An empty `cache_folder` keeps nothing.
-std::shared_ptr<runtime::Device> emulator_device(const std::string& compiler,
-                                                 const std::filesystem::path& cache_folder);
+std::shared_ptr<runtime::Device> emulator_device(const std::string& compiler, const std::filesystem::path& cache_folder,
+                                                 const Options& options = {});
 
 }  // namespace opgraft::emulator

@@ -13,7 +13,8 @@ namespace {
 
 using Flags = std::vector<std::string>;
 
-constexpr std::array kPrelude{"cuda.hpp", "entry.hpp", "link.hpp", "math.hpp", "support.hpp"};
+constexpr std::array kPrelude{"cuda.hpp", "entry.hpp",    "half.hpp",    "link.hpp",
+                              "math.hpp", "standard.hpp", "support.hpp", "vectors.hpp"};
 constexpr const char* kRemedy = "The emulator needs g++ 11 or later: install it, or set CXX to it.";
 
 // clang-format off

@@ -37,7 +37,8 @@ MemoryMap::MemoryMap(const Heap& heap, const Link& link, std::span<void* const> 
     Address pointer = 0;
     std::memcpy(&pointer, arguments[index], sizeof pointer);
     if (const auto buffer = heap.buffer_near(pointer)) {
-      const Range reachable{pointer, std::max(end_of(*buffer), pointer) - pointer};
+      const Range reachable{pointer, std::max(end_of(buffer->range), pointer) - pointer};
+      sparse_ = sparse_ || buffer->sparse;
       arguments_.push_back({fmt::format("argument {}", index), reachable, reachable.size});
     } else if (pointer != 0) {
       has_foreign_buffers_ = true;
@@ -47,7 +48,9 @@ MemoryMap::MemoryMap(const Heap& heap, const Link& link, std::span<void* const> 
 
 std::optional<Range> MemoryMap::allowed_around(Address address, Address bytes) const {
   if (link_.image.holds(address, 1)) return allowed_in_image(address, bytes);
-  if (const auto buffer = heap_.buffer_near(address)) return buffer->holds(address, bytes) ? buffer : std::nullopt;
+  if (const auto buffer = heap_.buffer_near(address)) {
+    return buffer->range.holds(address, bytes) ? std::optional(buffer->range) : std::nullopt;
+  }
   if (has_foreign_buffers_) return Range{address, bytes};
   return std::nullopt;
 }
@@ -68,15 +71,28 @@ std::optional<Range> MemoryMap::allowed_in_image(Address address, Address bytes)
   return Range{begin, end - begin};
 }
 
-std::string MemoryMap::describe(Address address) const {
-  const std::vector<Object>& objects = link_.image.holds(address, 1) ? variables_ : arguments_;
-  const auto nearest =
-      std::ranges::min_element(objects, {}, [&](const Object& object) { return distance(object.range, address); });
-  if (nearest == objects.end() || distance(nearest->range, address) > Heap::kMargin) {
-    return fmt::format("address {:#x}, which is near none of its arguments", address);
+std::optional<MemoryMap::Object> MemoryMap::nearest(Address address) const {
+  if (const auto buffer = heap_.buffer_near(address); buffer && !buffer->name.empty()) {
+    return Object{buffer->name, buffer->range, buffer->range.size};
   }
-  return fmt::format("offset {} of {}, which has {} bytes", static_cast<std::intptr_t>(address - nearest->range.begin),
-                     nearest->name, nearest->range.size);
+  const std::vector<Object>& objects = link_.image.holds(address, 1) ? variables_ : arguments_;
+  const auto found =
+      std::ranges::min_element(objects, {}, [&](const Object& object) { return distance(object.range, address); });
+  if (found == objects.end() || distance(found->range, address) > Allocation{}.margin) return std::nullopt;
+  return *found;
+}
+
+std::string MemoryMap::describe(Address address) const {
+  const std::optional<Object> object = nearest(address);
+  if (!object) return fmt::format("address {:#x}, which is near none of its arguments", address);
+  return fmt::format("offset {} of {}, which has {} bytes", static_cast<std::intptr_t>(address - object->range.begin),
+                     object->name, object->range.size);
+}
+
+const char* MemoryMap::side(Address address) const {
+  const std::optional<Object> object = nearest(address);
+  if (!object) return "through a null or wild pointer";
+  return address < object->range.begin ? "before the start" : "past the end";
 }
 
 void MemoryMap::poison_shared_memory() const {

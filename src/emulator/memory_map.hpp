@@ -22,6 +22,12 @@ class MemoryMap {
   /// "offset 400 of argument 1, which has 400 bytes"
   [[nodiscard]] std::string describe(Address address) const;
 
+  /// For a bad access: "past the end", "before the start" or "through a null or wild pointer".
+  [[nodiscard]] const char* side(Address address) const;
+
+  /// Whether an argument is in a sparse buffer.
+  [[nodiscard]] bool sparse() const { return sparse_; }
+
   /// Fills shared memory with bytes that make a read before the first write show in the result.
   void poison_shared_memory() const;
 
@@ -32,6 +38,8 @@ class MemoryMap {
     Address padded_size;  ///< what lies between `range.size` and this belongs to nothing
   };
 
+  /// Empty when none is near.
+  [[nodiscard]] std::optional<Object> nearest(Address address) const;
   [[nodiscard]] std::optional<Range> allowed_in_image(Address address, Address bytes) const;
 
   const Heap& heap_;
@@ -41,6 +49,7 @@ class MemoryMap {
   std::vector<Object> arguments_;
   /// A host may pass buffers of its own. Their extents are unknown, so only our own can be checked then.
   bool has_foreign_buffers_ = false;
+  bool sparse_ = false;
 };
 
 }  // namespace opgraft::emulator

@@ -6,18 +6,25 @@
 #include <bit>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "emulator/crash_guard.hpp"
 #include "emulator/fiber.hpp"
+#include "emulator/races.hpp"
 #include "opgraft/error.hpp"
 
 namespace opgraft::emulator {
 namespace {
 
 using Lanes = std::uint32_t;
+
+constexpr Address kPageBytes = 4096;
+// How much of a launch on sparse buffers is run.
+constexpr std::uint64_t kSparseBlocks = 2;
+constexpr int kSparsePages = 4096;
 
 constexpr Lanes bit(int lane) { return Lanes{1} << lane; }
 constexpr int first(Lanes lanes) { return std::countr_zero(lanes); }
@@ -53,8 +60,10 @@ thread_local std::deque<Fiber> fibers;
 
 class Scheduler final : public Host {
  public:
-  Scheduler(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments, const MemoryMap& memory)
+  Scheduler(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments, const MemoryMap& memory,
+            bool find_races)
       : link_(link), arguments_(arguments), memory_(memory) {
+    if (find_races) races_.emplace();
     link.host = this;
     link.grid_size = {shape.grid[0], shape.grid[1], shape.grid[2]};
     link.block_size = {shape.block[0], shape.block[1], shape.block[2]};
@@ -74,14 +83,13 @@ class Scheduler final : public Host {
   void run() {
     active = this;
     const CrashGuard guard([](int signal) { active->crashed(signal); });
-    for (unsigned z = 0; z < link_.grid_size.z; ++z) {
-      for (unsigned y = 0; y < link_.grid_size.y; ++y) {
-        for (unsigned x = 0; x < link_.grid_size.x; ++x) {
-          link_.block = {x, y, z};
-          run_block();
-          std::ranges::reverse(warps_);
-        }
-      }
+    const auto [width, height, depth] = link_.grid_size;
+    const std::uint64_t blocks = std::uint64_t{width} * height * depth;
+    for (auto at = memory_.sparse() ? blocks - std::min(blocks, kSparseBlocks) : 0; at < blocks; ++at) {
+      link_.block = {static_cast<unsigned>(at % width), static_cast<unsigned>(at / width % height),
+                     static_cast<unsigned>(at / width / height)};
+      run_block();
+      std::ranges::reverse(warps_);
     }
   }
 
@@ -89,11 +97,17 @@ class Scheduler final : public Host {
 
   Range check_access(Address address, Address bytes, bool writes) override {
     if (const Range stack = running_->fiber->stack(); stack.holds(address, bytes)) return stack;
-    if (const auto range = memory_.allowed_around(address, bytes)) return *range;
-    fault_ =
-        fmt::format("{} out of bounds: {} bytes at {}", writes ? "writes" : "reads", bytes, memory_.describe(address));
-    suspend();
-    return {};
+    Range allowed{};
+    if (const auto range = memory_.allowed_around(address, bytes); !range) {
+      fault_ = fmt::format("{} out of bounds: {} bytes at {} ({})", writes ? "writes" : "reads", bytes,
+                           memory_.describe(address), memory_.side(address));
+    } else if (link_.image.holds(address, 1)) {
+      allowed = races_ ? watch_for_races(*range, address, bytes, writes) : *range;
+    } else {
+      allowed = memory_.sparse() ? ration(*range, address) : *range;
+    }
+    if (!fault_.empty()) suspend();
+    return allowed;
   }
 
   void misaligned(Address address, Address alignment, unsigned line) override {
@@ -124,10 +138,37 @@ class Scheduler final : public Host {
   }
 
  private:
+  /// Returns the part of `range` that is not shared memory, so that every access to that comes here.
+  Range watch_for_races(Range range, Address address, Address bytes, bool writes) {
+    if (!link_.uninitialised.holds(address, 1)) {
+      return {range.begin, std::min(range.size, link_.uninitialised.begin - range.begin)};
+    }
+    const int own = number(*running_);
+    if (const auto other = races_->access(own, address, bytes, writes)) {
+      fault_ =
+          fmt::format("{} shared memory that thread {} {}, at {}: a barrier is missing between them. Add {}",
+                      writes ? "overwrites" : "reads", text(threads_[*other].index), writes ? "reads" : "writes",
+                      memory_.describe(address),
+                      *other / kWarpSize == own / kWarpSize ? "__syncthreads() or __syncwarp()" : "__syncthreads()");
+    }
+    return {};
+  }
+
+  /// Returns one page of `range`, so that blocks which walk through all of a sparse buffer can be stopped.
+  Range ration(Range range, Address address) {
+    if (++pages_touched_ > kSparsePages) fault_ = "touches too much of a sparse buffer";
+    const Address page = address / kPageBytes * kPageBytes;
+    const Address begin = std::max(range.begin, page);
+    return {begin, std::min(range.begin + range.size, page + kPageBytes) - begin};
+  }
+
+  [[nodiscard]] int number(const Thread& thread) const { return static_cast<int>(&thread - threads_.data()); }
+
   void run_block() {
     memory_.poison_shared_memory();
     for (Warp& warp : warps_) warp.live = warp.unstarted = ~Lanes{0} >> (kWarpSize - warp.threads.size());
     do {
+      if (races_) races_->block_synchronised();
       for (Warp& warp : warps_) run_warp(warp);
     } while (release_barrier());
   }
@@ -202,8 +243,9 @@ class Scheduler final : public Host {
   }
 
   /// Lets each group go on whose lanes have all arrived or returned. False when no lane is waiting.
-  bool release_exchanges(Warp& warp) const {
+  bool release_exchanges(Warp& warp) {
     if (warp.at_exchange == 0) return false;
+    if (races_) races_->warp_synchronised(number(warp.threads[0]) / kWarpSize);
     for (Lanes unseen = warp.at_exchange; unseen != 0;) {
       const Lanes mask = warp.threads[first(unseen)].mask;
       Lanes arrived = 0;
@@ -277,13 +319,15 @@ class Scheduler final : public Host {
   int last_votes_ = 0;
   std::string fault_;
   int signal_ = 0;
+  std::optional<RaceFinder> races_;
+  int pages_touched_ = 0;
 };
 
 }  // namespace
 
-void run_grid(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments,
-              const MemoryMap& memory) {
-  Scheduler(link, shape, arguments, memory).run();
+void run_grid(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments, const MemoryMap& memory,
+              bool find_races) {
+  Scheduler(link, shape, arguments, memory, find_races).run();
 }
 
 }  // namespace opgraft::emulator

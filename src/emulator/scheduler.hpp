@@ -13,6 +13,7 @@
 namespace opgraft::emulator {
 
 /// Throws `Error` at the first fault. Nothing else may be using `link`.
-void run_grid(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments, const MemoryMap& memory);
+void run_grid(Link& link, const runtime::LaunchShape& shape, std::span<void* const> arguments, const MemoryMap& memory,
+              bool find_races);
 
 }  // namespace opgraft::emulator

@@ -17,17 +17,36 @@ std::string translate_shared(std::string line) {
   return std::regex_replace(line, dynamic, "auto* const $2 = reinterpret_cast<$1*>(opgraft_dynamic_shared);");
 }
 
+/// Drops the headers that the prelude stands in for, and takes libcu++'s from the host's library.
+std::string translate_include(const std::string& line) {
+  static const std::regex libcudacxx(R"((#\s*include\s*[<"])cuda/std/)");
+  static const std::regex provided(
+      R"(#\s*include\s*[<"](cuda(_fp16|_bf16|_runtime|_runtime_api)?\.h|device_launch_parameters\.h|)"
+      R"(vector_(types|functions)\.h|math_constants\.h|c(math|assert|stdio|stdlib|string)|)"
+      R"((math|assert|stdio|stdlib|string)\.h)[>"])");
+  return std::regex_replace(std::regex_replace(line, libcudacxx, "$1"), provided, "");
+}
+
+/// Generated source uses neither of these, and is spared the time that they take to compile.
+std::string extra_headers(std::string_view source) {
+  const auto has = [&](std::string_view word) { return source.find(word) != std::string_view::npos; };
+  if (has("cuda_fp16") || has("cuda_bf16") || has("__half") || has("nv_bfloat16")) return "#include \"half.hpp\"\n";
+  return has("namespace og {") ? "" : "#include \"standard.hpp\"\n";
+}
+
 }  // namespace
 
 std::string translate(std::string_view source, const std::string& entry) {
-  std::string file = "#include \"cuda.hpp\"\n#line 1 \"kernel.cu\"\n";
+  std::string file = "#include \"cuda.hpp\"\n" + extra_headers(source) + "#line 1 \"kernel.cu\"\n";
   while (!source.empty()) {
     const std::string_view line = source.substr(0, std::min(source.find('\n'), source.size() - 1) + 1);
     source.remove_prefix(line.size());
-    if (line.find("__shared__") == std::string_view::npos) {
-      file += line;
-    } else {
+    if (line.find("__shared__") != std::string_view::npos) {
       file += translate_shared(std::string(line));
+    } else if (line.find("include") != std::string_view::npos) {
+      file += translate_include(std::string(line));
+    } else {
+      file += line;
     }
   }
   return file + "\nOPGRAFT_ENTRY(" + entry + ")\n";

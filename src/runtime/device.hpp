@@ -20,6 +20,7 @@ struct LaunchShape {
   std::array<std::uint32_t, 3> block;
   std::uint32_t cluster;
   std::uint32_t shared_bytes;
+  bool cooperative = false;  ///< all blocks run at once, and may wait for each other
 };
 
 class Kernel {

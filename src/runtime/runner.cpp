@@ -9,12 +9,13 @@
 #include "program/text.hpp"
 #include "runtime/node_error.hpp"
 #include "runtime/program_operator.hpp"
+#include "runtime/reporting_context.hpp"
 
 namespace opgraft::runtime {
 namespace {
 
 /// One call on the device's default stream. It owns the device memory, and fills in the result as it goes.
-class Call final : public Context {
+class Call final : public ReportingContext {
  public:
   Call(Device& device, const Signature& signature, bool misalign)
       : device_(device), signature_(signature), misalign_(misalign), outputs_(signature.outputs.size()) {
@@ -100,6 +101,7 @@ Runner::Runner(std::unique_ptr<const Operator> op, std::shared_ptr<Device> devic
     : device_(std::move(device)), operator_(std::move(op)), node_name_(std::move(node_name)) {}
 
 RunResult Runner::run(std::span<const HostTensor> inputs, bool misalign) const {
+  if (!device_) throw Error(about_node(node_name_, "it has no device, so its caller must bring the memory"));
   Call call(*device_, operator_->signature(), misalign);
   naming_node(node_name_, [&] {
     for (const HostTensor& input : inputs) call.upload(input);

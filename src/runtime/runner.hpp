@@ -41,6 +41,9 @@ class Runner {
   /// an aligned address.
   [[nodiscard]] RunResult run(std::span<const HostTensor> inputs, bool misalign = false) const;
 
+  /// For callers that bring their own memory and stream. They need no device either.
+  [[nodiscard]] const Operator& operation() const { return *operator_; }
+
  private:
   std::shared_ptr<Device> device_;
   std::unique_ptr<const Operator> operator_;

@@ -1,20 +1,22 @@
-"""`opgraft.verify`: compares each graft's kernels with the nodes that they replace."""
+"""`opgraft.verify`: runs kernels in ways that bring out their faults, and compares their values with a reference."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from .._arrays import Array
-from .._constants import constants, values
-from .._devices import Device, open_device
-from .._files import Model, ModelLike, load
-from .._grafts import Graft, require_grafts
-from .._messages import progress
-from .._run import execute
-from .._samples import Inputs, Shapes, make_feeds
-from .check import GraftCheck
-from .compare import Tolerance
-from .report import GraftReport, Report
-from .sizes import choose_cases
+from .. import _core
+from .._core import Error
+from .._devices import choose_device
+from .._files import FilePath, ModelLike, load
+from .._grafts import Graft, find_grafts, require_grafts
+from .._kernels.loading import Kernels, load_kernels
+from .._library import check_host
+from .._onnxruntime import CUDA, INSTALL_GPU_BUILD, has_cuda_provider, onnxruntime
+from .._samples import NODE_KEY, Inputs, Shapes, load_inputs, make_feeds
+from .._tensorrt.limits import require_statable
+from .._tensorrt.package import tensorrt
+from .campaign import Campaign
+from .compare import Limits, Tolerance
+from .report import Report
+from .saved import saved_case
+from .subjects import GraftSubject, Subject, library_subjects
+from .worker import Worker
 
 __all__ = ["Report", "verify"]
 
@@ -23,75 +25,85 @@ def verify(
     grafted: ModelLike,
     device: str | None = None,
     *,
+    host: str | None = None,
+    kernels: Kernels = None,
+    library: FilePath | None = None,
     shapes: Shapes | None = None,
     inputs: Inputs | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Limits = None,
+    rtol: Limits = None,
+    huge: bool | None = None,
+    timeout: float = 120,
+    save_inputs: FilePath | None = None,
 ) -> Report:
-    """Runs each graft's kernels, and compares the results with its original nodes evaluated in float64.
+    """Runs a model's grafts, or its nodes of an SDK library, in a child process, and reports what is wrong with them.
 
-    By default each graft runs alone, at sizes 0, 1, odd and large. Given `shapes` or `inputs`, the whole model runs
-    once instead, and each graft is checked on the tensors that reach it.
+    By default each runs at sizes 0, 1, odd and large. Given `shapes` or `inputs`, the whole model runs once instead,
+    and each is checked on the tensors that reach it.
 
     Args:
         grafted: A path or an `onnx.ModelProto`.
-        device: "cuda" or "emulator". By default the GPU, or without one the emulator if this process built the model.
-            The emulator runs the source that the model carries as native code.
+        device: "cuda", "emulator" or, for a library's CPU side, "cpu". By default the GPU. Without one it is the CPU
+            for a library, and the emulator if this process built the model. The emulator runs the source that the
+            model carries as native code.
+        host: "onnxruntime" or "tensorrt", to run each node there as well as in our own driver.
+        kernels: Declarations or the files that hold them, for their NumPy or PyTorch references and Triton's source.
+        library: The path of a library built with the C++ SDK.
         shapes: Shapes of the model's inputs and values of its named sizes, such as `{"x": (2, 3), "batch": 2}`.
-        inputs: Arrays by input name, or the path of an .npz file.
-        atol: With `rtol`, replaces the tolerance that is otherwise worked out for each element.
-        rtol: See `atol`. When only one of the two is given, the other is 0.
+        inputs: Arrays by input name, or the path of an .npz file, such as one that a failure has saved.
+        atol: With `rtol`, replaces the default tolerance. A number, or numbers by output name, with "" for the rest.
+        rtol: See `atol`. When only one of the two is given for an output, the other is 0.
+        huge: Whether to try tensors of more than 2^31 elements. By default hand-written kernels get them, and an
+            overflow is a warning. With True, it is a failure.
+        timeout: The seconds after which one run counts as hung.
+        save_inputs: Where to save the first inputs that fail. By default in the cache; the report has the path.
 
     Raises:
         Error: The check cannot be made. A wrong result is no error: see `Report.passed`.
     """
     tolerance = Tolerance(atol, rtol)
     model = load(grafted)
-    grafts = require_grafts(model)
-    feeds = None if shapes is None and inputs is None else make_feeds(model, grafts, shapes, inputs)
-    opened = open_device(device, grafts)
-    if feeds is None:
-        reports = _check_alone(model, grafts, opened, tolerance)
+    grafts = find_grafts(model) if library else require_grafts(model)
+    declarations = load_kernels(kernels)
+    given = None if inputs is None else load_inputs(model, inputs)
+    replays = given is not None and NODE_KEY in given
+    feeds = None if replays or (shapes is None and given is None) else make_feeds(model, grafts, shapes, given)
+    if library and not grafts and device in (None, "cpu", "emulator") and not (device is None and _core.gpus()):
+        if device == "emulator":
+            raise Error("The emulator cannot run a library's compiled code. The device 'cpu' runs its CPU side.")
+        kind, title = "cpu", "the CPU"
     else:
-        reports = _check_in_model(model, grafts, feeds, opened, tolerance)
-    return Report(opened.kind, opened.title, str(tolerance), reports)
+        kind, title = choose_device(device, grafts)
+    host_title = _host_title(host, kind, grafts) if host else None
+
+    campaign = Campaign(model, kind, host, tolerance, huge, save_inputs)
+    with Worker(timeout) as worker:
+        alone = [GraftSubject(model, graft, declarations, kind, worker) for graft in grafts]
+        subjects: list[Subject] = [*alone, *(library_subjects(model, library, kind, worker) if library else [])]
+        tolerance.require_outputs([name for subject in subjects for name in subject.node.output])
+        if given and replays:
+            subject, arrays = saved_case(given, subjects)
+            campaign.check(subject, arrays, subject.expect(arrays), exhaustive=True)
+        elif feeds is not None:
+            campaign.in_model(subjects, feeds)
+        elif library:
+            campaign.in_model_at_many_sizes(subjects)
+        else:
+            campaign.each_alone(alone)
+    rule = tolerance.rule({subject.target.hand_written for subject in subjects})
+    return Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
 
 
-def _check_alone(model: Model, grafts: Sequence[Graft], device: Device, tolerance: Tolerance) -> list[GraftReport]:
-    fixed = constants(model)
-    first_with_code: dict[tuple[str, ...], str] = {}
-    work = []
-    for graft in grafts:
-        code = (graft.node.op_type, *graft.program.sources)
-        report = GraftReport(graft.name, graft.node.op_type, same_as=first_with_code.get(code))
-        first_with_code.setdefault(code, graft.name)
-        is_weight = [name in fixed for name in graft.node.input]
-        work.append((graft, report, choose_cases(graft.program, is_weight, device.kind, brief=bool(report.same_as))))
-
-    advance, done, total = progress("Verifying"), 0, sum(len(cases) for _, _, cases in work)
-    advance(done, total)
-    for graft, report, cases in work:
-        check = GraftCheck(graft, device, tolerance)
-        weights = {index: values(model, fixed[name]) for index, name in enumerate(graft.node.input) if name in fixed}
-        for seed, case in enumerate(cases):
-            report.cases.append(check.on_made_up_data(case, weights, seed))
-            done += 1
-            advance(done, total)
-    return [report for _, report, _ in work]
-
-
-def _check_in_model(
-    model: Model, grafts: Sequence[Graft], feeds: Mapping[str, Any], device: Device, tolerance: Tolerance
-) -> list[GraftReport]:
-    reports: list[GraftReport] = []
-    advance = progress("Verifying")
-
-    def check(graft: Graft, inputs: list[Array]) -> list[Array]:
-        case, outputs = GraftCheck(graft, device, tolerance).on_inputs(inputs)
-        reports.append(GraftReport(graft.name, graft.node.op_type, [case]))
-        advance(len(reports), len(grafts))
-        return outputs
-
-    advance(0, len(grafts))
-    execute(model, grafts, feeds, check)
-    return reports
+def _host_title(host: str, device: str, grafts: list[Graft]) -> str:
+    """Raises Error unless the host can run on the device."""
+    check_host(host)
+    if host == "tensorrt":
+        version = tensorrt().__version__
+        require_statable(grafts)
+    if device == "emulator" or (device, host) == ("cpu", "tensorrt"):
+        raise Error(f"The host {host!r} runs kernels only on a GPU. Leave it out, or use the device 'cuda'.")
+    if host == "tensorrt":
+        return f"TensorRT {version}"
+    if device == "cuda" and not has_cuda_provider():
+        raise Error(f"This ONNX Runtime has no {CUDA}. {INSTALL_GPU_BUILD}")
+    return f"ONNX Runtime {onnxruntime().__version__}"

@@ -1,118 +1,216 @@
-"""Runs one graft beside its function."""
+"""Puts one node through its trials on one set of inputs, and names the first fault."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .._arrays import Array, onnx_type, shape_text, type_name
-from .._core import Error
-from .._devices import Device, GraftRunner
-from .._grafts import Graft
-from .._reference import Refused, Tensor, evaluate
+from .._messages import counted
+from .._reference import Refused, Tensor
 from .compare import Tolerance
-from .data import DataMaker, Distribution, telling_share
+from .jobs import OTHER_POISON, POISON, Form, Outcome, Problem, Trial
 from .report import CaseReport
-from .sizes import Case
+from .subjects import Expected, Subject
 
-_Expected = list[Tensor] | Refused
+_HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
+# A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
+_SLOW_HOST_CASES = 2
+_RACE = "two runs on the same inputs differ: it has a race, such as a missing barrier, or keeps state"
+_UNINITIALISED = "it reads an output or scratch before writing it, so the result depends on what was there"
+_STREAM_ORDER = "it works on the default stream, or another that is not the host's, and so runs too early"
 
-_TELLING_ENOUGH = 0.8
+
+class _Failed(Exception):
+    pass
 
 
-class GraftCheck:
-    def __init__(self, graft: Graft, device: Device, tolerance: Tolerance) -> None:
-        if graft.function is None:
-            raise Error(f"Graft {graft.name!r} has lost its function, so there is nothing to compare it with.")
-        self._graft, self._function, self._device, self._tolerance = graft, graft.function, device, tolerance
-        self._data = DataMaker(graft.function)
+class Check:
+    """`exhaustive` gives every case every trial, as hand-written kernels get anyway."""
 
-    def on_inputs(self, inputs: Sequence[Array]) -> tuple[CaseReport, list[Array]]:
-        """Also returns the right outputs, so that a wrong graft does not spoil the inputs of the next."""
-        expected = self._evaluate([Tensor.exact(array) for array in inputs])
-        if isinstance(expected, Refused):
-            raise Error(f"These inputs do not suit the nodes that {self._graft.name!r} replaces: {expected}")
-        return self._judge(inputs, expected, misaligned=False), [tensor.stored() for tensor in expected]
+    def __init__(self, subject: Subject, tolerance: Tolerance, host: str | None, *, exhaustive: bool = False) -> None:
+        self._subject, self._tolerance, self._host = subject, tolerance, host
+        self._exhaustive = exhaustive or subject.target.hand_written
+        self._steps_seen: set[tuple[str, ...]] = set()
+        self._slow_host_cases = 0
 
-    def on_made_up_data(self, case: Case, weights: Mapping[int, Array], seed: int) -> CaseReport:
-        """`weights` are the real values of some inputs, by position."""
-        best: tuple[float, list[Array], _Expected] | None = None
-        for distribution in self._data.distributions:
-            inputs = self._make_inputs(case, weights, distribution, np.random.default_rng(seed))
-            expected = self._evaluate([Tensor.exact(array) for array in inputs])
-            share = -1 if isinstance(expected, Refused) else telling_share(expected)
-            if best is None or share > best[0]:
-                best = share, inputs, expected
-            if share >= _TELLING_ENOUGH or (share < 0 and self._refusal_of(case.shapes)):
-                break
-        assert best is not None
-        return self._judge(best[1], best[2], misaligned=case.misaligned)
-
-    @cached_property
-    def _runner(self) -> GraftRunner:
-        return GraftRunner(self._graft, self._device)
-
-    def _refusal_of(self, shapes: Sequence[Sequence[int]]) -> str | None:
+    def run(
+        self, inputs: Sequence[Array], expected: Expected, *, misaligned: bool = False
+    ) -> tuple[CaseReport, list[Array]]:
+        """Also returns the node's outputs, where it gave any."""
+        self._inputs, self._expected = inputs, expected
+        self._base = Trial("misaligned" if misaligned else "aligned")
+        self._report = report = CaseReport([list(array.shape) for array in inputs], misaligned)
+        self._first = first = self._subject.run(inputs, self._base)
         try:
-            self._graft.program.output_shapes(shapes)
-        except Error as error:
-            return str(error)
-        return None
-
-    def _make_inputs(
-        self, case: Case, weights: Mapping[int, Array], distribution: Distribution, random: np.random.Generator
-    ) -> list[Array]:
-        program = self._graft.program
-        limits = [None] * len(case.shapes) if self._refusal_of(case.shapes) else program.index_limits(case.shapes)
-        described = zip(program.input_dtypes, case.shapes, limits, strict=True)
-        return [
-            weights[index] if index in weights else self._data.make(distribution, dtype, shape, limit, random)
-            for index, (dtype, shape, limit) in enumerate(described)
-        ]
-
-    def _evaluate(self, inputs: Sequence[Tensor]) -> _Expected:
-        try:
-            return evaluate(self._function, inputs)
-        except Refused as refusal:
-            return refusal
-
-    def _judge(self, inputs: Sequence[Array], expected: _Expected, *, misaligned: bool) -> CaseReport:
-        report = CaseReport([list(array.shape) for array in inputs], misaligned)
-        try:
-            outputs, result = self._runner.run(inputs, misalign=misaligned)
-        except Error as error:
-            if isinstance(expected, Refused):
-                report.skipped = f"the graft and its function both refuse these inputs ({error})"
-            elif self._refusal_of(report.shapes):
-                report.failure = f"the graft refuses sizes that its function accepts ({error})"
+            if first.problem:
+                report.skipped = self._excuse(first.problem)
             else:
-                report.failure = str(error)
-            return report
+                report.plan, report.steps, report.launches = first.plan, first.steps, first.launches
+                self._examine()
+        except _Failed as failure:
+            report.failure = self._worded(str(failure))
+        return report, first.outputs
 
-        report.plan, report.steps, report.launches = result.plan, result.steps, result.launches
-        if not isinstance(expected, Refused):
-            self._compare(outputs, expected, report)
-        elif any(array.size == 0 for array in inputs):
+    def _excuse(self, problem: Problem) -> str:
+        """Why a problem in the first run is no fault. Raises if it is one."""
+        subject, both_refuse = self._subject, isinstance(self._expected, Refused)
+        if not subject.target.hand_written:
+            if problem.kind == "error" and both_refuse:
+                return f"the graft and its function both refuse these inputs ({problem.text})"
+            if subject.is_refusal(problem, self._inputs):
+                raise _Failed(f"the graft refuses sizes that its function accepts ({problem.text})")
+        elif subject.is_refusal(problem, self._inputs):
+            if subject.target.library and isinstance(self._expected, list):
+                raise _Failed(f"it fails on inputs that its CPU side accepts ({problem.text})")
+            return f"it refuses these inputs ({problem.text})"
+        raise _Failed(self._explain(problem, self._base))
+
+    def _examine(self) -> None:
+        first, expected, report = self._first, self._expected, self._report
+        if isinstance(expected, Refused):
             # ONNX leaves much open here, such as the size of a -1 beside a 0 in Reshape.
-            report.skipped = f"the function has no result for these empty inputs ({expected})"
-        else:
-            report.failure = f"the graft accepts inputs that its function refuses ({expected})"
-        return report
-
-    def _compare(self, outputs: Sequence[Array], expected: Sequence[Tensor], report: CaseReport) -> None:
-        if len(outputs) != len(expected):
-            report.failure = f"the graft has {len(outputs)} outputs, but its function has {len(expected)}"
+            if not any(array.size == 0 for array in self._inputs):
+                raise _Failed(f"it accepts inputs that {self._subject.reference} refuses ({expected})")
+            report.skipped = f"{self._subject.reference} has no result for these empty inputs ({expected})"
             return
-        for name, got, wanted in zip(self._graft.node.output, outputs, expected, strict=True):
+        wrong = self._compare(first.outputs, expected, report) if expected else None
+        thorough = self._exhaustive or tuple(first.steps) not in self._steps_seen
+        self._steps_seen.add(tuple(first.steps))
+
+        # These come before a wrong value, because they name its cause.
+        if thorough or wrong:
+            self._repeat()
+            if self._subject.target.device != "emulator":
+                fenced = self._try("fenced", Trial("fenced"))
+                if not wrong:
+                    self._require_same(fenced, "the result depends on where the tensors are")
+        if wrong:
+            raise _Failed(wrong)
+        for name, trial, meaning in self._further_trials(thorough):
+            self._require_same(outcome := self._try(name, trial), meaning)
+            if trial.host and first.launches and not outcome.launches and any(each.size for each in first.outputs):
+                raise _Failed(f"{_HOST_TITLES[trial.host]} ran something else: the library launched nothing")
+            report.host_launches += outcome.launches if trial.host else 0
+
+    def _further_trials(self, thorough: bool) -> Iterator[tuple[str, Trial, str]]:
+        """Each with its name, and with what a different result means."""
+        on_gpu = self._subject.target.device == "cuda"
+        if self._exhaustive and self._base.layout == "aligned" and not self._subject.interpreted:
+            yield "misaligned", Trial("misaligned"), "the result changes when the tensors are not aligned"
+        if thorough and on_gpu:
+            yield "busy stream", Trial(mode="busy"), _STREAM_ORDER
+            yield "graph", Trial(mode="graph"), "the result changes when a CUDA graph is replayed"
+        if self._host is None:
+            return
+        title = _HOST_TITLES[self._host]
+        trial = Trial(host=self._host, outputs=[Form(onnx_type(each), each.shape) for each in self._first.outputs])
+        has_time = self._slow_host_cases < _SLOW_HOST_CASES
+        self._slow_host_cases += 1
+        if has_time or self._host != "tensorrt":
+            yield self._host, trial, f"the result differs in {title}"
+        if has_time and on_gpu:
+            yield f"{self._host}, busy stream", replace(trial, mode="busy"), f"in {title}, {_STREAM_ORDER}"
+            if not self._first.sizes_depend_on_data:  # the host waits for those
+                yield f"{self._host}, graph", replace(trial, mode="graph"), f"{title}'s CUDA graph gives another result"
+
+    def _repeat(self) -> None:
+        second = self._try("repeat", replace(self._base, poison=OTHER_POISON))
+        for name, one, other in zip(self._subject.node.output, self._first.outputs, second.outputs, strict=True):
+            if (
+                one.shape == other.shape
+                and (unwritten := _all_bytes(one, POISON) & _all_bytes(other, OTHER_POISON)).any()
+            ):
+                raise _Failed(_describe_unwritten(name, unwritten))
+        if difference := self._difference(second):
+            steady = not self._difference(self._try("repeat", self._base))
+            raise _Failed(f"{_UNINITIALISED if steady else _RACE} ({difference})")
+
+    def _try(self, name: str, trial: Trial) -> Outcome:
+        self._report.trials.append(name)
+        outcome = self._subject.run(self._inputs, trial)
+        if outcome.problem:
+            text = self._explain(outcome.problem, trial)
+            raise _Failed(f"in {_HOST_TITLES[trial.host]}, {text}" if trial.host else text)
+        return outcome
+
+    def _explain(self, problem: Problem, trial: Trial) -> str:
+        """A crash says neither where nor why, so the node is run again in ways that tell."""
+        subject = self._subject
+        if problem.kind != "crash" or trial.host:
+            return problem.text
+        if trial.layout == "aligned" or subject.run(self._inputs, Trial()).problem:
+            inspected = subject.run(self._inputs, Trial(mode="inspect")) if subject.target.device == "cuda" else None
+            if inspected and inspected.problem and inspected.problem.kind == "fault":
+                return inspected.problem.text
+            return problem.text
+        labels = self._first.buffers or subject.run(self._inputs, Trial()).buffers
+        culprit = next(
+            (each for each in labels if subject.run(self._inputs, replace(trial, only=each)).problem), "a tensor"
+        )
+        if trial.layout == "misaligned" or "MISALIGNED" in problem.text:
+            return (
+                f"it makes a misaligned access to {culprit}, which hosts may place at any element boundary. Check "
+                f"the address before a vector load or store ({problem.text})"
+            )
+        # Guard bytes would have shown a write.
+        return f"it reads past the end of {culprit}: with no memory there, {problem.text}"
+
+    def _require_same(self, outcome: Outcome, meaning: str) -> None:
+        if difference := self._difference(outcome):
+            raise _Failed(f"{meaning} ({difference})")
+
+    def _difference(self, outcome: Outcome) -> str | None:
+        """From the first run, beyond what rounding explains: atomics may add in any order."""
+        pairs = zip(self._first.outputs, outcome.outputs, strict=True)
+        if all(one.shape == other.shape and one.tobytes() == other.tobytes() for one, other in pairs):
+            return None
+        scrap = CaseReport([])
+        if isinstance(self._expected, list) and self._report.mismatch is None:
+            return self._compare(outcome.outputs, self._expected, scrap)
+        return self._compare(outcome.outputs, list(map(Tensor.exact, self._first.outputs)), scrap, loosely=True)
+
+    def _compare(
+        self, outputs: Sequence[Array], expected: Sequence[Tensor], report: CaseReport, *, loosely: bool = False
+    ) -> str | None:
+        if len(outputs) != len(expected):
+            raise _Failed(f"it has {len(outputs)} outputs, but {self._subject.reference} has {len(expected)}")
+        for name, got, wanted in zip(self._subject.node.output, outputs, expected, strict=True):
             if (onnx_type(got), got.shape) != (wanted.dtype, wanted.shape):
-                report.failure = (
+                raise _Failed(
                     f"output {name!r} is {got.dtype} {shape_text(got.shape)}, "
                     f"expected {type_name(wanted.dtype)} {shape_text(wanted.shape)}"
                 )
-                return
-            comparison = self._tolerance.compare(name, got, wanted)
+            comparison = self._tolerance.compare(
+                name, got, wanted, loosely=loosely or self._subject.target.hand_written
+            )
             report.compared += comparison.compared
             report.worst_error = max(report.worst_error, comparison.worst_error)
             if comparison.mismatch:
-                report.mismatch, report.failure = comparison.mismatch, str(comparison.mismatch)
-                return
+                report.mismatch = comparison.mismatch
+                return str(comparison.mismatch)
+        return None
+
+    def _worded(self, text: str) -> str:
+        """One line without the node's name, which the report gives, and with a tensor's."""
+        node = self._subject.node
+        text = " ".join(text.replace(f"node {self._subject.name!r}: ", "").split())
+        text = re.sub(r"^step '([^']*)': (?=kernel '\1')", "", text)
+        if any(f"put {name!r}" in text for name in [*node.input, *node.output]):
+            return text
+        return f"while computing output {node.output[0]!r}, {text}"
+
+
+def _all_bytes(array: Array, value: int) -> Array:
+    return np.asarray(array.view(f"u{array.itemsize}") == int.from_bytes(bytes([value]) * array.itemsize, "little"))
+
+
+def _describe_unwritten(name: str, unwritten: Array) -> str:
+    count, first = int(unwritten.sum()), int(np.argmax(unwritten))
+    if count == unwritten.size:
+        return f"it leaves all of output {name!r} unwritten"
+    part = "the tail" if first + count == unwritten.size else "part"
+    position = shape_text(map(int, np.unravel_index(first, unwritten.shape)))
+    extent = f"{count:,} of {counted(unwritten.size, 'element')}, from {position}"
+    return f"it leaves {part} of output {name!r} unwritten: {extent}"

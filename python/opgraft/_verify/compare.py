@@ -1,15 +1,32 @@
 """Decides whether a kernel's output is right."""
 
 import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from .._arrays import Array, float_limits
+from .._arrays import Array, float_limits, type_name
 from .._core import Error
+from .._messages import listed
 from .._reference import Tensor
 from .._reference.tensor import deviation
 from .report import Mismatch
+
+Limits = float | Mapping[str, float] | str | Iterable[str] | None
+"""One number, numbers by output, or Polygraphy's spelling: "1e-5 y:1e-3"."""
+
+# Room for fast intrinsics, another order of summation, and rounding between the steps of a half-precision kernel.
+_LOOSE: dict[int, float] = {
+    TensorProto.DOUBLE: 1e-9,
+    TensorProto.FLOAT: 1e-4,
+    TensorProto.FLOAT16: 5e-3,
+    TensorProto.BFLOAT16: 3e-2,
+}
+_OUTLIER = 100
 
 
 @dataclass(frozen=True)
@@ -19,27 +36,37 @@ class Comparison:
     mismatch: Mismatch | None
 
 
-@dataclass(frozen=True)
 class Tolerance:
-    """With neither limit given, each element is allowed the slack that the reference has worked out for it."""
+    """For an output with neither limit, each element is allowed the slack that the reference has worked out for it."""
 
-    atol: float | None = None
-    rtol: float | None = None
+    def __init__(self, atol: Limits = None, rtol: Limits = None) -> None:
+        self._atol, self._rtol = _by_output("atol", atol), _by_output("rtol", rtol)
 
-    def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            if limit is not None and not 0 <= limit < math.inf:
-                raise Error(f"{name} must be a finite number of at least 0, not {limit}.")
+    def require_outputs(self, outputs: Sequence[str]) -> None:
+        if unknown := [name for name in self._atol | self._rtol if name and name not in outputs]:
+            raise Error(f"A tolerance is given for {listed(unknown)}, but the outputs checked are {listed(outputs)}.")
 
-    def __str__(self) -> str:
-        if self.atol is None and self.rtol is None:
-            return "floats are within the rounding error worked out for each element, and integers are exact"
-        return f"floats are within {self.atol or 0:g} + {self.rtol or 0:g} * |expected|, and integers are exact"
+    def rule(self, loosely: Collection[bool]) -> str:
+        """`loosely` holds the values that `compare` is given."""
+        parts = [
+            f"{f'output {name!r} is' if name else 'floats are'} within {atol:g} + {rtol:g} * |expected|"
+            for name in sorted(self._atol | self._rtol, key=lambda name: not name)
+            for atol, rtol in filter(None, [self._given(name)])
+        ]
+        if self._given("") is None:
+            if False in loosely:
+                parts.append("floats are within the rounding error worked out for each element")
+            if True in loosely:
+                shares = ", ".join(f"{share:g} for {type_name(dtype)}" for dtype, share in _LOOSE.items())
+                parts.append(
+                    f"hand-written floats are within t * (|expected| + its root mean square), t being {shares}"
+                )
+        return f"{', '.join(parts)}, and integers are exact"
 
-    def compare(self, output: str, got: Array, expected: Tensor) -> Comparison:
-        """`got` has the type and the shape of `expected`."""
+    def compare(self, output: str, got: Array, expected: Tensor, *, loosely: bool = False) -> Comparison:
+        """`got` has the type and the shape of `expected`. `loosely` is for kernels whose arithmetic is not known."""
         with np.errstate(all="ignore"):
-            allowed = self._allowed(got, expected)
+            allowed = self._allowed(output, got, expected, loosely)
             error = _float_error(got, expected.data) if expected.is_float else _integer_error(got, expected.data)
             decided = np.isfinite(allowed)
             wrong = error > allowed
@@ -57,16 +84,48 @@ class Tolerance:
                 )
         return Comparison(int(decided.sum()), float(np.max(error, where=decided, initial=0)), mismatch)
 
-    def _allowed(self, got: Array, expected: Tensor) -> Array:
+    def _given(self, output: str) -> tuple[float, float] | None:
+        atol, rtol = (limits.get(output, limits.get("")) for limits in (self._atol, self._rtol))
+        return None if atol is None and rtol is None else (atol or 0, rtol or 0)
+
+    def _allowed(self, output: str, got: Array, expected: Tensor, loosely: bool) -> Array:
         if not expected.is_float:
             return expected.slack_or_zeros()
         size = np.where(np.isfinite(expected.data), np.abs(expected.data), 0)
-        if self.atol is not None or self.rtol is not None:
-            return np.asarray((self.atol or 0) + (self.rtol or 0) * size)
+        if given := self._given(output):
+            return np.asarray(given[0] + given[1] * size)
         # Storing the result costs up to one step of the output's type.
         limits = float_limits(got.dtype)
         step = np.maximum(size * float(limits.eps), float(limits.smallest_subnormal))
-        return np.asarray(expected.slack_or_zeros() + step)
+        allowed = np.asarray(expected.slack_or_zeros() + step)
+        return np.asarray(np.maximum(allowed, _LOOSE[expected.dtype] * (size + _typical(size)))) if loosely else allowed
+
+
+def _typical(sizes: Array) -> float:
+    """The root mean square, with outliers such as a mask's -1e9 cut down so that they do not excuse all the rest."""
+    present = sizes[sizes > 0]
+    if not present.size:
+        return 0
+    cap = _OUTLIER * float(np.quantile(present[:: 1 + present.size // 4096], 0.25))
+    return cap * math.sqrt(np.mean(np.square(np.minimum(sizes / cap, 1))))
+
+
+def _by_output(option: str, limits: Limits) -> dict[str, float]:
+    """The key "" stands for every other output."""
+    pairs: list[tuple[str, Any]]
+    if isinstance(limits, Mapping):
+        pairs = list(limits.items())
+    elif isinstance(limits, Iterable):
+        pairs = [str(text).rpartition(":")[::2] for text in (limits.split() if isinstance(limits, str) else limits)]
+    else:
+        pairs = [] if limits is None else [("", limits)]
+    found = {}
+    for name, limit in pairs:
+        with suppress(ValueError, TypeError):
+            found[name] = float(limit)
+        if not 0 <= found.get(name, -1) < math.inf:
+            raise Error(f"{option} must be a finite number of at least 0, or NAME:NUMBER for one output, not {limit}.")
+    return found
 
 
 def _float_error(got: Array, expected: Array) -> Array:

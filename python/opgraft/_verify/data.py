@@ -5,17 +5,20 @@ would pass. The data therefore comes from the first of several distributions tha
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 from onnx import FunctionProto, TensorProto
 
 from .._arrays import FLOAT_TYPES, Array, numpy_type
-from .._reference import Tensor
+from .._reference import Refused, Tensor
+from .subjects import Expected, GraftSubject
 
 Random = np.random.Generator
+
+_TELLING_ENOUGH = 0.8
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,42 @@ _SENSITIVE_TO_TIES = frozenset(
 )
 
 
-class DataMaker:
-    def __init__(self, function: FunctionProto) -> None:
-        op_types = {node.op_type for node in function.node}
-        self.distributions = [*([_FACTORS] if "ReduceProd" in op_types else []), _NORMAL, *_OTHERS]
-        self._ties = _landmarks(function, op_types) if op_types & _SENSITIVE_TO_TIES else None
+def make_inputs(
+    subject: GraftSubject, shapes: Sequence[Sequence[int]], weights: Mapping[str, Array], seed: int
+) -> tuple[list[Array], Expected]:
+    """Inputs of these shapes, apart from the model's own `weights`, and the right outputs for them."""
+    program, names = subject.graft.program, subject.node.input
+    maker, taken = _DataMaker(subject.graft.function, subject.target.hand_written), subject.takes(shapes)
+    limits = program.index_limits(shapes) if taken else [None] * len(shapes)
+    best: tuple[float, list[Array], Expected] | None = None
+    for distribution in maker.distributions:
+        random, arrays = np.random.default_rng(seed), dict(weights)
+        for name, dtype, shape, limit in zip(names, program.input_dtypes, shapes, limits, strict=True):
+            if name not in arrays:
+                arrays[name] = maker.make(distribution, dtype, shape, limit, random)
+        inputs = [arrays[name] for name in names]
+        expected = subject.expect(inputs)
+        share = -1 if isinstance(expected, Refused) else _telling_share(expected or [])
+        if best is None or share > best[0]:
+            best = share, inputs, expected
+        if share >= _TELLING_ENOUGH or (share < 0 and not taken):
+            break
+    assert best is not None
+    return best[1:]
+
+
+class _DataMaker:
+    def __init__(self, function: FunctionProto | None, hand_written: bool) -> None:
+        op_types = {node.op_type for node in function.node} if function else set()
+        # A hand-written kernel's integers may be counts or positions, which are not negative.
+        usual = replace(_NORMAL, integers=(0, 9)) if hand_written else _NORMAL
+        self.distributions = [*([_FACTORS] if "ReduceProd" in op_types else []), usual, *_OTHERS]
+        self._ties = _landmarks(function, op_types) if function and op_types & _SENSITIVE_TO_TIES else None
+        self._negative_indices = not hand_written
         # ONNX does not say in which width a reduction or a power of integers overflows.
-        self._large_integers = not any(name == "Pow" or name.startswith("Reduce") for name in op_types)
+        self._large_integers = not (
+            hand_written or any(name == "Pow" or name.startswith("Reduce") for name in op_types)
+        )
 
     def make(
         self, distribution: Distribution, dtype: int, shape: Sequence[int], index_limit: int | None, random: Random
@@ -72,7 +104,11 @@ class DataMaker:
                 return data.astype(target)
 
         limits = np.iinfo(np.int32 if dtype in FLOAT_TYPES else target)
-        low, high = distribution.integers if index_limit is None else (-index_limit, max(index_limit - 1, 0))
+        low, high = (
+            distribution.integers
+            if index_limit is None
+            else (-index_limit * self._negative_indices, max(index_limit - 1, 0))
+        )
         data = np.asarray(random.integers(max(low, limits.min), min(high, limits.max), shape, endpoint=True))
         data = data.astype(target)
         if distribution.extras and index_limit is None:
@@ -84,7 +120,7 @@ class DataMaker:
         return data
 
 
-def telling_share(outputs: Sequence[Tensor]) -> float:
+def _telling_share(outputs: Sequence[Tensor]) -> float:
     """The share of elements, in the output that has the fewest, which are numbers that rounding leaves well defined."""
     shares = [1.0]
     for output in outputs:

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._arrays import shape_text
-from .._messages import counted
+from .._grafts import OP_TYPE_PREFIX
+from .._messages import counted, listed
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Mismatch:
 
 @dataclass
 class CaseReport:
-    """One run of one graft."""
+    """One node on one set of inputs."""
 
     shapes: list[list[int]]
     misaligned: bool = False
@@ -41,15 +42,22 @@ class CaseReport:
     skipped: str | None = None
     failure: str | None = None
     mismatch: Mismatch | None = None
+    trials: list[str] = field(default_factory=list)
+    """The runs after the first, such as "repeat", "busy stream" and "graph"."""
+    host_launches: int = 0
+    """What the library counted inside the host, which proves that no fallback ran in its place."""
 
     def __str__(self) -> str:
-        inputs = " ".join(map(shape_text, self.shapes)) + (", misaligned" if self.misaligned else "")
+        inputs = "huge" if "huge" in self.trials else " ".join(map(shape_text, self.shapes))
+        inputs += ", misaligned" if self.misaligned else ""
         if self.skipped:
             return f"skip  {inputs}: {self.skipped}"
         ran = f" ({'; '.join(self.steps)})" if self.steps else ""
         if self.failure:
             return f"FAIL  {inputs}{ran}: {self.failure}"
-        return f"ok    {inputs}{ran}: {counted(self.launches, 'launch')}, worst error {self.worst_error:.2g}"
+        hosted = f" and {self.host_launches} in the host" if self.host_launches else ""
+        error = f", worst error {self.worst_error:.2g}" if self.compared else ""
+        return f"ok    {inputs}{ran}: {counted(self.launches, 'launch')}{hosted}{error}"
 
 
 @dataclass
@@ -59,17 +67,28 @@ class GraftReport:
     cases: list[CaseReport] = field(default_factory=list)
     same_as: str | None = None
     """An earlier graft with the same function and source, which was run at all the sizes."""
+    reference: str | None = "its function"
+    """What its values were compared with."""
+    notes: list[str] = field(default_factory=list)
+    """What was left unchecked."""
+    warnings: list[str] = field(default_factory=list)
+    """Faults that show only at sizes which few models reach."""
+
+    @property
+    def failed_case(self) -> CaseReport | None:
+        return next((case for case in self.cases if case.failure), None)
 
     @property
     def failure(self) -> str | None:
-        if failed := next((case for case in self.cases if case.failure), None):
+        if failed := self.failed_case:
             return failed.failure
         if all(case.skipped for case in self.cases):
-            return "no case could be run; give shapes or inputs that suit the model"
+            example = f", since {self.cases[0].skipped}" if self.cases else ""
+            return f"no case could be run{example}; give shapes or inputs that suit the model"
         # A graft that only reshapes may copy its input without a kernel.
         if not any(case.launches or (case.steps and case.compared) for case in self.cases):
             return "no kernel was launched, so nothing was checked"
-        if not any(case.compared for case in self.cases):
+        if self.reference and not any(case.compared for case in self.cases):
             return "rounding could explain any result on this data, so nothing was checked; give real inputs"
         return None
 
@@ -79,7 +98,11 @@ class GraftReport:
 
     def __str__(self) -> str:
         same = f", the same code as {self.same_as!r}" if self.same_as else ""
-        return "\n".join([f"{self.node!r} ({self.op_type}{same})", *(f"  {case}" for case in self.cases)])
+        lines = [str(case) for case in self.cases]
+        if trials := dict.fromkeys(trial for case in self.cases for trial in case.trials):
+            lines.append(f"tried {'; '.join(trials)}")
+        lines += [*(f"note  {note}" for note in self.notes), *(f"WARN  {warning}" for warning in self.warnings)]
+        return "\n  ".join([f"{self.node!r} ({self.op_type}{same})", *lines])
 
 
 @dataclass
@@ -87,11 +110,15 @@ class Report:
     """The result of `opgraft.verify`. Printed, it ends with a line that starts PASSED or FAILED."""
 
     device: str
-    """Either "cuda" or "emulator"."""
+    """One of "cuda", "emulator" and "cpu"."""
     device_name: str
     rule: str
     """When an element counts as right."""
     grafts: list[GraftReport]
+    """One for each graft, and for each node of a library."""
+    host: str | None = None
+    saved_inputs: str | None = None
+    """The file that holds the first inputs to fail, for `inputs`."""
 
     @property
     def passed(self) -> bool:
@@ -106,7 +133,8 @@ class Report:
         return {"passed": self.passed, **vars(self), "grafts": grafts}
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.grafts), f"Rule: {self.rule}.", self.verdict()])
+        saved = [f"To run the failing case again: --inputs {self.saved_inputs}"] if self.saved_inputs else []
+        return "\n".join([*map(str, self.grafts), f"Rule: {self.rule}.", *saved, self.verdict()])
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict()}>"
@@ -114,11 +142,18 @@ class Report:
     def verdict(self) -> str:
         """The last line of the report."""
         where = f"{'in' if self.device == 'emulator' else 'on'} {self.device_name}"
-        total = counted(len(self.grafts), "graft")
-        if failed := [graft for graft in self.grafts if not graft.passed]:
+        where += f", with {self.host}" if self.host else ""
+        all_grafts = all(graft.op_type.startswith(OP_TYPE_PREFIX) for graft in self.grafts)
+        total = counted(len(self.grafts), "graft" if all_grafts else "node")
+        # A node that was never reached has failed only because of another.
+        if failed := sorted((graft for graft in self.grafts if not graft.passed), key=lambda each: not each.cases):
             cause = " ".join(str(failed[0].failure).split())
             return f"FAILED: {len(failed)} of {total} {where}. Node {failed[0].node!r}: {cause}"
         cases = [case for graft in self.grafts for case in graft.cases]
         skipped = sum(bool(case.skipped) for case in cases)
         aside = f", {skipped} skipped" if skipped else ""
+        if blind := [graft.node for graft in self.grafts if graft.reference is None]:
+            aside += f". Values were not compared for {listed(blind, 3)}"
+        if warned := next((graft for graft in self.grafts if graft.warnings), None):
+            aside += f". Warning for node {warned.node!r}: {warned.warnings[0]}"
         return f"PASSED: {total} {where}, {counted(len(cases) - skipped, 'case')}{aside}"

@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .._core import Error, Program
+from .._feeds import required_inputs
+from .._files import Model
+from .._graphs import declared_shape
 
 Sizes = tuple[int, ...]
 
-# The most elements in one tensor. The float64 reference, not the GPU, sets the second.
-_BUDGETS = {"emulator": 1 << 17, "cuda": 1 << 21}
+# The most elements in one tensor. The float64 reference, not the GPU, sets the last.
+_BUDGETS = {"interpreter": 1 << 11, "emulator": 1 << 17, "cpu": 1 << 17, "cuda": 1 << 21}
 # Kernels change with the length of a row and with whether vectors divide it.
 _LENGTHS = (0, 1, 72, 257, 1000, 4104)
 
@@ -21,7 +24,29 @@ class Case:
     misaligned: bool = False
 
 
-def choose_cases(program: Program, is_weight: Sequence[bool], device: str, *, brief: bool) -> list[Case]:
+class ModelSizing:
+    """The free sizes of a whole model's inputs, told as a Program tells its own."""
+
+    def __init__(self, model: Model) -> None:
+        self._shapes: dict[str, list[int | str]] = {}
+        for name, value in required_inputs(model).items():
+            if (shape := declared_shape(value)) is None:
+                raise Error(f"The model does not say what rank {name!r} has. Give its shape, as {name}:2x3.")
+            # Inputs whose sizes have no names most often need them to be equal.
+            self._shapes[name] = [f"axis {axis}" if size is None else size for axis, size in enumerate(shape)]
+        self.input_names = list(self._shapes)
+        sizes = (size for shape in self._shapes.values() for size in shape)
+        self.size_names = list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+
+    def input_shapes(self, sizes: Sequence[int]) -> list[list[int]]:
+        named = dict(zip(self.size_names, sizes, strict=True))
+        return [[named[size] if isinstance(size, str) else size for size in shape] for shape in self._shapes.values()]
+
+    def output_shapes(self, shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+        return []  # not known until it runs
+
+
+def choose_cases(program: Program | ModelSizing, is_weight: Sequence[bool], device: str, *, brief: bool) -> list[Case]:
     """`brief` is for a graft whose code has been run at all the sizes already."""
     count = len(program.size_names)
 

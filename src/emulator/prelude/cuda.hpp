@@ -3,6 +3,7 @@
 
 #include "entry.hpp"
 #include "math.hpp"
+#include "vectors.hpp"
 
 #define OPGRAFT_EMULATOR 1
 
@@ -28,21 +29,6 @@ inline constexpr int warpSize = opgraft::emulator::kWarpSize;
 
 extern "C" void* memcpy(void*, const void*, size_t) noexcept;
 extern "C" void* memset(void*, int, size_t) noexcept;
-
-#define OPGRAFT_VECTORS(name, T)                               \
-  struct alignas(2 * sizeof(T)) name##2 {                      \
-    T x, y;                                                    \
-  };                                                           \
-  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { \
-    T x, y, z, w;                                              \
-  };                                                           \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }   \
-  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
-OPGRAFT_VECTORS(int, int)
-OPGRAFT_VECTORS(uint, unsigned)
-OPGRAFT_VECTORS(float, float)
-OPGRAFT_VECTORS(double, double)
-#undef OPGRAFT_VECTORS
 
 template <typename T>
 T __ldg(const T* address) {
@@ -112,12 +98,18 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize) {
 
 // Atomics. A thread is never interrupted, so plain arithmetic serves.
 
+/// The read before it has been checked. A checked write would look like a race with other threads' atomics.
+template <typename T>
+__attribute__((no_sanitize("kernel-address"))) void opgraft_store(T* address, T value) {
+  *address = value;
+}
+
 #define OPGRAFT_ATOMIC(name, result)      \
   template <typename T, typename Operand> \
   T name(T* address, Operand operand) {   \
     const T old = *address;               \
     const T value = operand;              \
-    *address = result;                    \
+    opgraft_store<T>(address, result);    \
     return old;                           \
   }
 OPGRAFT_ATOMIC(atomicAdd, old + value)
@@ -135,6 +127,6 @@ OPGRAFT_ATOMIC(atomicDec, (old == 0 || old > value ? value : old - 1))
 template <typename T, typename Expected, typename Value>
 T atomicCAS(T* address, Expected expected, Value value) {
   const T old = *address;
-  if (old == static_cast<T>(expected)) *address = value;
+  if (old == static_cast<T>(expected)) opgraft_store<T>(address, value);
   return old;
 }

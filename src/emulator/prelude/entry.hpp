@@ -42,5 +42,5 @@ struct Entry<kernel> {
 
 }  // namespace opgraft::emulator
 
-#define OPGRAFT_ENTRY(kernel) \
-  __attribute__((constructor)) static void opgraft_publish() { opgraft::emulator::Entry<kernel>::publish(); }
+#define OPGRAFT_ENTRY(...) \
+  __attribute__((constructor)) static void opgraft_publish() { opgraft::emulator::Entry<__VA_ARGS__>::publish(); }

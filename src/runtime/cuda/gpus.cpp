@@ -30,7 +30,7 @@ std::vector<Gpu> gpus() {
 std::optional<std::string> why_not_served(const program::Program& program, int ordinal) {
   try {
     const int architecture = driver().architecture(driver().device(ordinal));
-    for (const program::Module& module : program.modules) choose_image(module, architecture, driver().version);
+    require_runnable(program, architecture, driver().version);
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();

@@ -26,7 +26,7 @@ TEST(EmulatorFaults, OneBytePastEitherEnd) {
   };
   EXPECT_EQ(copy(1, 0),
             "kernel 'k' in the emulator: thread (12, 0, 0) of block (0, 0, 0) reads out of bounds: "
-            "1 bytes at offset 13 of argument 0, which has 13 bytes");
+            "1 bytes at offset 13 of argument 0, which has 13 bytes (past the end)");
   EXPECT_THAT(copy(-1, 0), HasSubstr("reads out of bounds: 1 bytes at offset -1 of argument 0"));
   EXPECT_THAT(copy(0, 1), HasSubstr("writes out of bounds: 1 bytes at offset 13 of argument 1"));
   EXPECT_THAT(copy(0, -1), HasSubstr("writes out of bounds: 1 bytes at offset -1 of argument 1"));

@@ -1,0 +1,84 @@
+"""Captures a call in a CUDA graph, which also shows what the call hands to its kernels."""
+
+import ctypes
+import itertools
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+from ..._core import Error
+from .buffers import Buffer
+from .gpu import Gpu
+
+_GLOBAL, _RELAXED = 0, 2
+_MEMORY_TYPE = 2
+_LOWEST_ADDRESS = 1 << 32  # smaller words are more likely sizes
+
+
+class _KernelNode(ctypes.Structure):
+    _fields_ = (
+        ("function", ctypes.c_uint64),
+        ("sizes", ctypes.c_uint * 7),
+        ("arguments", ctypes.POINTER(ctypes.c_void_p)),
+        ("rest", ctypes.c_uint64 * 3),
+    )
+
+
+def capture(gpu: Gpu, call: Callable[[], object], owner: ExitStack, *, strict: bool) -> int | None:
+    """The graph, or None if the call spoiled it. A wait always does; an allocation only if `strict`, as hosts are."""
+    gpu.call("cuStreamBeginCapture_v2", gpu.stream, _GLOBAL if strict else _RELAXED)
+    graph, refused = ctypes.c_uint64(), False
+    try:
+        call()
+    except Error:
+        refused = True
+    if gpu.attempt("cuStreamEndCapture", gpu.stream, ctypes.byref(graph)):
+        return None
+    owner.callback(gpu.attempt, "cuGraphDestroy", graph.value)
+    return None if refused else graph.value
+
+
+def replayer(gpu: Gpu, graph: int, owner: ExitStack) -> Callable[[], None]:
+    runnable = gpu.get("cuGraphInstantiateWithFlags", graph, 0)
+    owner.callback(gpu.attempt, "cuGraphExecDestroy", runnable)
+    return lambda: gpu.call("cuGraphLaunch", runnable, gpu.stream)
+
+
+def find_host_pointer(gpu: Gpu, graph: int, buffers: Sequence[Buffer]) -> str | None:
+    """Finds nothing with a driver older than CUDA 12.4, which does not tell a kernel's parameters."""
+    arguments = list(_arguments(gpu, graph))
+    words = [int.from_bytes(data[at : at + 8], "little") for _, _, data in arguments for at in range(0, len(data), 8)]
+    for kernel, position, data in arguments:
+        if len(data) == 8 and _is_host_address(gpu, int.from_bytes(data, "little")):
+            unused = [each for each in buffers if not any(0 <= word - each.address <= each.size for word in words)]
+            instead = f", and no kernel is given the data of {unused[0].label}" if unused else ""
+            return f"it passes a host pointer as device data, in argument {position} of kernel {kernel!r}{instead}"
+    return None
+
+
+def _arguments(gpu: Gpu, graph: int) -> Iterator[tuple[str, int, bytes]]:
+    count = ctypes.c_size_t()
+    gpu.call("cuGraphGetNodes", graph, 0, ctypes.byref(count))
+    nodes = (ctypes.c_uint64 * count.value)()
+    if count.value:
+        gpu.call("cuGraphGetNodes", graph, nodes, ctypes.byref(count))
+    for node in nodes:
+        kernel, name = _KernelNode(), ctypes.c_char_p()
+        if gpu.attempt("cuGraphKernelNodeGetParams_v2", node, ctypes.byref(kernel)) or not kernel.arguments:
+            continue
+        gpu.attempt("cuFuncGetName", ctypes.byref(name), kernel.function)
+        for position in itertools.count():
+            offset, size = ctypes.c_size_t(), ctypes.c_size_t()
+            if gpu.attempt("cuFuncGetParamInfo", kernel.function, position, ctypes.byref(offset), ctypes.byref(size)):
+                break
+            yield (name.value or b"").decode(), position, ctypes.string_at(kernel.arguments[position], size.value)
+
+
+def _is_host_address(gpu: Gpu, word: int) -> bool:
+    """Mapped in this process, and unknown to CUDA."""
+    if word < _LOWEST_ADDRESS or not gpu.attempt(
+        "cuPointerGetAttribute", ctypes.byref(ctypes.c_uint64()), _MEMORY_TYPE, word
+    ):
+        return False
+    page = ctypes.c_uint64(word - word % mmap.PAGESIZE)
+    return bool(ctypes.CDLL(None).mincore(page, ctypes.c_size_t(1), ctypes.byref(ctypes.c_char())) == 0)

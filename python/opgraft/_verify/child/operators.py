@@ -1,0 +1,109 @@
+"""A node, ready to be called: in our own driver, or in a host."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import onnx
+from onnx import AttributeProto, NodeProto
+
+from ... import _core
+from ..._arrays import Array
+from ..._core import Error
+from ..jobs import Form, Outcome, Sides, Target
+from .buffers import Buffer, Buffers
+from .hosts import Host
+
+
+class Call(Protocol):
+    """A node and the buffers of one trial."""
+
+    captures_itself: bool
+
+    def enqueue(self) -> None: ...
+    def collect(self) -> Outcome:
+        """Once the work has finished. Raises Error if a kernel has complained about its data."""
+
+
+class DriverCall:
+    captures_itself = False
+
+    def __init__(self, runner: _core.Runner, node: NodeProto, buffers: Buffers, stream: int) -> None:
+        self._runner, self._node, self._buffers, self._stream = runner, node, buffers, stream
+        self._types = runner.output_types
+        self._outputs: dict[int, Buffer] = {}
+
+    def enqueue(self) -> None:
+        inputs = [self._buffers.inputs[name] for name in self._node.input]
+        self._result = self._runner.enqueue(
+            [each.address for each in inputs],
+            [each.dtype for each in inputs],
+            [each.shape for each in inputs],
+            self._stream,
+            self._lend_output,
+            lambda size: self._buffers.scratch(size).address,
+        )
+
+    def collect(self) -> Outcome:
+        if fault := self._runner.take_fault():
+            raise Error(fault)
+        arrays = [self._buffers.read(self._outputs[index]) for index in range(len(self._types))]
+        exact = [size for _, size in self._types]
+        outputs = [
+            _cut(array, size[0], int(arrays[size[1]].item()), name) if size and self._buffers.whole else array
+            for name, array, size in zip(self._node.output, arrays, exact, strict=False)
+        ]
+        result = self._result
+        return Outcome(None, outputs, result.plan, result.steps, result.launches, sizes_depend_on_data=any(exact))
+
+    def _lend_output(self, index: int, shape: list[int]) -> int:
+        name = self._node.output[index] if index < len(self._node.output) else f"count {index}"
+        self._outputs[index] = self._buffers.output(name, Form(self._types[index][0], tuple(shape)))
+        return self._outputs[index].address
+
+
+class HostCall:
+    def __init__(self, host: Host, outputs: Sequence[Buffer], buffers: Buffers) -> None:
+        self.captures_itself = host.captures_itself
+        self._host, self._outputs, self._buffers = host, outputs, buffers
+        self._launches_before = host.launches()
+
+    def enqueue(self) -> None:
+        self._host.run(list(self._buffers.inputs.values()), self._outputs)
+
+    def collect(self) -> Outcome:
+        if fault := self._host.take_fault():
+            raise Error(fault)
+        launches = self._host.launches() - self._launches_before
+        return Outcome(None, [self._buffers.read(each) for each in self._outputs], launches=launches)
+
+
+def list_operators(library: str) -> Sides:
+    return {(each.domain, each.name): (each.runs_on(False), each.runs_on(True)) for each in _core.load_library(library)}
+
+
+def library_runner(target: Target, inputs: Sequence[Buffer]) -> _core.Runner:
+    assert target.library
+    node = target.node
+    kind = next(
+        each for each in _core.load_library(target.library) if (each.domain, each.name) == (node.domain, node.op_type)
+    )
+    attributes = {each.name: value for each in node.attribute if (value := _attribute(each)) is not None}
+    dtypes, ranks = [each.dtype for each in inputs], [len(each.shape) for each in inputs]
+    return kind.runner(target.name, target.device == "cuda", dtypes, ranks, attributes)
+
+
+def _attribute(attribute: AttributeProto) -> Any:
+    """None for the kinds that the SDK does not have."""
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.STRING:
+        return value.decode(errors="replace")
+    plain = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS)
+    return value if attribute.type in plain else None
+
+
+def _cut(room: Array, axis: int, count: int, name: str) -> Array:
+    if not 0 <= count <= room.shape[axis]:
+        raise Error(f"it gives {count} as the size of output {name!r}, which has room for 0 to {room.shape[axis]}")
+    shape = (*room.shape[:axis], count, *room.shape[axis + 1 :])
+    return room.reshape(-1)[: math.prod(shape)].reshape(shape)

@@ -1,0 +1,143 @@
+"""What can be verified: grafts, and the nodes of an SDK library. Each knows how to run, and what is right."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import NodeProto
+
+from .._arrays import Array
+from .._core import Error
+from .._files import FilePath, Model
+from .._grafts import Graft
+from .._graphs import inner_nodes, label
+from .._kernels.declaration import Kernel
+from .._kernels.reference import declaration_of, python_reference
+from .._kernels.triton.interpreter import UNCHECKED, InterpretedRunner
+from .._messages import listed
+from .._reference import Refused, Tensor, evaluate
+from .jobs import Form, Outcome, Problem, Target, Trial
+from .worker import Worker
+
+Expected = list[Tensor] | Refused | None
+
+
+class Subject(ABC):
+    reference: str | None = None
+    """What its values are compared with."""
+    interpreted = False
+
+    def __init__(self, target: Target, worker: Worker) -> None:
+        self.target, self.node, self.name, self._worker = target, target.node, target.name, worker
+        self.notes: list[str] = []
+        """What is left unchecked."""
+
+    def run(self, inputs: Sequence[Array | Form], trial: Trial, timeout: float | None = None) -> Outcome:
+        return self._worker.run(self.target, inputs, trial, timeout)
+
+    @abstractmethod
+    def expect(self, inputs: Sequence[Array]) -> Expected: ...
+
+    @abstractmethod
+    def is_refusal(self, problem: Problem, inputs: Sequence[Array]) -> bool:
+        """Whether the problem is only the node's way of saying that it does not take these inputs."""
+
+
+class GraftSubject(Subject):
+    def __init__(self, model: Model, graft: Graft, kernels: Sequence[Kernel], device: str, worker: Worker) -> None:
+        opsets, hand_written = list(model.proto.opset_import), graft.declared is not None
+        target = Target(graft.node, graft.name, device, graft.payload, None, graft.function, opsets, hand_written)
+        super().__init__(target, worker)
+        self.graft = graft
+        if graft.function is None and not hand_written:
+            raise Error(f"Graft {graft.name!r} has lost its function, so there is nothing to compare it with.")
+        kernel = declaration_of(graft, kernels)
+        self._python = python_reference(graft, kernel) if kernel else None
+        self.reference = "its declaration's reference" if self._python else "its function" if graft.function else None
+        if self.reference is None:
+            remedy = "Give its declaration one" if kernel else "If its declaration has one, pass that with --kernels"
+            self.notes.append(f"Values were not compared, since there is no reference. {remedy}.")
+        self.interpreted = device == "emulator" and not graft.emulable
+        if self.interpreted:
+            self._interpreter = InterpretedRunner(graft, kernel)
+            self.notes.append(UNCHECKED)
+
+    def run(self, inputs: Sequence[Array | Form], trial: Trial, timeout: float | None = None) -> Outcome:
+        if not self.interpreted:
+            return super().run(inputs, trial, timeout)
+        try:  # it has a child process of its own
+            outputs, result = self._interpreter.run(
+                [each for each in inputs if not isinstance(each, Form)], poison=trial.poison
+            )
+        except Error as error:
+            return Outcome(Problem("error", str(error)))
+        return Outcome(None, outputs, result.plan, result.steps, result.launches)
+
+    def expect(self, inputs: Sequence[Array]) -> Expected:
+        if self._python:
+            try:
+                return [Tensor.exact(array) for array in self._python(inputs)]
+            except Error as error:
+                return Refused(str(error))
+        try:
+            return evaluate(self.graft.function, list(map(Tensor.exact, inputs))) if self.graft.function else None
+        except Refused as refusal:
+            return refusal
+
+    def is_refusal(self, problem: Problem, inputs: Sequence[Array]) -> bool:
+        return problem.kind == "error" and not self.takes([array.shape for array in inputs])
+
+    def takes(self, shapes: Sequence[Sequence[int]]) -> bool:
+        try:
+            self.graft.program.output_shapes(shapes)
+        except Error:
+            return False
+        return True
+
+
+class LibrarySubject(Subject):
+    def __init__(self, target: Target, has_cpu_side: bool, worker: Worker) -> None:
+        super().__init__(target, worker)
+        if target.device == "cuda" and has_cpu_side:
+            self.reference = "its CPU side"
+        elif has_cpu_side:
+            self.notes.append("Values were not compared: only the CPU side ran, which is the reference for the GPU's.")
+        else:
+            self.notes.append("Values were not compared, since there is no reference. Give the operator a CPU side.")
+
+    def expect(self, inputs: Sequence[Array]) -> Expected:
+        if self.reference is None:
+            return None
+        outcome = self._worker.run(replace(self.target, device="cpu"), inputs, Trial())
+        if outcome.problem:
+            return Refused(outcome.problem.text)
+        return [Tensor.exact(array) for array in outcome.outputs]
+
+    def is_refusal(self, problem: Problem, inputs: Sequence[Array]) -> bool:
+        return problem.kind == "error"
+
+
+def library_subjects(model: Model, library: FilePath, device: str, worker: Worker) -> list[LibrarySubject]:
+    path = str(Path(library).absolute())
+    sides = worker.list_operators(path)
+
+    def is_defined(node: NodeProto) -> bool:
+        return (node.domain, node.op_type) in sides
+
+    if nested := next(filter(is_defined, inner_nodes(model.proto)), None):
+        raise Error(f"Node {label(nested)!r} is inside a subgraph or a function. Verify it in a model of its own.")
+    subjects = []
+    for node in filter(is_defined, model.proto.graph.node):
+        has_cpu, has_cuda = sides[node.domain, node.op_type]
+        if not has_cpu and device != "cuda":
+            raise Error(f"Node {label(node)!r}: {node.op_type} has no CPU side, so only the device 'cuda' can run it.")
+        place = "cuda" if has_cuda and device == "cuda" else "cpu"
+        target = Target(
+            node, label(node), place, library=path, opsets=list(model.proto.opset_import), hand_written=True
+        )
+        subjects.append(LibrarySubject(target, has_cpu, worker))
+    if not subjects:
+        names = listed(f"{domain}::{name}" for domain, name in sides)
+        raise Error(f"{model.title} has no node that {library} defines. Its operators are {names}.")
+    return subjects
