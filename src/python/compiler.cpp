@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/ir/arena.hpp"
 #include "compiler/shapes.hpp"
 #include "python/bindings.hpp"
 
@@ -19,6 +20,7 @@ using Names = std::vector<std::string>;
 namespace {
 
 std::vector<compiler::Declared> infer_tensors(const compiler::Graph& graph, bool proven) {
+  const compiler::Arena arena;
   const compiler::ModelShapes shapes = compiler::infer_shapes(graph);
   std::vector<compiler::Declared> tensors;
   for (const auto& [name, facts] : shapes.tensors) {

@@ -33,10 +33,10 @@ def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequenc
     """For each position in `operators` that has any, its declarations."""
     found: dict[int, list[Kernel]] = {}
     for kernel in kernels:
-        if nested := [node for node in inner_nodes(model.proto) if kernel.declares(node.domain, node.op_type)]:
-            if nested[0].domain not in STANDARD_DOMAINS:
+        for node in inner_nodes(model.proto):
+            if kernel.declares(node.domain, node.op_type) and node.domain not in STANDARD_DOMAINS:
                 raise Error(
-                    f"The {kernel.op_type} node {label(nested[0])!r} is inside a subgraph or a function, where it "
+                    f"The {kernel.op_type} node {label(node)!r} is inside a subgraph or a function, where it "
                     "cannot be grafted. Inline the functions first, with onnx.inliner."
                 )
         positions = [index for index, node in enumerate(operators) if kernel.declares(node.domain, node.op_type)]

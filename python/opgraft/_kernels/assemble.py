@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from .._arrays import numpy_type
 from .._core import Error, Program
 from . import cuda
 from .binding import Bound, fixed_sizes
 from .declaration import Fill, Launch
+from .fills import compile_fill, filled
 from .language import Compiled, Condition, Target, Variant
 from .manifest import Json, Manifest, text
 from .sizes import Integer, Size, needs_only_shapes, negation, truth_of
@@ -24,7 +22,7 @@ def compile_launches(bound: Bound, target: Target) -> list[Step]:
     steps: list[Step] = []
     for step in bound.kernel.launches:
         if isinstance(step, Fill):
-            steps.append(step)
+            steps.append(compile_fill(step, bound, target))
         elif (when := truth_of(bound.integer(step.when))) != 0:
             steps.append(_only_when(_compile(step, bound, target), when))
     _require_written(bound, steps)
@@ -107,8 +105,8 @@ def _plan(manifest: Manifest, bound: Bound, steps: Sequence[Step], architecture:
     written = []
     for step in steps:
         if isinstance(step, Fill):
-            tensor = next(each for each in bound.outputs + bound.scratch if each.name == step.tensor)
-            written.append(manifest.fill(tensor, _fill_byte(tensor, step.value)))
+            tensor, element = filled(step, bound)
+            written.append(manifest.fill(tensor, element[0]))
             continue
         pending = step.when
         for variant in _variants(step, architecture):
@@ -125,11 +123,3 @@ def _variants(launch: Compiled, architecture: int) -> list[Variant]:
         raise Error(f"one of its launches has no code for sm_{architecture}. Leave that architecture out.")
     last = next((index for index, variant in enumerate(found) if variant.guard == 1), len(found) - 1)
     return [*(variant for variant in found[:last] if variant.guard != 0), replace(found[last], guard=1)]
-
-
-def _fill_byte(tensor: Tensor, value: float) -> int:
-    with np.errstate(all="ignore"):
-        element = np.array(value).astype(numpy_type(tensor.dtype))
-    if len(set(element.tobytes())) != 1 or element.item() != value:
-        raise Error(f"a Fill cannot set {tensor} to {value}, whose bytes differ. Launch a kernel that does.")
-    return element.tobytes()[0]

@@ -13,6 +13,7 @@ from .binding import Bound
 from .cuda_parameters import CXX_TYPES, Parameter, integer_range, parse_parameters, pass_argument, split_list
 from .cuda_source import kernel_names, read_source, stand_in_headers
 from .declaration import Launch
+from .expressions import element_type_named
 from .language import Argument, Compiled, Condition, Image, IntegerArgument, Module, Target, Variant
 from .sizes import Size, less, needs_only_shapes, product
 from .tensors import ElementType, Tensor
@@ -31,13 +32,14 @@ class _Instance:
     module: Module
 
 
-def compile_launch(launch: Launch, bound: Bound, target: Target) -> Compiled:
+def compile_launch(launch: Launch, bound: Bound, target: Target, source: str | None = None) -> Compiled:
+    """`source` stands in for the declaration's."""
     if unknown := [name for name in launch.options if name not in _OPTIONS]:
         raise Error(f"a launch of CUDA C++ has no option {listed(unknown)}. It has {listed(_OPTIONS)}.")
     if launch.keywords:
         raise Error(f"a CUDA kernel takes its arguments by position, but {listed(launch.keywords)} is a keyword.")
     name = _instance_name(launch.kernel, bound)
-    instance = _instantiate(name, read_source(bound.kernel, name), launch, target)
+    instance = _instantiate(name, source or read_source(bound.kernel, name), launch, target)
     arguments = _arguments(launch, bound, instance)
     block = bound.extent(launch.block or 0)
     if isinstance(threads := product(block), int) and not 1 <= threads <= instance.max_threads:
@@ -70,6 +72,8 @@ def _instance_name(kernel: str, bound: Bound) -> str:
 
 
 def _template_argument(text: str, bound: Bound) -> str:
+    if dtype := element_type_named(text):
+        return CXX_TYPES[dtype]
     if "::" in text or bound.names.keys().isdisjoint(re.findall(r"\b[A-Za-z_]\w*", text)):
         return text
     match value := bound.evaluate(text):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Fill:
-    """Sets every element of an output or a scratch tensor to `value`, whose bytes must all be equal, as in 0 or -1."""
+    """Sets every element of an output or a scratch tensor to `value`."""
 
     tensor: str
     value: float = 0
@@ -151,6 +152,8 @@ class Kernel:
         if isinstance(step, Fill):
             if step.tensor not in self.outputs | self.scratch:
                 raise Error(f"a Fill sets {step.tensor!r}, which is neither an output nor scratch.")
+            if not isinstance(step.value, Real):
+                raise Error(f"a Fill sets {step.tensor!r} to {step.value!r}, which is not a number.")
         elif not isinstance(step, Launch):
             raise Error(f"`launches` holds {step!r}, which is not an opgraft.Launch or an opgraft.Fill.")
         elif step.is_cuda and self.source is None:

@@ -9,8 +9,9 @@ import onnx.parser
 import onnx.version_converter
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
+from .._constants import constant_value
 from .._core import Error
-from .._graphs import STANDARD_DOMAINS, graphs_within, inner_nodes, standard_opset
+from .._graphs import STANDARD_DOMAINS, graphs_within, inner_nodes, is_constant, standard_opset
 from .._messages import counted
 from .binding import Bound, fixed_sizes
 
@@ -124,6 +125,9 @@ def _at_opset_of(reference: ModelProto, model: ModelProto) -> ModelProto:
             del holder.opset_import[:]
             holder.opset_import.extend([helper.make_opsetid("", own), *others])
         return reference
+    for node in nodes:
+        if is_constant(node) and isinstance(value := constant_value(node), onnx.TensorProto):
+            node.attribute[0].CopyFrom(helper.make_attribute("value", value))  # the one form that the converter reads
     try:
         return onnx.version_converter.convert_version(reference, wanted)
     except (*_ONNX_FAILURES, onnx.version_converter.ConvertError) as error:

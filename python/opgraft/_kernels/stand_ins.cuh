@@ -21,8 +21,8 @@ using ::isfinite, ::isinf, ::isnan, ::log, ::log1p, ::log2, ::max, ::min, ::pow,
 using ::tan, ::tanh, ::trunc;
 }  // namespace std
 
-#define INFINITY (__builtin_huge_valf())
-#define NAN (__builtin_nanf(""))
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
 #define FLT_EPSILON 0x1p-23F
 #define FLT_MIN 0x1p-126F
 #define FLT_MAX 0x1.fffffep127F

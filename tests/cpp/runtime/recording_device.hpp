@@ -14,11 +14,13 @@ class RecordingDevice final : public runtime::Device {
  public:
   std::function<void(const runtime::LaunchShape&, std::span<void*>)> on_launch = [](const auto&, auto) {};
   std::function<void()> on_wait = [] {};
+  std::function<void(const program::Module&)> on_load = [](const auto&) {};
   int words_made = 0;
 
   [[nodiscard]] int multiprocessors() const override { return 132; }
 
   std::shared_ptr<const runtime::Kernel> load(const program::Module& module, const std::string& /*entry*/) override {
+    on_load(module);
     return std::make_shared<Kernel>(*this, module.images.at(0).architecture);
   }
   std::unique_ptr<runtime::SharedWord> make_shared_word() override {
