@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 
 from .. import _core
 from .._core import Error
@@ -91,21 +92,25 @@ def _template_argument(text: str, bound: Bound) -> str:
 def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Instance:
     """Even with no architecture the source is compiled once, for its errors and its parameters."""
     nvrtc = find_nvrtc(target.architectures)
-    options = ["--pre-include=stand_ins.cuh", "--device-as-default-execution-space"]
+    options = ["--pre-include=stand_ins.cuh", "--device-as-default-execution-space", "--disable-warnings"]
     options += [f"--include-path={folder}" for folder in header_folders(nvrtc)]
     options += launch.options.get("nvrtc_options", [])
     names = [name, f"&opgraft_signature<decltype(&{name})>"]
 
-    def compile_for(architecture: int) -> tuple[Image, Image, list[str]]:
+    def compile_for(architecture: int, cache: str) -> tuple[Image, Image, list[str]]:
         specific = bool(launch.options.get("specific")) and architecture >= _FIRST_SPECIFIC_ARCHITECTURE
         cubin, ptx, symbols = _core.compile_cuda(
-            source, architecture, specific, stand_in_headers(), names, options, nvrtc.library, str(cache_folder())
+            source, architecture, specific, stand_in_headers(), names, options, nvrtc.library, cache
         )
         return Image("cubin", architecture, *cubin, specific), Image("ptx", architecture, *ptx, specific), symbols
 
+    architectures = target.architectures or [_FIRST_SPECIFIC_ARCHITECTURE]
     try:
         with ThreadPoolExecutor() as pool:
-            results = list(pool.map(compile_for, target.architectures or [_FIRST_SPECIFIC_ARCHITECTURE]))
+            results = list(pool.map(compile_for, architectures, repeat(str(cache_folder()))))
+            # A symbol in an unnamed namespace differs from process to process, and all images must share it.
+            if len({symbols[0] for *_, symbols in results}) > 1:
+                results = list(pool.map(compile_for, architectures, repeat("")))
     except Error as error:
         raise Error(_explain(str(error), name, source)) from None
     _, ptx, (symbol, signature) = results[0]
@@ -124,9 +129,12 @@ def _explain(log: str, name: str, source: str) -> str:
             f"its source has no kernel {name}: {first_error.partition('error: ')[2]}. The source's kernels are "
             f"{listed(kernel_names(source))}, and a template needs its arguments, as in 'add<T>'."
         )
+    log = log.partition("\n__nv_name_map")[0].rstrip()
     if re.search(r'(could not|cannot) open source file "(cuda|crt/|nv/|mma|cub/|cooperative)', first_error):
         log += "\nInstall CUDA's headers with `pip install nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl`."
-    return log.partition("\n__nv_name_map")[0].rstrip()
+    if "<<<" in log:
+        log += "\nThe declaration launches the kernel, so take the host code out of the source."
+    return log
 
 
 def _max_threads(ptx: Image, symbol: str) -> int:

@@ -9,6 +9,8 @@ from .declaration import Kernel
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*$", re.MULTILINE)
+# Sources that were written for bare NVRTC define these themselves, and not always as the emulator's headers do.
+_SIZED_INTEGER_TYPEDEF = re.compile(r"^typedef[a-z ]+ u?int(8|16|32|64)_t;", re.MULTILINE)
 _HALF_HEADERS = {"cuda_fp16.h": r"\b(__)?half2?\b", "cuda_bf16.h": r"\b(__)?nv_bfloat162?\b"}
 _C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib")
 
@@ -31,7 +33,7 @@ def read_source(kernel: Kernel, instance: str) -> str:
         path = next((path for path in (folder / source, Path(source)) if path.is_file()), folder / source)
         text = _inline(_read(path), path.name, 1, path.parent, [path.resolve()])
     needed = [header for header, mention in _HALF_HEADERS.items() if re.search(mention, f"{instance} {text}")]
-    return "".join(f"#include <{header}>\n" for header in needed) + text
+    return "".join(f"#include <{header}>\n" for header in needed) + _SIZED_INTEGER_TYPEDEF.sub("", text)
 
 
 def kernel_names(source: str) -> list[str]:

@@ -108,7 +108,7 @@ class Kernel:
             self.attributes = {name: _default(name, value) for name, value in dict(attributes or {}).items()}
             self.types = {name: _element_types(choices) for name, choices in dict(types or {}).items()}
             self.conditions = [conditions] if isinstance(conditions, str) else list(conditions)
-            self.launches = list(launches) if isinstance(launches, list | tuple) else [launches]
+            self.launches: list[Launch | Fill] = list(launches) if isinstance(launches, Sequence) else [launches]
             self._check()
         except Error as error:
             raise Error(f"The declaration of {op!r} is wrong: {error}") from None

@@ -49,7 +49,7 @@ def fallback_model(bound: Bound, node: NodeProto, model: ModelProto) -> ModelPro
         for entry in function.opset_import
     }
     opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
-    graph = helper.make_graph([call], "reference", *described)
+    graph = helper.make_graph([call], "reference", described[0], described[1])
     try:
         flat = onnx.inliner.inline_local_functions(helper.make_model(graph, opset_imports=opsets, functions=functions))
         onnx.checker.check_model(flat, full_check=True)

@@ -1,14 +1,20 @@
 """CUDA C++ through NVRTC: what is checked at build, and what then runs in the emulator."""
 
 import json
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import opgraft
-from declared_kernels import SCALE, SOURCE, X, build, emulate, launch, scale
+from declared_kernels import ROOT, SCALE, SOURCE, X, build, emulate, launch, scale
 from opgraft import _core
+from opgraft._kernels.binding import Bound
+from opgraft._kernels.cuda import compile_launch
+from opgraft._kernels.language import Target
 from small_models import graft_nodes, program_of
 
 
@@ -31,6 +37,15 @@ def test_each_architecture_gets_a_cubin_and_ptx():
     assert images == [("cubin", 80, False), ("ptx", 80, False), ("cubin", 90, True), ("ptx", 90, True)]
 
 
+def test_images_share_their_symbol_though_another_process_cached_one(tmp_path):
+    source = f"namespace {{ {SOURCE} }} // {tmp_path}"
+    script = f"from declared_kernels import *; build(scale(source={source!r}), arch=80)"
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests/python", check=True)
+    bound = Bound(scale(source=source), [(TensorProto.FLOAT, [None])], {})
+    (variant,) = compile_launch(launch(), bound, Target([80, 90])).variants
+    assert [variant.entry.encode() in image.code for image in variant.module.images] == [True] * 4
+
+
 def test_every_kind_of_scalar_arrives():
     source = """
         #include <cstdint>
@@ -38,7 +53,8 @@ def test_every_kind_of_scalar_arrives():
         typedef double real;
         extern "C" __global__ void echo(real* y, const float* absent, bool a, signed char b, unsigned short c, int d,
                                         std::int64_t e, size_t f, float g, real h) {
-          const real values[] = {real(absent == nullptr), real(a), real(b), real(c), real(d), real(e), real(f), g, h, INFINITY};
+          const real values[] = {real(absent == nullptr), real(a), real(b), real(c), real(d), real(e), real(f),
+                                 g, h, INFINITY};
           y[threadIdx.x] = values[threadIdx.x];
         }
     """
@@ -125,12 +141,14 @@ def test_a_compiler_error_points_at_the_users_own_line(tmp_path):
 
 def test_a_source_file_brings_its_own_headers(tmp_path):
     (tmp_path / "twice.cuh").write_text("#pragma once\n__device__ float twice(float x) { return 2 * x; }\n")
-    text = '#include "twice.cuh"\n#include "twice.cuh"' + SOURCE.replace("* factor", "* twice(factor)")
+    text = 'typedef long long int64_t;\n#include "twice.cuh"\n#include "twice.cuh"' + SOURCE.replace(
+        "* factor", "* twice(factor)"
+    )
     path = tmp_path / "scale.cu"
     path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     np.testing.assert_array_equal(emulate(build(scale(source=path)), a=X)["b"], X * 5)
     path.write_text(text.replace("i < n", "i < m"))
-    with pytest.raises(opgraft.Error, match=r"scale\.cu\(6\)"):
+    with pytest.raises(opgraft.Error, match=r"scale\.cu\(7\)"):
         build(scale(source=path))
     with pytest.raises(opgraft.Error, match=r"missing\.cu' cannot be read"):
         build(scale(source="missing.cu"))

@@ -17,7 +17,8 @@ from small_models import graft_nodes, stock_run
 ORIGINAL = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"
 FUNCTION = """<domain: "my", opset_import: ["": 18]>
     Scale<factor>(x) => (y) { f = Constant<value_float: float = @factor>() y = Mul(x, f) }"""
-CHAIN = "(float[n, 3] a) => (float[n, 3] d) { b = my.Scale<factor = 2.0>(a) c = my.Scale<factor = 3.0>(b) d = my.Scale<factor = 2.0>(c) }"
+CHAIN = """(float[n, 3] a) => (float[n, 3] d) {
+    b = my.Scale<factor = 2.0>(a) c = my.Scale<factor = 3.0>(b) d = my.Scale<factor = 2.0>(c) }"""
 
 
 @pytest.mark.parametrize("original", [False, True])
