@@ -166,9 +166,8 @@ def test_choosing_nodes(choice, outputs):
         ({"op_types": "MatMul"}, r"product"),
         ({"arch": "sm_12"}, r"Unknown architecture sm_12.*sm_80.*sm_90"),
         ({"arch": ["hopper"]}, r"Unknown architecture 'hopper'.*sm_90"),
-        ({"host": "tensorrt"}, r"not supported"),
         ({"host": "tvm"}, r"Unknown host 'tvm'"),
-        ({"kernels": ["mine.py"]}, r"not supported"),
+        ({"kernels": ["mine.py"]}, r"Cannot read the kernels"),
     ],
 )
 def test_bad_arguments_are_named_and_write_nothing(tmp_path, arguments, message):
