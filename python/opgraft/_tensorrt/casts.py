@@ -142,7 +142,8 @@ class _Splitter:
 
     @staticmethod
     def _rename(node: NodeProto, old: str, new: str) -> None:
-        node.name = label(node)  # an unnamed node goes by its output
+        if old in node.output:
+            node.name = label(node)  # an unnamed node goes by its output
         for names in (node.input, node.output):
             names[:] = [new if name == old else name for name in names]
 

@@ -27,7 +27,7 @@ def build_engine(
     """`plugins` must come from `library`, by default ours. `values` is for inputs that TensorRT reads as shapes."""
     trt = tensorrt()
     for node in plugins:
-        load_plugins(library or library_path("tensorrt"), _creator_of(node))
+        load_plugins(library or library_path("tensorrt"), node.op_type, node.domain)
     take_errors()
     try:
         builder = trt.Builder(logger())
@@ -51,11 +51,6 @@ def build_engine(
         raise failure("cannot load the engine that it built")
     _require_layers(engine, layers)
     return engine
-
-
-def _creator_of(node: NodeProto) -> tuple[str, str, str]:
-    texts = {attribute.name: attribute.s.decode(errors="replace") for attribute in node.attribute}
-    return node.op_type, texts.get("plugin_version", "1"), texts.get("plugin_namespace", "")
 
 
 def _plugin_layer(network: Any, node: NodeProto) -> str:

@@ -67,12 +67,17 @@ def failure(what: str, causes: list[str] | None = None) -> Error:
     return Error(f"TensorRT {what}: {reasons}" if reasons else f"TensorRT {what}, and gives no reason.")
 
 
-def load_plugins(library: str, creator: tuple[str, str, str]) -> None:
-    """`creator` is the name, version and namespace of one of the library's plugins."""
+def load_plugins(library: str, name: str, domain: str) -> None:
+    """Makes sure of the library's plugin for that op type, whose namespace is the domain or else empty."""
     registry = tensorrt().get_plugin_registry()
-    # A library that was merely opened has registered itself, and TensorRT refuses to load such a one.
-    if registry.get_creator(*creator) is None:
+
+    def is_registered() -> bool:
+        return any(registry.get_creator(name, "1", namespace) is not None for namespace in (domain, ""))
+
+    # TensorRT refuses to load a library twice.
+    if not is_registered():
         take_errors()
         registry.load_library(str(Path(library).absolute()))
-        if registry.get_creator(*creator) is None:
-            raise failure(f"finds no plugin {creator[0]!r} in {library}")
+        causes = take_errors()
+        if not is_registered():
+            raise failure(f"finds no plugin {name!r} in {library}", causes)

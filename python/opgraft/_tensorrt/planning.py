@@ -6,6 +6,7 @@ from onnx import NodeProto, TensorProto
 
 from .. import _core
 from .._files import Model
+from .._grafts import is_graft
 from .._graphs import STANDARD_DOMAINS, label
 from .casts import split_at_boundaries
 from .limits import CARRIERS, PLUGIN_TYPES, planned_ports, require_ports, require_statable
@@ -32,7 +33,7 @@ def plan_for_tensorrt(
     notes = []
     if chosen is None:
         chosen = _choose(model, operators, plan)
-        notes += [] if chosen else [_NOTHING_MISSING]
+        notes += [] if chosen or any(map(is_graft, operators)) else [_NOTHING_MISSING]
     grafting = plan(operators, chosen)
     for graft in grafting.grafts:
         as_carried = [port.carried() for port in planned_ports(graft)]

@@ -1,0 +1,161 @@
+"""The code that drives TensorRT's Python package, against a stand-in for that package."""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+import fake_tensorrt
+import numpy as np
+import pytest
+from tensorrt_models import EXAMPLES
+
+import opgraft
+from opgraft._files import load
+from opgraft._tensorrt import gpu, package
+from opgraft._tensorrt.engine import build_engine
+from opgraft._tensorrt.execution import Execution
+from opgraft._tensorrt.verify_host import TensorRtHost
+from opgraft._tools import bench, doctor
+from small_models import assert_same, graft, graft_nodes, normal, parse, stock_run
+
+MASKED = EXAMPLES["bool input"]
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    made = fake_tensorrt.Driver()
+    monkeypatch.setattr(gpu, "_driver", lambda: made)
+    return made
+
+
+@pytest.fixture
+def state(monkeypatch, driver):
+    made = fake_tensorrt.State()
+    monkeypatch.setattr(fake_tensorrt, "state", made)
+    monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt)
+    monkeypatch.setattr(bench, "require_gpu", lambda *_: SimpleNamespace(name="No GPU"))
+    monkeypatch.setattr(bench, "require_served", lambda _: None)
+    monkeypatch.setattr(bench, "launch_count", lambda _: made.launches)
+    monkeypatch.setattr(bench, "_SECONDS_A_ROUND", 0.002)
+    return made
+
+
+def timed(example):
+    return bench.bench(example.build(), inputs=example.feeds, host="tensorrt")
+
+
+def test_bench_times_the_plugins_beside_the_functions(state, driver):
+    timing = timed(EXAMPLES["bool from graft to graft"])
+    assert (timing.launches, state.builds, state.libraries) == (2, 2, [opgraft.library_path("tensorrt")])
+    assert timing.difference < 1e-6 < timing.speedup
+    assert "TensorRT 10.16" in str(timing)
+    assert not driver.live
+
+
+def test_bench_times_a_model_that_tensorrt_refuses_without_grafts(state):
+    timing = timed(EXAMPLES["uint8 in and out"])
+    assert timing.grafted_us > 0
+    assert "No importer registered for op: BitwiseXor" in timing.original_error
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"prefers_functions": True}, "made no plugin layer of 'graft_"),
+        ({"drops_plugins": True}, "engine has no layer for 'graft_"),
+        ({"is_wrong": True}, "Output 'y' differs"),
+        ({"build_error": "Error Code 10."}, "^TensorRT cannot build an engine: Error Code 10.$"),
+    ],
+)
+def test_bench_times_nothing_unless_the_plugins_ran_rightly(state, driver, fault, message):
+    vars(state).update(fault)
+    with pytest.raises(opgraft.Error, match=message):
+        timed(MASKED)
+    assert not driver.live
+
+
+def test_bench_refuses_grafts_that_were_not_made_for_tensorrt(state):
+    with pytest.raises(opgraft.Error, match=r"input 'm' is bool.*--host tensorrt"):
+        bench.bench(graft(MASKED.model), host="tensorrt")
+
+
+def test_running_out_of_gpu_memory_is_an_error(state, driver):
+    driver.is_full = True
+    with pytest.raises(opgraft.Error, match=r"cuMemAlloc.*out of memory"):
+        timed(MASKED)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_shape_inputs_empty_tensors_and_sizes_that_depend_on_data(state, rows):
+    model = parse(
+        "(float[n, 4] x, int64[1] s) => (float[n, 4] y, int64[1, k] z) { y = Relu(x) f = Reshape(y, s) z = NonZero(f) }"
+    )
+    grafted = graft(model, op_types="Relu", host="tensorrt")
+    feeds = {"x": normal(4, rows).T, "s": np.int64([-1])}
+    shapes = {name: array.shape for name, array in feeds.items()}
+    with gpu.Gpu() as device:
+        execution = Execution(build_engine(load(grafted), shapes, graft_nodes(grafted), values=feeds), device, shapes)
+        execution.bind_arrays(feeds)
+        execution.enqueue()
+        assert_same(execution.results(), stock_run(model, feeds))
+
+
+def run_as_verify_does(host, device, x, shape):
+    given = SimpleNamespace(name="x", shape=x.shape, address=device.upload(x) if x.size else 0)
+    result = SimpleNamespace(name="y", shape=shape, address=device.allocate(x.nbytes))
+    host.run([given], [result])
+    return device.download(result.address, x.dtype, shape)
+
+
+@pytest.mark.parametrize("size", ["n", "decided_by_data"])
+def test_verifys_host_uses_the_callers_memory_and_one_engine_for_each_shape(state, size):
+    grafted = graft(parse(f"(float[n, 4] x) => (float[{size}, 4] y) {{ y = Neg(x) }}"))
+    with gpu.Gpu() as device:
+        host = TensorRtHost(grafted, None, device.stream, graph=False)
+        for seed, rows in enumerate((3, 3, 0, 7)):
+            x = normal(rows, 4, seed=seed)
+            np.testing.assert_array_equal(run_as_verify_does(host, device, x, x.shape), -x)
+        assert (state.builds, state.launches) == (3, 4)
+        with pytest.raises(opgraft.Error, match=r"'y' is \[7, 4\], expected \[6, 4\]"):
+            run_as_verify_does(host, device, x, (6, 4))
+        state.prefers_functions = True
+        with pytest.raises(opgraft.Error, match="no plugin layer"):
+            run_as_verify_does(host, device, x[:1], (1, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "message"),
+    [
+        (None, None, "is not installed. Install it with `pip install"),
+        ("tensorrt", "10.6.0", "need TensorRT 10.7 to 11, but this is 10.6.0"),
+        ("tensorrt", "12.0.0", "need TensorRT 10.7 to 11, but this is 12.0.0"),
+        ("tensorrt_rtx", "1.7.1", "TensorRT-RTX cannot stand in for it: it has no plugin layers"),
+    ],
+)
+def test_without_a_usable_tensorrt_every_command_says_so(monkeypatch, name, version, message):
+    module = name and ModuleType(name)
+    if module:
+        vars(module).update(__version__=version, INetworkDefinition=object)
+    monkeypatch.setitem(sys.modules, "tensorrt", module)
+    with pytest.raises(opgraft.Error, match=message):
+        timed(MASKED)
+    with pytest.raises(opgraft.Error, match=message):
+        opgraft.verify(MASKED.build(), host="tensorrt")
+    assert message in str(doctor.diagnose())
+
+
+@pytest.mark.parametrize("version", ["10.7.0.post1", "10.16.0.72", "11.1.0"])
+def test_the_versions_that_serve(state, monkeypatch, version):
+    monkeypatch.setattr(fake_tensorrt, "__version__", version)
+    assert package.tensorrt() is fake_tensorrt
+
+
+@pytest.mark.gpu
+def test_memory_from_the_real_driver():
+    array = normal(1001, 3)
+    with gpu.Gpu() as device:
+        copy = device.allocate(array.nbytes)
+        device.copy(copy, device.upload(array), array.nbytes)
+        assert copy % 256 == 0
+        np.testing.assert_array_equal(device.download(copy, array.dtype, array.shape), array)
+        with pytest.raises(opgraft.Error, match="out of memory"):
+            device.allocate(1 << 50)
