@@ -135,7 +135,8 @@ def test_version_and_help(command):
 def test_doctor(command):
     status, out, _ = command("doctor --json")
     assert status == 0
-    assert [finding["name"] for finding in json.loads(out)["findings"] if not finding["ok"]] == ["GPU", "CUDA provider"]
+    missing = [finding["name"] for finding in json.loads(out)["findings"] if not finding["ok"]]
+    assert [name for name in missing if name != "TensorRT"] == ["GPU", "CUDA provider"]
     assert "missing  GPU" in command("doctor")[1]
 
 

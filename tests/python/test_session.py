@@ -81,5 +81,4 @@ def test_a_fault_is_raised_by_the_call_that_caused_it(monkeypatch):
 def test_the_library_is_installed():
     assert Path(opgraft.library_path()).name == "libopgraft_onnxruntime.so"
     assert _library.take_fault(_library.new_session_tag()) is None
-    with pytest.raises(opgraft.Error, match="not supported"):
-        opgraft.library_path("tensorrt")
+    assert Path(opgraft.library_path("tensorrt")).name == "libopgraft_tensorrt.so"
