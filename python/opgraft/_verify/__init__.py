@@ -86,6 +86,7 @@ def verify(
             campaign.check(subject, arrays, subject.expect(arrays), exhaustive=True)
         elif feeds is not None:
             campaign.in_model(subjects, feeds)
+            campaign.idle_ones_alone(alone)
         elif library:
             campaign.in_model_at_many_sizes(subjects)
         else:

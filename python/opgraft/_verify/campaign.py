@@ -88,6 +88,12 @@ class Campaign:
             execute(self.model, subjects, feeds, check)
         return reached
 
+    def idle_ones_alone(self, subjects: Sequence[GraftSubject]) -> None:
+        """For grafts whose tensors were empty in the model's run. If all were, the inputs are to blame."""
+        ran = {subject for subject, report in self.reports.items() if any(case.steps for case in report.cases)}
+        if ran:
+            self.each_alone([subject for subject in subjects if subject in self.reports.keys() - ran])
+
     def in_model_at_many_sizes(self, subjects: Sequence[Subject]) -> None:
         """For a library's nodes, of which only the model tells what sizes they take."""
         sizing = ModelSizing(self.model)

@@ -32,6 +32,7 @@
 extern "C" int printf(const char*, ...);
 
 extern "C" {
+long long llabs(long long) noexcept;
 long lroundf(float) noexcept;
 long long llroundf(float) noexcept;
 long lrintf(float) noexcept;
@@ -50,7 +51,6 @@ inline float cospif(float x) { return cos(M_PI * x); }
 inline float normcdff(float x) { return 0.5F * erfcf(-x * static_cast<float>(M_SQRT1_2)); }
 inline double normcdf(double x) { return 0.5 * erfc(-x * M_SQRT1_2); }
 inline float fdividef(float x, float y) { return x / y; }
-inline long long llabs(long long x) { return abs(x); }
 inline float __sinf(float x) { return sinf(x); }
 inline float __cosf(float x) { return cosf(x); }
 inline float __tanf(float x) { return tanf(x); }
@@ -106,7 +106,8 @@ inline unsigned __activemask() { return ~0U; }
 namespace std {
 using ::abs, ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::ceil, ::copysign, ::cos, ::cosh, ::erf, ::erfc, ::exp, ::exp2,
     ::expm1, ::fabs, ::floor, ::fma, ::fmax, ::fmin, ::fmod, ::hypot, ::isfinite, ::isinf, ::isnan, ::log, ::log10,
-    ::log1p, ::log2, ::nearbyint, ::pow, ::rint, ::round, ::signbit, ::sin, ::sinh, ::sqrt, ::tan, ::tanh, ::trunc;
+    ::log1p, ::log2, ::max, ::min, ::nearbyint, ::pow, ::rint, ::round, ::signbit, ::sin, ::sinh, ::sqrt, ::tan, ::tanh,
+    ::trunc;
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::ptrdiff_t, ::size_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t,
     ::uintptr_t;
 }  // namespace std
