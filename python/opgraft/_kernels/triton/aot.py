@@ -1,0 +1,134 @@
+"""Compiles one specialisation of a Triton function for one architecture. This needs no GPU and no PyTorch."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.compiler import ASTSource
+
+from ..._core import Error
+
+WARP_THREADS = 32
+POINTER_BYTES = 8
+FIRST_SPECIFIC_ARCHITECTURE = 90
+DIVISIBILITY = 16
+"""The only promise that Triton's own launcher makes: of an address in bytes, and of an integer."""
+
+OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "allow_tf32")
+
+# The most that one block may have, in KiB. Architectures that are not listed are left for the driver to refuse.
+_SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    """Everything that decides a function's machine code, but for the architecture."""
+
+    types: tuple[tuple[str, str], ...]
+    """The parameters that are passed at run time, with Triton's names for their types."""
+    constants: tuple[tuple[str, Any], ...]
+    divisible: frozenset[str]
+    options: tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Binary:
+    architecture: int
+    entry: str
+    cubin: bytes
+    ptx: str
+    specific: bool
+    """Whether it suits that architecture alone, as sm_90a does."""
+    assembler: tuple[int, int]
+    threads: int
+    cluster: int
+    shared_bytes: int
+    scratch_bytes: int
+    """Global memory for each block, which the first hidden parameter points to."""
+    hidden_pointers: int
+
+
+def type_bytes(name: str) -> int:
+    return POINTER_BYTES if name.startswith("*") else max(1, int(name.lstrip("fpbiu")) // 8)
+
+
+@contextmanager
+def settings() -> Iterator[None]:
+    """For all compilation: line tables would triple a model's code, and put the builder's paths in it."""
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.disable_line_info = True
+        yield
+
+
+def compile_binary(function: Any, specialisation: Specialisation, architecture: int) -> Binary:
+    types, constants = dict(specialisation.types), dict(specialisation.constants)
+    source = ASTSource(
+        function,
+        signature={name: types.get(name, "constexpr") for name in function.arg_names},
+        constexprs=constants,
+        attrs={
+            (index,): [["tt.divisibility", DIVISIBILITY]]
+            for index, name in enumerate(function.arg_names)
+            if name in specialisation.divisible
+        },
+    )
+    target = GPUTarget("cuda", architecture, WARP_THREADS)
+    try:
+        compiled = triton.compile(source, target, _compiler_options(dict(specialisation.options)))
+    except Exception as error:  # Triton's front end, MLIR and ptxas share no other base
+        cause = f"\n{error.__cause__}" if error.__cause__ else ""
+        raise Error(f"Triton cannot compile it for sm_{architecture}: {error}{cause}") from error
+
+    metadata, ptx = compiled.metadata, compiled.asm["ptx"]
+    if metadata.shared > _SHARED_KIB.get(architecture, 1 << 20) * 1024:
+        raise Error(
+            f"it needs {metadata.shared:,} bytes of shared memory, and sm_{architecture} has "
+            f"{_SHARED_KIB[architecture] * 1024:,}. Use smaller blocks or fewer stages, or leave that architecture out"
+        )
+    if getattr(metadata, "profile_scratch_size", 0):
+        raise Error("it is instrumented for Triton's profiler. Unset TRITON_INSTRUMENTATION_MODE")
+    major, minor = get_ptxas(architecture).version.split(".")
+    return Binary(
+        architecture=architecture,
+        entry=metadata.name,
+        cubin=compiled.asm["cubin"],
+        ptx=ptx,
+        specific=re.search(r"^\.target sm_\d+[af]", ptx, re.MULTILINE) is not None,
+        assembler=(int(major), int(minor)),
+        threads=metadata.num_warps * WARP_THREADS,  # warp specialisation raises it above what was asked for
+        cluster=metadata.num_ctas,
+        shared_bytes=metadata.shared,
+        scratch_bytes=_round_up(metadata.global_scratch_size, metadata.global_scratch_align),
+        hidden_pointers=_count_hidden_pointers(ptx, [type_bytes(name) for name in types.values()]),
+    )
+
+
+def _compiler_options(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Fusion is spelled out, because its default changes between Triton's releases."""
+    options = {"enable_fp_fusion": True, **chosen}
+    if not options.pop("allow_tf32", True):
+        options |= {"default_dot_input_precision": "ieee", "allowed_dot_input_precisions": ("ieee", "tf32x3")}
+    return options
+
+
+def _count_hidden_pointers(ptx: str, expected: list[int]) -> int:
+    """Checks the entry's parameters against those that we will pass. How many follow them depends on the release."""
+    entry = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)
+    parameters = re.findall(r"\.param\b.*?\.[subf](\d+)\b[^,\[]*(?:\[(\d+)\])?", entry[1] if entry else "")
+    found = [int(bits) // 8 * int(count or 1) for bits, count in parameters]
+    hidden = len(found) - len(expected)
+    if hidden < 0 or found != expected + [POINTER_BYTES] * hidden:
+        raise Error(
+            f"Triton {triton.__version__} gave it parameters of {found} bytes, where {expected} and then pointers were "
+            "expected. This release of Triton is not supported"
+        )
+    return hidden
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple if size else 0

@@ -1,0 +1,171 @@
+"""Runs a declaration's launches in Triton's interpreter, with every load and store checked against its tensor."""
+
+import atexit
+import functools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import Array, numpy_type
+from ..._core import Error
+from ..._grafts import Graft
+from ..binding import Bound
+from ..declaration import Fill, Kernel, Launch
+from ..reference import bound_to, declaration_of
+from ..sizes import Size
+from ..tensors import Tensor
+from .cases import split, value_of
+
+UNCHECKED = (
+    "Triton's interpreter ran the kernels' Python source, one program at a time and with one configuration. That "
+    "checks the arithmetic and the bounds of every access. It leaves unchecked the compiled code, its alignment "
+    "variants and other configurations, races, TF32 rounding and masked loads without `other`. Verify on a GPU too."
+)
+
+_POISON = 0xFF
+
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """What a run did, under the names of `RunResult`."""
+
+    shapes: list[list[int]]
+    steps: list[str]
+    launches: int
+    scratch_bytes: int
+    plan: str = "Triton's interpreter"
+
+
+class InterpretedRunner:
+    def __init__(self, graft: Graft, kernel: Kernel | None = None) -> None:
+        self._graft = graft
+        declaration = kernel or declaration_of(graft, [])
+        if declaration is None:
+            raise Error(
+                f"Graft {graft.name!r} is compiled Triton, which needs a GPU. Triton's interpreter can run its source, "
+                "which the model does not carry: give verify the declaring file, with --kernels FILE.py."
+            )
+        self._kernel = declaration
+
+    def run(
+        self, inputs: Sequence[Array], *, misalign: bool = False, poison: int = _POISON
+    ) -> tuple[list[Array], Interpreted]:
+        """The interpreter knows no alignment, so `misalign` changes nothing."""
+        graft = self._graft
+        try:
+            graft.program.output_shapes([array.shape for array in inputs])  # for the sizes that it refuses
+            bound = bound_to(graft, self._kernel, inputs)
+            return interpret(bound, inputs, poison, [*graft.node.input], [*graft.node.output])
+        except Error as error:
+            raise Error(f"node {graft.name!r}: {error}") from error
+
+
+def interpret(
+    bound: Bound,
+    inputs: Sequence[Array],
+    poison: int = _POISON,
+    input_names: Sequence[str] = (),
+    output_names: Sequence[str] = (),
+) -> tuple[list[Array], Interpreted]:
+    """`bound` has the sizes of `inputs`. Messages use the model's names for the tensors, where they are given."""
+    titles = {tensor: f"{tensor.kind} {tensor.name!r}" for tensor in [*bound.inputs, *bound.outputs, *bound.scratch]}
+    for tensor, name in [
+        *zip(bound.inputs, input_names, strict=False),
+        *zip(bound.outputs, output_names, strict=False),
+    ]:
+        if name != tensor.name:
+            titles[tensor] = f"{tensor.kind} {name!r} (declared as {tensor.name!r})"
+    memory = {tensor: np.full(value_of(tensor.nbytes), poison, np.uint8) for tensor in [*bound.outputs, *bound.scratch]}
+    for tensor, array in zip(bound.inputs, inputs, strict=True):
+        memory[tensor] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+    steps = []
+    for step in bound.kernel.launches:
+        if isinstance(step, Fill):
+            (tensor,) = (each for each in memory if each.name == step.tensor)
+            memory[tensor].view(numpy_type(tensor.dtype))[:] = np.array(step.value).astype(numpy_type(tensor.dtype))
+        elif value_of(bound.integer(step.when)) and (label := _launch(step, bound, memory, titles)):
+            steps.append(label)
+    shapes = [[value_of(size) for size in tensor.shape] for tensor in bound.outputs]
+    outputs = [memory[tensor].view(numpy_type(tensor.dtype)).reshape(shapes[tensor.index]) for tensor in bound.outputs]
+    return outputs, Interpreted(shapes, steps, len(steps), sum(memory[tensor].size for tensor in bound.scratch))
+
+
+def _launch(launch: Launch, bound: Bound, memory: dict[Tensor, Array], titles: dict[Tensor, str]) -> str | None:
+    """Returns a label, or None when the grid is empty."""
+    if launch.is_cuda:
+        raise Error("it mixes CUDA C++ and Triton launches, which only a GPU can run together.")
+    # These import Triton, which those who only want UNCHECKED may lack.
+    from .calls import Call, TritonLaunch
+    from .promises import Promise, arguments_for, specialise
+    from .source import module_source
+    from .tuning import by_preference
+
+    triton_launch = TritonLaunch(launch, bound)
+    case = next(case for case in split(triton_launch.calls) if value_of(case.guard))
+    call = by_preference([each for each in case.result if isinstance(each, Call)])[0]
+    if 0 in (grid := tuple(map(value_of, call.grid))):
+        return None
+    specialisation = specialise(triton_launch, call, Promise(narrow=True))
+    values = {name: value_of(value) if isinstance(value, Size) else value for name, value in call.values.items()}
+    arguments = arguments_for(specialisation, values)
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    answer = _ask(
+        module_source(triton_launch.function, specialisation),
+        grid,
+        [titles[argument] if isinstance(argument, Tensor) else argument for argument in arguments],
+        {titles[tensor]: memory[tensor].copy() for tensor in tensors},
+    )
+    name = str(triton_launch.function.__name__)
+    if isinstance(answer, str):
+        raise Error(f"kernel {name!r}: {answer}")
+    for tensor in tensors:
+        if tensor.kind == "input" and not np.array_equal(memory[tensor], answer[titles[tensor]]):
+            raise Error(f"kernel {name!r} writes to {titles[tensor]}. Check the order of its arguments.")
+        memory[tensor] = answer[titles[tensor]]
+    return name
+
+
+def _ask(*request: Any) -> Any:
+    with _lock:
+        process = _process(os.getpid())
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except BaseException as error:
+            _process.cache_clear()  # after an interrupt too, as its next answer would be to this request
+            _stop(process)
+            if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise Error(f"Triton's interpreter ended with status {process.returncode}.") from error
+            raise
+
+
+@functools.cache
+def _process(owner: int) -> subprocess.Popen[bytes]:
+    """One for each process that asks, since a forked one must not share its parent's pipes."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", str(Path(__file__).with_name("interpreter_process.py"))],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+    atexit.register(lambda: os.getpid() == owner and _stop(process))
+    return process
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        process.kill()
+        process.communicate()

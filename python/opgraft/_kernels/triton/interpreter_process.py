@@ -1,0 +1,160 @@
+"""The program that runs launches in Triton's interpreter. It reads requests on stdin and answers on stdout.
+
+It is a process of its own, because the interpreter must be chosen before Triton is imported, and then patches the
+language so that nothing can be compiled. It does not import opgraft, so that it starts quickly.
+"""
+
+import functools
+import linecache
+import os
+import pickle
+import sys
+import traceback
+import types
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import triton.language as tl
+from numpy.typing import NDArray
+from triton.runtime import interpreter
+
+_FILE_PREFIX = "<graft "
+_GAP_BYTES = 1 << 40
+
+
+class OutOfRangeError(Exception):
+    pass
+
+
+class Memory:
+    """The launch's buffers, at made-up addresses so far apart that a stray pointer shows which one it came from."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[str, NDArray[np.uint8]] = {}
+
+    def address_of(self, name: str) -> int:
+        return (list(self.buffers).index(name) + 1) * _GAP_BYTES
+
+    def resolve(self, pointers: Any, mask: Any, verb: str) -> Any:
+        """Real addresses for those that the mask selects."""
+        width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+        addresses = np.array(pointers.data).astype(np.int64)
+        active = np.broadcast_to(True if mask is None else mask.data.astype(bool), addresses.shape)
+        owners = (addresses + _GAP_BYTES // 2) // _GAP_BYTES - 1
+        named = list(self.buffers.items())
+        for owner in np.unique(owners[active]):
+            if not 0 <= owner < len(named):
+                raise OutOfRangeError(f"{verb} through a pointer that belongs to none of its tensors")
+            name, data = named[owner]
+            chosen = active & (owners == owner)
+            offsets = addresses[chosen] - self.address_of(name)
+            if offsets.min() < 0:
+                raise OutOfRangeError(f"{verb} before the start of {name}, at element {offsets.min() // width:,}")
+            if (beyond := offsets[offsets + width > data.size]).size:
+                raise OutOfRangeError(
+                    f"{verb} past the end of {name}: element {beyond.min() // width:,} of {data.size // width:,}"
+                    + (", with no mask" if active.all() else "")
+                )
+            addresses[chosen] = offsets + data.ctypes.data
+        return interpreter.TensorHandle(addresses.astype(np.uint64), pointers.dtype)
+
+
+MEMORY = Memory()
+
+
+def check_accesses(builder: Any) -> None:
+    def guard(method: str, verb: str, pointer_at: int, mask_at: int | None) -> None:
+        original = getattr(builder, method)
+
+        def guarded(*arguments: Any, **keywords: Any) -> Any:
+            resolved = list(arguments)
+            mask = None if mask_at is None else arguments[mask_at]
+            resolved[pointer_at] = MEMORY.resolve(arguments[pointer_at], mask, verb)
+            return original(*resolved, **keywords)
+
+        setattr(builder, method, guarded)
+
+    guard("create_masked_load", "reads", 0, 1)
+    guard("create_masked_store", "writes", 0, 2)
+    guard("create_atomic_rmw", "writes", 1, 3)
+    guard("create_atomic_cas", "writes", 0, None)
+
+
+def compute_in_bfloat16(builder: Any) -> None:
+    """The interpreter holds bfloat16 as 16-bit integers, and would add and multiply them as such."""
+    numpy_type, convert = interpreter._get_np_dtype, builder.create_fp_to_fp
+
+    def cast(value: Any, to: Any) -> Any:
+        return interpreter.TensorHandle(value.data.astype(interpreter._get_np_dtype(to)), to.scalar)
+
+    def load(pointers: Any, mask: Any, other: Any, dtype: np.dtype[Any]) -> Any:
+        bits = np.dtype(f"u{dtype.itemsize}")
+        return native.load(pointers, mask, np.asarray(other, dtype).view(bits), bits).view(dtype)
+
+    def store(pointers: Any, values: Any, mask: Any) -> Any:
+        return native.store(pointers, np.asarray(values).view(f"u{values.itemsize}"), mask)
+
+    native = interpreter._interpreter  # it knows only NumPy's own types
+    interpreter._interpreter = types.SimpleNamespace(**vars(native) | {"load": load, "store": store})
+    interpreter._get_np_dtype = lambda of: np.dtype(ml_dtypes.bfloat16) if of.scalar == tl.bfloat16 else numpy_type(of)
+    builder.cast_impl = cast
+    builder.create_fp_to_fp = lambda value, to, rounding: (
+        cast(value, to) if tl.bfloat16 in (value.dtype.scalar, to.scalar) else convert(value, to, rounding)
+    )
+    builder.get_bf16 = lambda value: interpreter.TensorHandle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
+
+
+@functools.cache
+def load_module(source: str) -> types.ModuleType:
+    name = f"{_FILE_PREFIX}{len(sys.modules)}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)  # Triton reads the text back
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, name, "exec"), module.__dict__)
+    return module
+
+
+def as_tensor(type_name: str, argument: str | bytes) -> Any:
+    dtype = tl.str_to_ty(type_name, None)
+    if isinstance(argument, str):
+        data = np.array([MEMORY.address_of(argument)], np.uint64)
+    else:
+        data = np.frombuffer(argument, interpreter._get_np_dtype(dtype)).copy()
+    return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+def launch(source: str, grid: tuple[int, ...], arguments: list[str | bytes]) -> None:
+    """An argument is a buffer's name or a scalar's bytes. Those past the function's own are the hidden ones."""
+    module = load_module(source)
+    passed = zip(module.PARAMETERS.items(), arguments, strict=False)
+    module.KERNEL[grid](**{name: as_tensor(kind, value) for (name, kind), value in passed}, **module.CONSTANTS)
+
+
+def describe(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_FILE_PREFIX)]
+    place = f", in `{frames[-1].line}`" if frames and frames[-1].name != "<module>" else ""
+    if isinstance(error, OutOfRangeError):
+        return f"program {list(interpreter.interpreter_builder.grid_idx)} {error}{place}"
+    return f"Triton's interpreter cannot run the kernel: {type(error).__name__}: {error}{place}"
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # kernels may print
+    np.seterr(all="ignore")
+    check_accesses(interpreter.interpreter_builder)
+    compute_in_bfloat16(interpreter.interpreter_builder)
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        source, grid, arguments, MEMORY.buffers = pickle.load(sys.stdin.buffer)
+        try:
+            launch(source, grid, arguments)
+            pickle.dump(MEMORY.buffers, answers)
+        except Exception as error:  # anything that the kernel raises is its verdict
+            pickle.dump(describe(error), answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()
