@@ -27,7 +27,7 @@ struct ModelShapes {
   struct NodeFacts {
     std::string refusal;               ///< why it cannot be grafted; empty if it can
     bool is_shape_arithmetic = false;  ///< its outputs follow from constants and sizes
-    bool reduces_slowly = false;  ///< over an outer axis, or to a single number: the host has better kernels
+    bool reduces_slowly = false;       ///< over an outer axis, or to a single number: the host has better kernels
   };
 
   std::unique_ptr<Formulas> formulas;

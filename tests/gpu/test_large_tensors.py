@@ -65,6 +65,12 @@ def test_softmax_writes_its_last_row(columns):
     np.testing.assert_array_equal(y[-1], np.arange(columns) == columns - 1)
 
 
+def test_reflection_counts_past_the_tensors_own_size():
+    x = np.resize(np.arange(251, dtype="u1"), 2**30 + 2**20)
+    session = open_session('(uint8[n] x) => (uint8[?] y) { y = Pad<mode="reflect">(x, p) }', p=ints(3, 5))
+    assert np.array_equal(run_on_gpu(session, x=x), np.pad(x, (3, 5), "reflect"))
+
+
 def test_one_row_past_two_to_the_32():
     x = np.zeros(2**32 + 5, "u1")
     x[-2] = 9

@@ -58,13 +58,13 @@ Value fold_integers(const ValueNode& node) {
 
 Value fold_floats(const ValueNode& node) {
   const auto a = as_number(node.operands.front());
-  const auto b = as_number(node.operands.back());
+  const auto b = as_number(node.operands[node.operands.size() > 1 ? 1 : 0]);
   if (!a || !b) return {};
   // A double holds each of these results well enough that rounding it to fp32 gives what fp32 arithmetic gives.
   if (node.function == "add") return literal(node.dtype, *a + *b);
   if (node.function == "subtract") return literal(node.dtype, *a - *b);
   if (node.function == "multiply") return literal(node.dtype, *a * *b);
-  if (node.function == "divide" && *b != 0) return literal(node.dtype, *a / *b);
+  if (node.function.starts_with("divide") && *b != 0) return literal(node.dtype, *a / *b);
   if (node.function == "negate") return literal(node.dtype, -*a);
   if (node.function == "sqrt" && *a >= 0) return literal(node.dtype, std::sqrt(*a));
   if (node.function == "floor") return literal(node.dtype, std::floor(*a));

@@ -22,6 +22,9 @@ Index clamp_bound(Sizes& sizes, Index bound, Index size, Index low, Index high) 
       return *number > 0 ? high : min(low, high);
   }
   const Index from_front = sizes.pick(at_most(0, bound), bound, bound + size);
+  // A small bound picks a part of the axis. A large one is often a cap, such as 512 tokens, that it does not reach.
+  constexpr std::int64_t kSmall = 8;
+  if (std::abs(bound.constant().value_or(0)) > kSmall) return min(max(from_front, low), high);
   return sizes.no_more_than(sizes.at_least(from_front, low), high);
 }
 
@@ -150,6 +153,8 @@ Outputs pad(Op& op) {
     const Index cut = max(-before, 0);
     const Index kept = x.size(axis) - cut - max(-after, 0);
     op.require(either(less(0, kept), equal(shape[axis], 0)), Message("has nothing of ", x->shape, " to pad with"));
+    // Never read: it tells the choice of index width that positions here reach past the tensor's own size.
+    op.opaque(x->dtype, {shape[axis] + 4 * kept});
     at[axis] = cut + pad_source(mode, at[axis] - cut, kept, max(before, 0));
   }
   return {op.define(x->dtype, shape, [&](const Coords&) { return select(truth(inside), x(at), fill); })};

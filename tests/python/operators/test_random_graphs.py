@@ -132,9 +132,12 @@ class RandomGraph:
         if self.random.random() < 0.5:
             self.node("Gather", [padded, ints(1, -3, 2, 1)], [*shape[:axis], "4", *shape[axis + 1 :]], axis=axis)
 
-    def model(self):
+    def model(self, **sizes):
+        """`sizes` gives a or b a number, another name, or None for no name."""
+
         def declared(name, shape):
-            return helper.make_tensor_value_info(name, 1, [int(size) if size.isdigit() else size for size in shape])
+            dims = [int(size) if size.isdigit() else sizes.get(size, size) for size in shape]
+            return helper.make_tensor_value_info(name, 1, dims)
 
         read = {name for node in self.nodes for name in node.input}
         results = [name for name in self.shapes if name[0] == "t" and (name not in read or self.random.random() < 0.15)]
@@ -147,16 +150,23 @@ class RandomGraph:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(seed, device):
     graph = RandomGraph(seed)
-    model = graph.model()
+    # Names that are true, a fixed size, no names, and one name for two sizes, which leaves only the last plan.
+    fixed = [{}, {"b": 16}, {"a": None, "b": None}, {"b": "a"}][seed % 4]
+    model = graph.model(**fixed)
     grafted = graft_all(model, device)
-    for a, b in SIZES:
+    honest = graph.model()
+    del honest.graph.output[:]
+    honest.graph.output.extend(model.graph.output)
+    for a, b in [(a, 16) for a, _ in SIZES] if fixed.get("b") == 16 else SIZES:
         feeds = {name: graph.random.standard_normal(graph.sizes(s, a, b), "f4") for name, s in graph.inputs.items()}
         outputs = run(grafted, device, *feeds.values())
         outputs = outputs if isinstance(outputs, list) else [outputs]
         # ONNX Runtime's own kernels disagree with the specification on some empty tensors.
         empty = any(graph.count(shape, a, b) == 0 for shape in graph.shapes.values())
         oracle = (
-            ReferenceEvaluator(model, new_ops=[Flatten]).run(None, feeds) if empty else stock_run(model, feeds).values()
+            ReferenceEvaluator(model, new_ops=[Flatten]).run(None, feeds)
+            if empty
+            else stock_run(honest, feeds).values()
         )
         for got, expected, value in zip(outputs, oracle, model.graph.output, strict=True):
             where = f"{value.name} at a={a}, b={b} of\n{onnx.printer.to_text(model)}"

@@ -85,6 +85,12 @@ def test_a_concat_of_many_pieces(device):
     assert len(steps(graft_all(text, device), device, **{f"x{k}": (3, k % 5) for k in range(40)})) == 1
 
 
+def test_a_cap_that_is_not_reached_keeps_the_fast_plan(device):
+    text = "(float[b, s] x) => (float[b, ?] y) { head = Slice(x, zero, cap, last)  y = Softmax(head) }"
+    model = graft_all(text, device, zero=ints(0), cap=ints(512), last=ints(1))
+    assert all(len(steps(model, device, x=(2, length))) == 1 for length in (40, 600))
+
+
 def test_misaligned_buffers_take_the_last_plan(device):
     cases = verified(graft_all(SOFTMAX, device), device)
     assert {case.plan for case in cases if case.misaligned} == {"any shapes and addresses"}
