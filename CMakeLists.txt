@@ -3,7 +3,7 @@ project(opgraft VERSION 0.1.0 LANGUAGES CXX)
 
 option(OPGRAFT_PYTHON "Build the Python module" ON)
 option(OPGRAFT_TESTS "Build the C++ tests and examples" OFF)
-option(OPGRAFT_IN_PLACE "Put the module and the host library into python/opgraft, for development" OFF)
+option(OPGRAFT_IN_PLACE "Put the module, the host libraries and the SDK into python/opgraft, for development" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -39,6 +39,7 @@ opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude
 
 opgraft_add_host(onnxruntime opgraft::onnxruntime_headers)
 opgraft_add_host(tensorrt)
+include(cmake/Package.cmake)
 
 if(OPGRAFT_PYTHON)
   include(cmake/Python.cmake)

@@ -1,6 +1,8 @@
-// Runs a grafted model from C++. The model has one float32 input, which gets 0, 1, 2, ...; dynamic axes get size 2.
+// Runs a model from C++, with the library for grafts or with one built with the SDK, and prints its first output.
+// The inputs are float32. Input k gets 0, 1, 2, ... divided by k + 1, and dynamic axes get size 2.
 //
 //   run_grafted libonnxruntime.so libopgraft_onnxruntime.so grafted.onnx
+//   run_grafted libonnxruntime.so libcustom_op.so custom_op_test.onnx
 //
 // Only the call of RegisterCustomOpsLibrary is particular to opgraft.
 #include <dlfcn.h>
@@ -10,7 +12,6 @@
 #include <cstdint>
 #include <iostream>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -57,8 +58,8 @@ void add_cuda_if_available(OrtSessionOptions* options) {
   }
 }
 
-std::vector<std::int64_t> input_shape(const OrtSession* session) {
-  const auto type = make(ort->ReleaseTypeInfo, ort->SessionGetInputTypeInfo, session, 0);
+std::vector<std::int64_t> input_shape(const OrtSession* session, std::size_t index) {
+  const auto type = make(ort->ReleaseTypeInfo, ort->SessionGetInputTypeInfo, session, index);
   const OrtTensorTypeAndShapeInfo* tensor = nullptr;
   check(ort->CastTypeInfoToTensorInfo(type.get(), &tensor));
   if (tensor == nullptr) throw std::runtime_error("the model's input is not a tensor");
@@ -70,44 +71,64 @@ std::vector<std::int64_t> input_shape(const OrtSession* session) {
   return shape;
 }
 
-std::span<float> elements(OrtValue* value) {
+template <typename T>
+std::span<T> elements(OrtValue* value) {
   const auto tensor = make(ort->ReleaseTensorTypeAndShapeInfo, ort->GetTensorTypeAndShape, value);
-  ONNXTensorElementDataType type{};
   std::size_t count = 0;
   void* data = nullptr;
-  check(ort->GetTensorElementType(tensor.get(), &type));
-  if (type != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) throw std::runtime_error("the model's output is not float32");
   check(ort->GetTensorShapeElementCount(tensor.get(), &count));
   check(ort->GetTensorMutableData(value, &data));
-  return {static_cast<float*>(data), count};
+  return {static_cast<T*>(data), count};
+}
+
+void print(const std::string& name, OrtValue* value) {
+  const auto tensor = make(ort->ReleaseTensorTypeAndShapeInfo, ort->GetTensorTypeAndShape, value);
+  ONNXTensorElementDataType type{};
+  check(ort->GetTensorElementType(tensor.get(), &type));
+  std::cout << name << " =";
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
+    for (const float element : elements<float>(value)) std::cout << ' ' << element;
+  } else if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32) {
+    for (const std::int32_t element : elements<std::int32_t>(value)) std::cout << ' ' << element;
+  } else {
+    throw std::runtime_error("the model's output is neither float32 nor int32");
+  }
+  std::cout << '\n';
 }
 
 void run_and_print(OrtSession* session) {
   OrtAllocator* allocator = nullptr;
   check(ort->GetAllocatorWithDefaultOptions(&allocator));
-  const auto first_name = [&](auto get_name) {
+  const auto name = [&](auto get_name, std::size_t index) {
     char* text = nullptr;
-    check(get_name(session, 0, allocator, &text));
-    std::string name = text;
+    check(get_name(session, index, allocator, &text));
+    std::string copy = text;
     check(ort->AllocatorFree(allocator, text));
-    return name;
+    return copy;
   };
-  const std::string input_name = first_name(ort->SessionGetInputName);
-  const std::string output_name = first_name(ort->SessionGetOutputName);
 
-  const std::vector<std::int64_t> shape = input_shape(session);
-  const auto input = make(ort->ReleaseValue, ort->CreateTensorAsOrtValue, allocator, shape.data(), shape.size(),
-                          ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
-  const std::span<float> values = elements(input.get());
-  std::iota(values.begin(), values.end(), 0.0F);
+  std::size_t count = 0;
+  check(ort->SessionGetInputCount(session, &count));
+  std::vector<std::string> names(count);
+  std::vector<Owned<OrtValue>> values;
+  std::vector<const char*> inputs;
+  std::vector<const OrtValue*> feeds;
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::vector<std::int64_t> shape = input_shape(session, index);
+    values.push_back(make(ort->ReleaseValue, ort->CreateTensorAsOrtValue, allocator, shape.data(), shape.size(),
+                          ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT));
+    float next = 0;
+    for (float& element : elements<float>(values.back().get())) element = next++ / static_cast<float>(index + 1);
+    names[index] = name(ort->SessionGetInputName, index);
+    inputs.push_back(names[index].c_str());
+    feeds.push_back(values.back().get());
+  }
 
-  const char* const inputs = input_name.c_str();
+  const std::string output_name = name(ort->SessionGetOutputName, 0);
   const char* const outputs = output_name.c_str();
-  const OrtValue* const feeds = input.get();
-  const auto output = make(ort->ReleaseValue, ort->Run, session, nullptr, &inputs, &feeds, 1, &outputs, 1);
-  std::cout << output_name << " =";
-  for (const float value : elements(output.get())) std::cout << ' ' << value;
-  std::cout << '\n';
+  const auto output =
+      make(ort->ReleaseValue, ort->Run, session, nullptr, inputs.data(), feeds.data(), count, &outputs, 1);
+  print(output_name, output.get());
 }
 
 void run(const char* opgraft_path, const char* model_path) {
@@ -125,7 +146,7 @@ void run(const char* opgraft_path, const char* model_path) {
   auto* const launch_count = reinterpret_cast<std::uint64_t (*)()>(dlsym(opgraft, "opgraft_launch_count"));
   if (launch_count == nullptr) throw std::runtime_error(dlerror());
   if (launch_count() > 0) {
-    std::cout << "Kernels that opgraft launched on the GPU: " << launch_count() << '\n';
+    std::cout << "Kernels that opgraft launched: " << launch_count() << '\n';
   } else {
     std::cout << "opgraft launched no kernel: the model's own function ran.\n";
   }

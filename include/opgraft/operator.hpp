@@ -7,7 +7,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -38,10 +37,6 @@ class Context {
 
   /// True when the host is only timing the call. The inputs then hold nonsense, so do not throw about their values.
   [[nodiscard]] virtual bool is_trial() const { return false; }
-
-  // Moving to runtime::ReportingContext.
-  virtual void chose_plan(std::string_view /*label*/) {}
-  virtual void ran_step(std::string_view /*label*/, bool /*launched_kernel*/) {}
 };
 
 /// What a host can know before the first call.
@@ -60,7 +55,7 @@ class Operator {
  public:
   virtual ~Operator() = default;
 
-  [[nodiscard]] virtual const Signature& signature() const { return signature_; }
+  [[nodiscard]] const Signature& signature() const { return signature_; }
 
   /// The most that `run` asks of `Context::scratch` for inputs of these shapes. Their `data` is not read.
   [[nodiscard]] virtual std::size_t scratch_bytes(std::span<const Tensor> /*inputs*/) const { return 0; }
@@ -82,7 +77,6 @@ class Operator {
   [[nodiscard]] std::vector<std::int64_t> output_shape(std::span<const Tensor> inputs, std::size_t index) const;
 
  protected:
-  Operator() = default;
   explicit Operator(Signature signature) : signature_(std::move(signature)) {}
 
   /// Takes the types from the node, and a shape for each output.

@@ -124,11 +124,7 @@ class GuardedOperator final : public Operator {
     });
   }
 
-  [[nodiscard]] std::optional<std::string> take_fault() const override {
-    const std::optional<std::string> fault = blaming_node(name_, [&] { return operator_->take_fault(); });
-    if (fault) return runtime::about_node(name_, program::printable(*fault));
-    return std::nullopt;
-  }
+  [[nodiscard]] std::optional<std::string> take_fault() const override { return named_fault(*operator_, name_); }
 
  private:
   [[nodiscard]] std::span<const Tensor> checked(std::span<const Tensor> inputs) const {
@@ -158,9 +154,19 @@ std::string current_message() {
   }
 }
 
-std::unique_ptr<const Operator> guard(std::unique_ptr<const Operator> op, const Node& node) {
-  if (!op) throw Error("its factory returned no operator");
+std::optional<std::string> named_fault(const Operator& op, std::string_view node_name) {
+  const std::optional<std::string> fault = blaming_node(node_name, [&] { return op.take_fault(); });
+  if (fault) return runtime::about_node(node_name, program::printable(*fault));
+  return std::nullopt;
+}
+
+void check_operator(const Operator* op, const Node& node) {
+  if (op == nullptr) throw Error("its factory returned no operator");
   check_signature(op->signature(), node);
+}
+
+std::unique_ptr<const Operator> guard(std::unique_ptr<const Operator> op, const Node& node) {
+  check_operator(op.get(), node);
   return std::make_unique<GuardedOperator>(std::move(op), node);
 }
 

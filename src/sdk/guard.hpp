@@ -24,7 +24,13 @@ auto blaming_node(std::string_view node_name, const auto& work) {
   }
 }
 
-/// Checks the operator's signature against the node now, and each call against the signature.
+/// The operator's pending fault, with the node's name.
+std::optional<std::string> named_fault(const Operator& op, std::string_view node_name);
+
+/// Throws `Error` unless a factory has made an operator whose signature fits the node.
+void check_operator(const Operator* op, const Node& node);
+
+/// Checks the operator now, and each call against its signature.
 std::unique_ptr<const Operator> guard(std::unique_ptr<const Operator> op, const Node& node);
 
 }  // namespace opgraft::sdk

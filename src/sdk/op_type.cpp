@@ -64,12 +64,11 @@ void check_overload(const Definition& earlier, const Definition& later) {
   }
 }
 
-Node::Input input_of(const Request& request, std::size_t index) {
-  const std::size_t rank = request.ranks.at(index);
+Node::Input input_of(std::size_t index, DType dtype, std::size_t rank) {
   if (rank > program::kMaxRank) {
     throw Error(fmt::format("input {} has rank {}, and the limit is {}", index, rank, program::kMaxRank));
   }
-  Node::Input input{request.types[index], {}};
+  Node::Input input{dtype, {}};
   for (std::size_t axis = 0; axis < rank; ++axis) {
     input.shape.push_back(Expr::axis(static_cast<int>(index), static_cast<int>(axis)));
   }
@@ -80,6 +79,19 @@ Node::Input input_of(const Request& request, std::size_t index) {
 
 const Factory& factory_of(const Definition& definition, Placement placement) {
   return placement == Placement::Cpu ? definition.cpu : definition.cuda;
+}
+
+Node make_node(const Definition& definition, std::string name, std::span<const std::size_t> ranks,
+               Attributes attributes) {
+  if (ranks.size() != definition.inputs.size()) {
+    throw Error(
+        fmt::format("it has {} inputs, but {} takes {}", ranks.size(), definition.name, definition.inputs.size()));
+  }
+  Node node{.name = std::move(name), .outputs = definition.outputs, .attributes = std::move(attributes)};
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    node.inputs.push_back(input_of(index, definition.inputs[index], ranks[index]));
+  }
+  return node;
 }
 
 std::string_view type_name(const AttributeValue& value) {
@@ -140,8 +152,7 @@ Attributes OpType::complete(const Attributes& given) const {
 std::unique_ptr<const Operator> OpType::make_operator(const Request& request) const {
   return blaming_node(request.node_name, [&] {
     const Definition& definition = overload(request.placement, request.types);
-    Node node{.name = request.node_name, .outputs = definition.outputs, .attributes = complete(request.attributes)};
-    for (std::size_t index = 0; index < request.types.size(); ++index) node.inputs.push_back(input_of(request, index));
+    const Node node = make_node(definition, request.node_name, request.ranks, complete(request.attributes));
     return guard(factory_of(definition, request.placement)(node), node);
   });
 }

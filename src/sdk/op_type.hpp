@@ -17,6 +17,9 @@ enum class Placement : std::uint8_t { Cpu, Cuda };
 
 const Factory& factory_of(const Definition& definition, Placement placement);
 
+Node make_node(const Definition& definition, std::string name, std::span<const std::size_t> ranks,
+               Attributes attributes);
+
 /// ONNX's name for the value's type: "INT", "FLOATS", ...
 std::string_view type_name(const AttributeValue& value);
 

@@ -297,4 +297,4 @@ def test_debugging_names_the_step_in_the_same_call(monkeypatch: pytest.MonkeyPat
 
 
 def test_the_cpp_example_launches_our_kernel(tmp_path: Path) -> None:
-    assert run_cpp_example(tmp_path).startswith("Kernels that opgraft launched on the GPU")
+    assert run_cpp_example(tmp_path).startswith("Kernels that opgraft launched")

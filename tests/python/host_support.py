@@ -28,24 +28,29 @@ def softmax(x: np.ndarray) -> np.ndarray:
     return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
-def run_cpp_example(folder: Path, **environment: str) -> str:
-    """Runs a grafted softmax, checks the result, and returns the line that says what computed it."""
+def run_from_cpp(library: str | Path, model: Path, **environment: str) -> subprocess.CompletedProcess[str]:
     example = Path(os.environ.get("OPGRAFT_BUILD", ROOT / "build" / "dev")) / "examples" / "cpp" / "run_grafted"
     if not example.is_file():
         pytest.fail(f"{example} is missing. Run `make build`, or set OPGRAFT_BUILD to the build folder.")
     (host,) = (Path(onnxruntime.__file__).parent / "capi").glob("libonnxruntime.so.*")
-    opgraft.build(softmax_model(), folder / "grafted.onnx", op_types="Softmax")
     wheel_libraries = [str(lib) for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
     search_path = os.pathsep.join(filter(None, [*wheel_libraries, os.environ.get("LD_LIBRARY_PATH")]))
 
     result = subprocess.run(
-        [example, host, opgraft.library_path(), folder / "grafted.onnx"],
+        [example, host, library, model],
         env={**os.environ, "LD_LIBRARY_PATH": search_path, **environment},
         capture_output=True,
         text=True,
         timeout=120,
     )
     assert result.returncode == 0, result.stderr
+    return result
+
+
+def run_cpp_example(folder: Path, **environment: str) -> str:
+    """Runs a grafted softmax, checks the result, and returns the line that says what computed it."""
+    opgraft.build(softmax_model(), folder / "grafted.onnx", op_types="Softmax")
+    result = run_from_cpp(opgraft.library_path(), folder / "grafted.onnx", **environment)
     values, verdict = result.stdout.splitlines()
     printed = np.array(values.removeprefix("y =").split(), dtype=float)
     np.testing.assert_allclose(printed.reshape(2, 4), softmax(np.arange(8).reshape(2, 4)), rtol=1e-4)

@@ -1,5 +1,7 @@
 #include "hosts/onnxruntime/api.hpp"
 
+#include <fmt/core.h>
+
 #include <charconv>
 #include <string_view>
 
@@ -25,6 +27,10 @@ void Api::fail(OrtStatus* status) const {
 }
 
 Api api_of(const OrtApiBase& host) {
+  if (host.GetApi(kApiVersion) == nullptr) {
+    throw Error(fmt::format("opgraft needs ONNX Runtime 1.{} or newer, but this is {}. Upgrade ONNX Runtime",
+                            kApiVersion, host.GetVersionString()));
+  }
   constexpr std::uint32_t kLendsShapes = 24;
   const OrtApi* const newer = newest_api_version(host) >= kLendsShapes ? host.GetApi(kLendsShapes) : nullptr;
   return {newer != nullptr ? *newer : *host.GetApi(kApiVersion), newer != nullptr};

@@ -51,8 +51,14 @@ struct Api {
   }
 };
 
-/// `host` has at least `kApiVersion`.
+/// Throws `Error` for a host that is older than `kApiVersion`.
 Api api_of(const OrtApiBase& host);
+
+/// The body of `RegisterCustomOps`.
+OrtStatus* with_api(const OrtApiBase& host, const auto& work) noexcept {
+  const Api oldest{*host.GetApi(1), false};  // every host has this one, and it can make a status
+  return oldest.to_status([&] { work(api_of(host)); });
+}
 
 /// An object of the host's, with the host's function for releasing it.
 template <typename T>

@@ -2,59 +2,26 @@
 
 #include <fmt/core.h>
 
+#include <new>
 #include <optional>
 #include <utility>
 
+#include "hosts/onnxruntime/node_info.hpp"
 #include "program/limits.hpp"
 #include "program/small_buffer.hpp"
+#include "runtime/launch_count.hpp"
 #include "runtime/node_error.hpp"
+#include "runtime/reporting_context.hpp"
 
 namespace opgraft::onnxruntime {
 namespace {
 
 using program::kMaxRank;
 
-constinit std::atomic<std::uint64_t> launches = 0;
-
-std::string type_name(ONNXTensorElementDataType type) {
-  const std::optional<DType> dtype = dtype_from_onnx(type);
-  return dtype ? std::string(name_of(*dtype)) : fmt::format("ONNX type {}", static_cast<int>(type));
-}
-
-ONNXTensorElementDataType declared_output_type(const Api& api, const OrtKernelInfo& info, std::size_t index) {
-  OrtTypeInfo* type = nullptr;
-  api.check(api->KernelInfo_GetOutputTypeInfo(&info, index, &type));
-  const Owned<OrtTypeInfo> owned(type, api->ReleaseTypeInfo);
-  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
-  api.check(api->CastTypeInfoToTensorInfo(type, &tensor));
-  ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-  if (tensor != nullptr) api.check(api->GetTensorElementType(tensor, &element));
-  return element;
-}
-
-/// The host allocates outputs by the model's types, so a narrower one would let a kernel write out of range.
-void check_node(const Api& api, const OrtKernelInfo& info, const Signature& signature) {
-  constexpr std::string_view kFix = "Build the model again, and make no edits to it afterwards";
-  std::size_t inputs = 0;
-  std::size_t outputs = 0;
-  api.check(api->KernelInfo_GetInputCount(&info, &inputs));
-  api.check(api->KernelInfo_GetOutputCount(&info, &outputs));
-  if (inputs != signature.inputs.size() || outputs != signature.outputs.size()) {
-    throw Error(fmt::format("it has {} inputs and {} outputs, but its operator has {} and {}. {}", inputs, outputs,
-                            signature.inputs.size(), signature.outputs.size(), kFix));
-  }
-  for (std::size_t index = 0; index < outputs; ++index) {
-    const ONNXTensorElementDataType declared = declared_output_type(api, info, index);
-    if (dtype_from_onnx(declared) != signature.outputs[index].dtype) {
-      throw Error(fmt::format("the model declares output {} as {}, but its operator writes {}. {}", index,
-                              type_name(declared), name_of(signature.outputs[index].dtype), kFix));
-    }
-  }
-}
-
-class Call final : public Context {
+class Call final : public runtime::ReportingContext {
  public:
-  Call(const Api& api, OrtKernelContext& context, ProviderMemory& memory, std::size_t input_count)
+  /// `memory` is null on the CPU.
+  Call(const Api& api, OrtKernelContext& context, ProviderMemory* memory, std::size_t input_count)
       : api_(api),
         context_(context),
         memory_(memory),
@@ -63,11 +30,16 @@ class Call final : public Context {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() override {
-    if (scratch_ != nullptr) memory_.release(scratch_);
+    if (scratch_ == nullptr) return;
+    if (memory_ != nullptr) {
+      memory_->release(scratch_);
+    } else {
+      operator delete(scratch_, kScratchAlignment);
+    }
   }
 
   void read_inputs() {
-    api_.check(api_->KernelContext_GetGPUComputeStream(&context_, &stream_));
+    if (memory_ != nullptr) api_.check(api_->KernelContext_GetGPUComputeStream(&context_, &stream_));
     for (std::size_t index = 0; index < inputs_.span().size(); ++index) inputs_[index] = read_input(index);
   }
 
@@ -85,16 +57,20 @@ class Call final : public Context {
 
   void* scratch(std::size_t bytes) override {
     if (scratch_ != nullptr) throw Error("it asked for scratch twice in one call");
-    scratch_ = memory_.take_scratch(context_, bytes);
+    // On the CPU the host's scratch is less aligned, and asking for it crashes ONNX Runtime before 1.23.
+    scratch_ = memory_ != nullptr ? memory_->take_scratch(context_, bytes) :
+                                  operator new(bytes, kScratchAlignment, std::nothrow);
+    if (scratch_ == nullptr && bytes > 0) throw Error(fmt::format("there is no room for {} bytes of scratch", bytes));
     return scratch_;
   }
 
   void ran_step(std::string_view /*label*/, bool launched_kernel) override {
-    if (launched_kernel) launches.fetch_add(1, std::memory_order_relaxed);
+    if (launched_kernel) runtime::count_launch();
   }
 
  private:
   static constexpr std::size_t kUsualInputs = 32;
+  static constexpr std::align_val_t kScratchAlignment{256};
 
   struct TypeAndShape {
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
@@ -137,7 +113,7 @@ class Call final : public Context {
 
   const Api& api_;
   OrtKernelContext& context_;
-  ProviderMemory& memory_;
+  ProviderMemory* memory_;
   program::SmallBuffer<Tensor, kUsualInputs> inputs_;
   program::SmallBuffer<std::int64_t, kUsualInputs * kMaxRank> sizes_;
   Stream stream_ = nullptr;
@@ -145,15 +121,6 @@ class Call final : public Context {
 };
 
 }  // namespace
-
-std::string node_name(const Api& api, const OrtKernelInfo& info) {
-  std::string name =
-      api.text([&](char* text, std::size_t* size) { return api->KernelInfo_GetNodeName(&info, text, size); });
-  if (!name.empty()) return name;
-  return api.text([&](char* text, std::size_t* size) { return api->KernelInfo_GetOutputName(&info, 0, text, size); });
-}
-
-std::uint64_t launch_count() { return launches.load(std::memory_order_relaxed); }
 
 ProviderMemory::ProviderMemory(const Api& api, const OrtKernelInfo& info)
     : api_(api), allocator_(nullptr, api->ReleaseAllocator) {
@@ -183,21 +150,43 @@ void* ProviderMemory::take_scratch(const OrtKernelContext& context, std::size_t 
     largest_scratch_.store(bytes, std::memory_order_relaxed);
   }
   api_.check(api_->KernelContext_GetScratchBuffer(&context, location_, bytes, &scratch));
-  if (scratch == nullptr && bytes > 0) throw no_room("the allocator gave none");
   return scratch;
 }
 
-NodeKernel::NodeKernel(const Api& api, const OrtKernelInfo& info, std::unique_ptr<const Operator> op)
-    : api_(api), name_(node_name(api, info)), operator_(std::move(op)), memory_(api, info), fault_source_(*operator_) {
+NodeKernel::NodeKernel(const Api& api, const OrtKernelInfo& info, Provider provider, std::unique_ptr<const Operator> op)
+    : api_(api),
+      name_(node_name(api, info)),
+      operator_(std::move(op)),
+      gpu_memory_(provider == Provider::Cuda ? std::make_unique<ProviderMemory>(api, info) : nullptr),
+      fault_source_([this] { return operator_->take_fault(); }) {
   runtime::naming_node(name_, [&] { check_node(api, info, operator_->signature()); });
 }
 
 OrtStatus* NodeKernel::compute(OrtKernelContext& context) noexcept {
   return api_.to_status([&] {
-    Call call(api_, context, memory_, operator_->signature().inputs.size());
+    Call call(api_, context, gpu_memory_.get(), operator_->signature().inputs.size());
     runtime::naming_node(name_, [&] { call.read_inputs(); });
     operator_->run(call);
   });
+}
+
+OrtCustomOp node_kernel_op(Provider provider) {
+  OrtCustomOp op{};
+  op.version = kApiVersion;
+  if (provider == Provider::Cuda) {
+    op.GetExecutionProviderType = [](const OrtCustomOp*) { return "CUDAExecutionProvider"; };
+  } else {
+    op.GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
+  }
+  op.KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+    return static_cast<NodeKernel*>(kernel)->compute(*context);
+  };
+  op.KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+  op.GetInputMemoryType = [](const OrtCustomOp*, std::size_t) { return OrtMemTypeDefault; };
+  op.GetVariadicInputHomogeneity = op.GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+  op.GetVariadicInputMinArity = [](const OrtCustomOp*) { return 0; };
+  op.GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+  return op;
 }
 
 }  // namespace opgraft::onnxruntime

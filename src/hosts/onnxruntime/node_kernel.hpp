@@ -8,16 +8,12 @@
 #include <string>
 
 #include "hosts/onnxruntime/api.hpp"
-#include "hosts/onnxruntime/faults.hpp"
 #include "opgraft/operator.hpp"
+#include "runtime/faults.hpp"
 
 namespace opgraft::onnxruntime {
 
-/// The node's name, or its first output's when it has none.
-std::string node_name(const Api& api, const OrtKernelInfo& info);
-
-/// Kernels launched by all sessions of this process. Replaying a CUDA graph does not count.
-std::uint64_t launch_count();
+enum class Provider : std::uint8_t { Cuda, Cpu };
 
 /// The allocator of the provider that a node was placed on.
 class ProviderMemory {
@@ -40,7 +36,7 @@ class ProviderMemory {
 class NodeKernel {
  public:
   /// Throws `Error` where the node and the operator disagree about inputs or outputs.
-  NodeKernel(const Api& api, const OrtKernelInfo& info, std::unique_ptr<const Operator> op);
+  NodeKernel(const Api& api, const OrtKernelInfo& info, Provider provider, std::unique_ptr<const Operator> op);
 
   OrtStatus* compute(OrtKernelContext& context) noexcept;
 
@@ -48,8 +44,11 @@ class NodeKernel {
   Api api_;
   std::string name_;
   std::unique_ptr<const Operator> operator_;
-  ProviderMemory memory_;
-  FaultSource fault_source_;
+  std::unique_ptr<ProviderMemory> gpu_memory_;
+  runtime::FaultSource fault_source_;
 };
+
+/// The part of an op that runs and destroys a `NodeKernel`. The caller adds the name, the types and `CreateKernelV2`.
+OrtCustomOp node_kernel_op(Provider provider);
 
 }  // namespace opgraft::onnxruntime

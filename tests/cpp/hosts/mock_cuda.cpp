@@ -149,6 +149,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(void** context, int device) { return give(context, &contexts.at(device)); }
 int cuCtxGetCurrent(void** context) { return give(context, current()); }
+int cuCtxGetDevice(int* device) { return current() == nullptr ? kInvalidContext : give(device, current()->device); }
 int cuCtxPushCurrent_v2(void* context) {
   context_stack.push_back(static_cast<Context*>(context));
   return kSuccess;

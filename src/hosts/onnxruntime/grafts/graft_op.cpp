@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "hosts/onnxruntime/node_kernel.hpp"
+#include "hosts/onnxruntime/node_info.hpp"
 #include "program/graft_names.hpp"
 #include "program/payload.hpp"
 #include "runtime/cuda/cuda.hpp"
@@ -51,7 +51,7 @@ OrtStatus* ORT_API_CALL create_on_cuda(const OrtCustomOp* op, const OrtApi* /*ap
     const program::Program program = runtime::naming_node(name, [&] { return read_program(api, *info); });
     auto device =
         runtime::naming_node(name, [&] { return runtime::cuda::cuda_device(ProviderMemory(api, *info).device_id()); });
-    *kernel = new NodeKernel(api, *info, runtime::make_operator(program, std::move(device), name));
+    *kernel = new NodeKernel(api, *info, Provider::Cuda, runtime::make_operator(program, std::move(device), name));
   });
 }
 
@@ -70,20 +70,9 @@ OrtStatus* ORT_API_CALL refuse_cpu(const OrtCustomOp* op, const OrtApi* /*api*/,
 }  // namespace
 
 GraftOp::GraftOp(const Api& host_api, std::string op_type, Provider provider)
-    : OrtCustomOp{}, api(host_api), name(std::move(op_type)) {
-  version = kApiVersion;
+    : OrtCustomOp(node_kernel_op(provider)), api(host_api), name(std::move(op_type)) {
   GetName = [](const OrtCustomOp* op) { return graft_op(op).name.c_str(); };
-  if (provider == Provider::Cuda) {
-    GetExecutionProviderType = [](const OrtCustomOp*) { return "CUDAExecutionProvider"; };
-    CreateKernelV2 = create_on_cuda;
-  } else {
-    GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
-    CreateKernelV2 = refuse_cpu;
-  }
-  KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
-    return static_cast<NodeKernel*>(kernel)->compute(*context);
-  };
-  KernelDestroy = [](void* kernel) { delete static_cast<NodeKernel*>(kernel); };
+  CreateKernelV2 = provider == Provider::Cuda ? create_on_cuda : refuse_cpu;
 
   // One variadic input and one variadic output, of mixed types. The model's value_info gives the outputs' types and
   // shapes: a shape callback cannot report an error, and crashes some hosts.
@@ -92,10 +81,6 @@ GraftOp::GraftOp(const Api& host_api, std::string op_type, Provider provider)
       GetOutputType = [](const OrtCustomOp*, std::size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
   GetInputCharacteristic =
       GetOutputCharacteristic = [](const OrtCustomOp*, std::size_t) { return INPUT_OUTPUT_VARIADIC; };
-  GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
-  GetVariadicInputMinArity = [](const OrtCustomOp*) { return 0; };
-  GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
-  GetInputMemoryType = [](const OrtCustomOp*, std::size_t) { return OrtMemTypeDefault; };
 }
 
 }  // namespace opgraft::onnxruntime

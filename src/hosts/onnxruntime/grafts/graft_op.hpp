@@ -3,14 +3,13 @@
 #include <string>
 
 #include "hosts/onnxruntime/api.hpp"
+#include "hosts/onnxruntime/node_kernel.hpp"
 
 namespace opgraft::onnxruntime {
 
 /// One op type of the pool on one provider: any inputs, any outputs, and a Program as an attribute.
 struct GraftOp : OrtCustomOp {
   /// The op for the CPU only refuses, in better words than the host's "could not find an implementation".
-  enum class Provider : std::uint8_t { Cuda, Cpu };
-
   GraftOp(const Api& host_api, std::string op_type, Provider provider);
 
   Api api;

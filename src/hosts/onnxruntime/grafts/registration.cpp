@@ -81,7 +81,7 @@ OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection) {
   api.check(api->CreateCustomOpDomain(program::kGraftDomain, &domain));
   Owned<OrtCustomOpDomain> unfinished(domain, api->ReleaseCustomOpDomain);
   for (const int position : selection) {
-    for (const auto provider : {GraftOp::Provider::Cuda, GraftOp::Provider::Cpu}) {
+    for (const auto provider : {Provider::Cuda, Provider::Cpu}) {
       api.check(
           api->CustomOpDomain_Add(domain, &domains.ops.emplace_back(api, program::graft_name(position), provider)));
     }

@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.26)
+project(select CXX)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+endif()
+
+find_package(opgraft 0.1 REQUIRED)
+opgraft_add_operator_library(select operators.cpp kernels.cu)
