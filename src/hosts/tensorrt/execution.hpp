@@ -10,6 +10,7 @@
 #include "hosts/tensorrt/api.hpp"
 #include "hosts/tensorrt/shared_layer.hpp"
 #include "opgraft/operator.hpp"
+#include "runtime/faults.hpp"
 
 namespace opgraft::tensorrt {
 
@@ -46,6 +47,7 @@ class Execution {
   std::vector<Profile> profiles_;
   bool is_trial_;
   std::unique_ptr<const Operator> operator_;
+  runtime::FaultSource fault_source_{[this] { return take_fault(); }};
 };
 
 }  // namespace opgraft::tensorrt

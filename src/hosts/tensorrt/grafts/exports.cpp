@@ -3,7 +3,12 @@
 #include <cstdint>
 
 #include "hosts/tensorrt/execution.hpp"
+#include "runtime/faults.hpp"
 
 #define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
+
+OPGRAFT_EXPORT std::size_t opgraft_take_fault(std::uint64_t tag, char* message, std::size_t capacity) noexcept {
+  return opgraft::runtime::take_faults(tag, message, capacity);
+}
 
 OPGRAFT_EXPORT std::uint64_t opgraft_launch_count() noexcept { return opgraft::tensorrt::launch_count(); }

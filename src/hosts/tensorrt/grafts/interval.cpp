@@ -13,9 +13,7 @@ using Op = Expr::Op;
 constexpr std::int64_t kLeast = std::numeric_limits<std::int64_t>::min();
 constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
 
-Interval hull(const Interval& a, const Interval& b) {
-  return {std::min(a.least, b.least), std::max(a.most, b.most), a.may_be_flawed || b.may_be_flawed};
-}
+Interval hull(const Interval& a, const Interval& b) { return {std::min(a.least, b.least), std::max(a.most, b.most)}; }
 
 /// An overflow becomes the limit that it passed. A divisor is not zero.
 Interval at_point(Op op, std::int64_t left, std::int64_t right) {
@@ -23,7 +21,7 @@ Interval at_point(Op op, std::int64_t left, std::int64_t right) {
   if (value.flaw == program::Flaw::None) return {value.number, value.number};
   const bool negative = op == Op::Add || op == Op::Subtract ? left < 0 : (left < 0) != (right < 0);
   const std::int64_t limit = negative ? kLeast : kMost;
-  return {limit, limit, true};
+  return {limit, limit};
 }
 
 /// For operations that only rise or only fall with each operand while the other stays put.
@@ -33,8 +31,8 @@ Interval at_corners(Op op, const Interval& left, const Interval& right) {
 }
 
 Interval divide(Op op, const Interval& left, const Interval& right) {
-  if (!right.has_zero()) return at_corners(op, left, right);
-  Interval result{0, 0, true};
+  if (right.least > 0 || right.most < 0) return at_corners(op, left, right);
+  Interval result{0, 0};
   if (right.least < 0) result = hull(result, at_corners(op, left, {right.least, -1}));
   if (right.most > 0) result = hull(result, at_corners(op, left, {1, right.most}));
   return result;
@@ -49,11 +47,9 @@ Interval compare(const Interval& left, const Interval& right) {
 }  // namespace
 
 Interval apply(Op op, const Interval& left, const Interval& right) {
-  Interval result = op == Op::Equal                           ? compare(left, right)
-                    : op == Op::FloorDiv || op == Op::CeilDiv ? divide(op, left, right)
-                                                              : at_corners(op, left, right);
-  result.may_be_flawed = result.may_be_flawed || left.may_be_flawed || right.may_be_flawed;
-  return result;
+  if (op == Op::Equal) return compare(left, right);
+  if (op == Op::FloorDiv || op == Op::CeilDiv) return divide(op, left, right);
+  return at_corners(op, left, right);
 }
 
 }  // namespace opgraft::tensorrt

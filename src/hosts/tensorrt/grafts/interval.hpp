@@ -7,15 +7,10 @@
 
 namespace opgraft::tensorrt {
 
-/// Holds every value that an expression can have.
+/// Holds every value that an expression can have, where it neither overflows nor divides by zero.
 struct Interval {
   std::int64_t least;
   std::int64_t most;
-  bool may_be_flawed = false;  ///< it may instead overflow or divide by zero
-
-  [[nodiscard]] bool has_zero() const { return least <= 0 && most >= 0; }
-  [[nodiscard]] bool may_hold() const { return least != 0 || most != 0; }
-  [[nodiscard]] bool must_hold() const { return !has_zero() && !may_be_flawed; }
 };
 
 /// Covers `program::apply` on any two values from the operands.

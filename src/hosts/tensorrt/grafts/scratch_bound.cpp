@@ -49,8 +49,9 @@ class ScratchFormula {
     const std::vector<Interval> values = evaluate(box);
     std::size_t most = 0;
     for (const Plan& plan : plans_) {
-      if (values[plan.guard].may_hold()) most = std::max(most, end_of_scratch(plan, values));
-      if (values[plan.guard].must_hold()) break;
+      // An earlier plan never rules this one out, since the GPU may have no code for it.
+      const Interval& guard = values[plan.guard];
+      if (guard.least != 0 || guard.most != 0) most = std::max(most, end_of_scratch(plan, values));
     }
     return most;
   }
@@ -112,7 +113,7 @@ double growth(const Interval& axis) {
 /// Cuts the axis that grows by the largest factor at its geometric middle. The box is not a point.
 std::pair<Box, Box> halve(const Box& box) {
   const auto axis = static_cast<std::size_t>(std::ranges::max_element(box, {}, growth) - box.begin());
-  const auto [least, most, flawed] = box[axis];
+  const auto [least, most] = box[axis];
   const double middle = (static_cast<double>(least) + 1) * std::sqrt(growth(box[axis])) - 1;
   const std::int64_t cut = std::clamp(static_cast<std::int64_t>(std::min(middle, 0x1p62)), least, most - 1);
   std::pair halves(box, box);

@@ -1,0 +1,38 @@
+# The driver and its libraries are for the Python tests in tests/python/tensorrt_plugin.
+
+add_executable(tensorrt_driver driver.cpp engine.cpp machine.cpp)
+target_include_directories(tensorrt_driver PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
+target_link_libraries(tensorrt_driver PRIVATE opgraft_emulator)
+target_compile_options(tensorrt_driver PRIVATE -O0)
+
+# The shipped library's own objects, but for the one that finds the GPU.
+set(graft_objects $<FILTER:$<TARGET_OBJECTS:opgraft_tensorrt_grafts>,EXCLUDE,/device\\.cpp\\.o$>)
+add_library(tensorrt_emulated MODULE emulated_device.cpp ${graft_objects})
+target_link_libraries(tensorrt_emulated PRIVATE opgraft_tensorrt_adapter)
+target_link_options(tensorrt_emulated PRIVATE LINKER:--exclude-libs,ALL)
+
+opgraft_add_operator_library(tensorrt_operators operators.cpp)
+target_compile_options(tensorrt_operators PRIVATE -O0)
+
+add_library(nvinfer_alias SHARED nvinfer_alias.cpp)
+target_link_libraries(nvinfer_alias PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(nvinfer_alias PROPERTIES OUTPUT_NAME nvinfer SOVERSION 11)
+
+add_executable(tensorrt_test scratch_bound_test.cpp $<TARGET_OBJECTS:opgraft_tensorrt_grafts>)
+target_link_libraries(tensorrt_test PRIVATE opgraft_tensorrt_adapter)
+opgraft_add_test(tensorrt_test)
+
+# To choose a release, set OPGRAFT_TENSORRT_HEADERS to its include folder.
+find_path(OPGRAFT_TENSORRT_HEADERS NvInferRuntime.h PATHS ENV TENSORRT_ROOT PATH_SUFFIXES include)
+find_path(OPGRAFT_CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include ENV CUDA_HOME PATH_SUFFIXES include)
+if(OPGRAFT_TENSORRT_HEADERS AND OPGRAFT_CUDA_HEADERS)
+  add_executable(nvidia_headers_test nvidia_headers_test.cpp)
+  target_include_directories(nvidia_headers_test SYSTEM PRIVATE ${OPGRAFT_TENSORRT_HEADERS} ${OPGRAFT_CUDA_HEADERS})
+  target_link_libraries(nvidia_headers_test PRIVATE opgraft_program ${CMAKE_DL_LIBS})
+  target_compile_definitions(nvidia_headers_test PRIVATE
+    OPGRAFT_TEST_GRAFTS="$<TARGET_FILE:opgraft_tensorrt>" OPGRAFT_TEST_OPERATORS="$<TARGET_FILE:tensorrt_operators>")
+  target_link_options(nvidia_headers_test PRIVATE
+    LINKER:--export-dynamic-symbol=getPluginRegistry LINKER:--export-dynamic-symbol=getInferLibVersion)
+  add_dependencies(nvidia_headers_test opgraft_tensorrt tensorrt_operators)
+  opgraft_add_test(nvidia_headers_test)
+endif()
