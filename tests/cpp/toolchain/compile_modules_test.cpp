@@ -46,10 +46,10 @@ TEST_F(CompileModules, GivesACubinAndPtxForEachArchitecture) {
   const auto elf = StartsWith("\177ELF");
   // Rounding to nearest shows that fast math is off.
   const auto ptx = [](const char* target) { return AllOf(HasSubstr(target), HasSubstr("rcp.rn.f32")); };
-  EXPECT_THAT(module.images, testing::ElementsAre(FieldsAre(Image::Kind::Cubin, 80, major, elf),
-                                                  FieldsAre(Image::Kind::Ptx, 80, exact, ptx(".target sm_80")),
-                                                  FieldsAre(Image::Kind::Cubin, 90, major, elf),
-                                                  FieldsAre(Image::Kind::Ptx, 90, exact, ptx(".target sm_90"))));
+  EXPECT_THAT(module.images, testing::ElementsAre(FieldsAre(Image::Kind::Cubin, 80, major, elf, false),
+                                                  FieldsAre(Image::Kind::Ptx, 80, exact, ptx(".target sm_80"), false),
+                                                  FieldsAre(Image::Kind::Cubin, 90, major, elf, false),
+                                                  FieldsAre(Image::Kind::Ptx, 90, exact, ptx(".target sm_90"), false)));
 }
 
 TEST_F(CompileModules, CompilesEqualSourcesOnce) {
