@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <utility>
@@ -13,12 +12,11 @@
 #include "program/evaluation.hpp"
 #include "program/small_buffer.hpp"
 #include "program/text.hpp"
+#include "runtime/launch_count.hpp"
 #include "runtime/reporting_context.hpp"
 
 namespace opgraft::tensorrt {
 namespace {
-
-constinit std::atomic<std::uint64_t> launches = 0;
 
 bool holds(const ShapeRange& range, const Tensor& tensor) {
   if (range.dtype != tensor.dtype || range.most.size() != tensor.shape.size()) return false;
@@ -89,7 +87,7 @@ class Call final : public runtime::ReportingContext {
   }
 
   void ran_step(std::string_view /*label*/, bool launched_kernel) override {
-    if (launched_kernel) launches.fetch_add(1, std::memory_order_relaxed);
+    if (launched_kernel) runtime::count_launch();
   }
 
  private:
@@ -103,8 +101,6 @@ class Call final : public runtime::ReportingContext {
 };
 
 }  // namespace
-
-std::uint64_t launch_count() { return launches.load(std::memory_order_relaxed); }
 
 Execution::Execution(const SharedLayer& shared, InputTypes inputs, bool is_trial)
     : inputs_(std::move(inputs)),

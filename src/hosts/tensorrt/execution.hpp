@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,9 +12,6 @@
 #include "runtime/faults.hpp"
 
 namespace opgraft::tensorrt {
-
-/// Kernels that grafts have launched in this process. Replaying a CUDA graph does not count.
-std::uint64_t launch_count();
 
 /// The arguments of `enqueue`.
 struct Enqueue {

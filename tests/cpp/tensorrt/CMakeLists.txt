@@ -29,6 +29,7 @@ if(OPGRAFT_TENSORRT_HEADERS AND OPGRAFT_CUDA_HEADERS)
   add_executable(nvidia_headers_test nvidia_headers_test.cpp)
   target_include_directories(nvidia_headers_test SYSTEM PRIVATE ${OPGRAFT_TENSORRT_HEADERS} ${OPGRAFT_CUDA_HEADERS})
   target_link_libraries(nvidia_headers_test PRIVATE opgraft_program ${CMAKE_DL_LIBS})
+  target_compile_options(nvidia_headers_test PRIVATE -Wno-deprecated-declarations)
   target_compile_definitions(nvidia_headers_test PRIVATE
     OPGRAFT_TEST_GRAFTS="$<TARGET_FILE:opgraft_tensorrt>" OPGRAFT_TEST_OPERATORS="$<TARGET_FILE:tensorrt_operators>")
   target_link_options(nvidia_headers_test PRIVATE

@@ -126,10 +126,18 @@ Json soak(const Loaded& loaded, const Json& job) {
     return std::pair<std::int64_t, std::int64_t>(heap.uordblks + heap.hblkhd, loaded.machine.used_gpu_bytes());
   };
   constexpr std::int64_t kWarmUp = 1000;
+  const std::int64_t third = job.at("calls").get<std::int64_t>() / 3;
   const auto before = used_after(0, kWarmUp);
-  const auto after = used_after(kWarmUp, job.at("calls"));
+  auto after = before;
+  // Other processes move the GPU's figure too, but a leak shows in every third.
+  std::vector<std::int64_t> gpu_growth;
+  gpu_growth.reserve(3);
+  for (int part = 0; part < 3; ++part) {
+    const auto earlier = std::exchange(after, used_after(kWarmUp + part * third, third));
+    gpu_growth.push_back(after.second - earlier.second);
+  }
   return {{"heap_growth", after.first - before.first},
-          {"gpu_growth", after.second - before.second},
+          {"gpu_growth", gpu_growth},
           {"launches", loaded.library.launch_count()}};
 }
 

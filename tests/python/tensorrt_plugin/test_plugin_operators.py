@@ -1,19 +1,24 @@
 """SDK operators as TensorRT plugins. tests/cpp/tensorrt/operators.cpp defines them."""
 
 import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from plugin_driver import BINARIES, ROOT, Call, DriverError, Engine, profile
 
-import opgraft
+from sdk_support import build_project
 from small_models import normal
 
 ON_CPU = BINARIES / "libtensorrt_operators.so"
 SIZES = profile([[0]], [[1001]])
 ZERO = {"threshold": np.float32(0)}
+PROJECT = """
+cmake_minimum_required(VERSION 3.25.2)
+set(CMAKE_CUDA_ARCHITECTURES native)
+project(operators LANGUAGES CXX CUDA)
+find_package(opgraft REQUIRED)
+opgraft_add_operator_library(operators operators.cu)
+"""
 
 
 @pytest.fixture(scope="module", params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -23,15 +28,10 @@ def place(request, tmp_path_factory):
         return ON_CPU, "emulator"
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    package, folder = Path(opgraft.__file__).parent, tmp_path_factory.mktemp("operators")
-    source = shutil.copy(ROOT / "tests" / "cpp" / "tensorrt" / "operators.cpp", folder / "operators.cu")
-    whole = f"-Xlinker=--whole-archive,{package}/lib/libopgraft_entry.a,--no-whole-archive"
-    compile_it = ["nvcc", "-std=c++20", "-arch=native", "-Xcompiler=-fPIC", f"-I{package}/include", "-c", source]
-    subprocess.run(compile_it, cwd=folder, check=True)
-    # Given to nvcc as an input, the object would come after the archives.
-    link = ["nvcc", "-shared", "-Xlinker=operators.o", whole, package / "lib" / "libopgraft_core.a", "-o", "ops.so"]
-    subprocess.run(link, cwd=folder, check=True)
-    return folder / "ops.so", "cuda"
+    folder = tmp_path_factory.mktemp("operators")
+    shutil.copy(ROOT / "tests" / "cpp" / "tensorrt" / "operators.cpp", folder / "operators.cu")
+    (folder / "CMakeLists.txt").write_text(PROJECT)
+    return build_project(folder, folder / "build", cuda=True), "cuda"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

@@ -2,8 +2,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "hosts/tensorrt/execution.hpp"
 #include "runtime/faults.hpp"
+#include "runtime/launch_count.hpp"
 
 #define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
 
@@ -11,4 +11,4 @@ OPGRAFT_EXPORT std::size_t opgraft_take_fault(std::uint64_t tag, char* message, 
   return opgraft::runtime::take_faults(tag, message, capacity);
 }
 
-OPGRAFT_EXPORT std::uint64_t opgraft_launch_count() noexcept { return opgraft::tensorrt::launch_count(); }
+OPGRAFT_EXPORT std::uint64_t opgraft_launch_count() noexcept { return opgraft::runtime::launch_count(); }
