@@ -131,7 +131,7 @@ def main() -> int:
     print("| Kernel | Length | Graft (µs) | Triton (µs) | Ratio |\n|---|---:|---:|---:|---:|")
     worst = 0.0
     open_sessions: list[Any] = []  # closing one frees memory and waits
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
         for operator in _OPERATORS:
             for length, ours, theirs in _compare(operator, open_sessions):
                 print(f"| {operator.declaration} | {length:,} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.3f} |")

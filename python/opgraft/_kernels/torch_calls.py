@@ -13,6 +13,8 @@ from .sizes import Integer
 from .torch_eager import Inputs, onnx_type_of, run_eagerly, torch_type
 from .torch_export import DEFAULT_DOMAIN, record_use
 
+_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+
 _ON_SYMBOLS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -35,9 +37,9 @@ def call(kernel: Kernel, inputs: Sequence[Any], attributes: Mapping[str, Any]) -
                     f"argument {position} is a {type(tensor).__name__}. Pass PyTorch tensors by position, and "
                     "attributes by name."
                 )
-        if torch.compiler.is_dynamo_compiling() or not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+        if torch.compiler.is_dynamo_compiling() or not (torch.compiler.is_exporting() or _is_tracing()):
             outputs = _run_outside_compiled_code(kernel, inputs, attributes)
-        elif torch.onnx.is_in_onnx_export() and not torch.jit.is_tracing():
+        elif torch.onnx.is_in_onnx_export() and not _is_tracing():
             outputs = _as_node(kernel, inputs, attributes)
         else:
             raise Error("only ONNX can hold it, so torch.export and torch.jit cannot record it. Use opgraft.export.")
@@ -59,7 +61,7 @@ class _Forward(torch.autograd.Function):
         raise Error(f"{context.op} has no gradient: a declared kernel is for inference.")
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable
 def _run_outside_compiled_code(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Any:
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
         return _Forward.apply(kernel, attributes, *inputs)  # type: ignore[no-untyped-call]

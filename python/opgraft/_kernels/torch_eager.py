@@ -94,40 +94,27 @@ def _on_gpu(
 @functools.lru_cache(maxsize=1024)
 def _runner(kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int) -> tuple[_core.Runner, list[torch.dtype]]:
     """One Program serves all shapes, but for the sizes that a kernel wants as constants."""
-    Bound(kernel, types, dict(attributes))  # its complaints name the sizes
     ranks = _with_fixed_axes(types, set())
-    axes = _axes_to_fix(kernel, ranks, attributes)
-    loaded = _load(kernel, types if axes is None else _with_fixed_axes(types, axes), attributes, gpu)
-    if isinstance(loaded, Error):
-        loaded = _load(kernel, types, attributes, gpu)
-    if isinstance(loaded, Error):
-        raise loaded
-    return loaded
+    try:
+        return _load(kernel, _with_fixed_axes(types, _axes_to_fix(kernel, ranks, attributes)), attributes, gpu)
+    except Error:  # as when a template argument is a size; any other mistake is raised again
+        return _load(kernel, types, attributes, gpu)
 
 
 @functools.cache
-def _axes_to_fix(kernel: Kernel, ranks: _Types, attributes: _Attributes) -> set[Size] | None:
-    """None for all of them."""
+def _axes_to_fix(kernel: Kernel, ranks: _Types, attributes: _Attributes) -> set[Size]:
     if not (launches := _triton_launches(kernel)):
         return set()
     from .triton.launch import axes_behind_constants  # it imports Triton
 
-    try:
-        bound = Bound(kernel, ranks, dict(attributes))
-        return {axis for launch in launches for axis in axes_behind_constants(launch, bound)}
-    except Error:
-        return None
+    bound = Bound(kernel, ranks, dict(attributes))
+    return {axis for launch in launches for axis in axes_behind_constants(launch, bound)}
 
 
 @functools.cache  # for good, since a CUDA graph may hold the code
-def _load(
-    kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int
-) -> tuple[_core.Runner, list[torch.dtype]] | Error:
-    try:
-        bound = Bound(kernel, types, dict(attributes))
-        program = assemble(bound, compile_launches(bound, Target([_core.gpus()[gpu].architecture])))
-    except Error as error:
-        return error
+def _load(kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int) -> tuple[_core.Runner, list[torch.dtype]]:
+    bound = Bound(kernel, types, dict(attributes))
+    program = assemble(bound, compile_launches(bound, Target([_core.gpus()[gpu].architecture])))
     runner = _core.Runner(program, _core.cuda_device(gpu), kernel.op_type)
     return runner, [torch_type(tensor.dtype) for tensor in bound.outputs]
 

@@ -40,7 +40,7 @@ class Call:
     options: Mapping[str, Any]
     grid: Extent3
     tile: int
-    """The largest constant that follows a size, or 0."""
+    """The largest constant that a heuristic or next_power_of_2 gave, or 0."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,8 @@ class TritonLaunch:
                 varying, value = value, self._constant(name, value, path)
                 if isinstance(varying, Size) and value > self.limit:
                     return TooLarge(name, varying)
-                if name in self.parameters and isinstance(value, int) and (callable(given) or self.is_size(name)):
+                is_rounded = callable(given) or "next_power_of_2" in str(given)
+                if is_rounded and name in self.parameters and isinstance(value, int) and value > 1:
                     tile = max(tile, value)
             named[name] = value
         named = {name: each.default for name, each in self.parameters.items() if each.has_default} | named

@@ -146,7 +146,7 @@ def _ask(*request: Any) -> Any:
             return pickle.load(process.stdout)
         except BaseException as error:
             _process.cache_clear()  # after an interrupt too, as its next answer would be to this request
-            _stop(process)
+            _stop(process, os.getpid())
             if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
                 raise Error(f"Triton's interpreter ended with status {process.returncode}.") from error
             raise
@@ -161,11 +161,11 @@ def _process(owner: int) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         env={**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
     )
-    atexit.register(lambda: os.getpid() == owner and _stop(process))
+    atexit.register(_stop, process, owner)
     return process
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner and process.returncode is None:
         process.kill()
         process.communicate()

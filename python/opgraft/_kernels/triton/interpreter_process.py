@@ -40,7 +40,7 @@ class Memory:
         """Real addresses for those that the mask selects."""
         width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
         addresses = np.array(pointers.data).astype(np.int64)
-        active = np.broadcast_to(True if mask is None else mask.data.astype(bool), addresses.shape)
+        active = np.broadcast_to(True if mask is None else np.asarray(mask.data, bool), addresses.shape)
         owners = (addresses + _GAP_BYTES // 2) // _GAP_BYTES - 1
         named = list(self.buffers.items())
         for owner in np.unique(owners[active]):
@@ -105,6 +105,17 @@ def compute_in_bfloat16(builder: Any) -> None:
     builder.get_bf16 = lambda value: interpreter.TensorHandle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
 
 
+def loop_over_scalars() -> None:
+    """Triton 3.6 turns a loop's bound into an integer in a way that NumPy 2.4 forbids."""
+    patch = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor: Any, scope: Any) -> None:
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_index_too
+
+
 @functools.cache
 def load_module(source: str) -> types.ModuleType:
     name = f"{_FILE_PREFIX}{len(sys.modules)}>"
@@ -146,8 +157,10 @@ def main() -> None:
     np.seterr(all="ignore")
     check_accesses(interpreter.interpreter_builder)
     compute_in_bfloat16(interpreter.interpreter_builder)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        source, grid, arguments, MEMORY.buffers = pickle.load(sys.stdin.buffer)
+    loop_over_scalars()
+    requests = os.fdopen(sys.stdin.fileno(), "rb")
+    while requests.peek(1):
+        source, grid, arguments, MEMORY.buffers = pickle.load(requests)
         try:
             launch(source, grid, arguments)
             pickle.dump(MEMORY.buffers, answers)

@@ -59,7 +59,7 @@ def _compile(launch: TritonLaunch, bound: Bound, architectures: Sequence[int]) -
             slots += [_Slot(case, promise, calls) for promise in promises_for(launch, calls[0], case)]
         elif isinstance(refusal := case.result[0], TooLarge):
             advice = f", but it is compiled up to {launch.limit}. Raise the launch's max_constant, and build again"
-            message = [f"these sizes need {refusal.name} = ", refusal.value, advice]
+            message: list[str | Integer] = [f"these sizes need {refusal.name} = ", refusal.value, advice]
             conditions.append(Condition(negation(case.guard), message))
     if not slots:
         raise Error(f"a constant is always above {launch.limit}. Raise the launch's max_constant.")

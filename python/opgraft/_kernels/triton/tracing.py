@@ -38,8 +38,8 @@ class TracedSize:
     __mod__, __rmod__ = _traced(operator.mod), _traced(operator.mod, swapped=True)
     __lt__, __gt__ = _traced(less), _traced(less, swapped=True)
     __ge__, __le__ = _traced(_not_less), _traced(_not_less, swapped=True)
-    __eq__ = _traced(equal)  # type: ignore[assignment]
-    __ne__ = _traced(lambda a, b: negation(equal(a, b)))  # type: ignore[assignment]
+    __eq__ = _traced(equal)
+    __ne__ = _traced(lambda a, b: negation(equal(a, b)))
 
     def __bool__(self) -> bool:
         return bool(self.path.constant(sizes.truth_of(self.size)))
