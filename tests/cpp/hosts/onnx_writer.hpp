@@ -21,10 +21,11 @@ struct GraftModel {
   std::vector<Value> outputs{{"y", DType::Float32}};
   std::string node_name = "graft";
   std::string op_type = "Graft0";
+  std::string domain = "dev.opgraft";
 
   /// The numbers are those of onnx.proto's fields.
   [[nodiscard]] std::string serialize() const {
-    std::string node = field(3, node_name) + field(4, op_type) + field(7, "dev.opgraft");
+    std::string node = field(3, node_name) + field(4, op_type) + field(7, domain);
     std::string graph = field(2, "graph");
     for (const Value& input : inputs) {
       node += field(1, input.name);
@@ -39,7 +40,7 @@ struct GraftModel {
       node += field(5, field(1, "program") + field(5, tensor) + field(20, 4));
     }
     return field(1, 8) + field(7, graph + field(1, node)) + field(8, field(1, "") + field(2, 18)) +
-           field(8, field(1, "dev.opgraft") + field(2, 1));
+           field(8, field(1, domain) + field(2, 1));
   }
 
  private:

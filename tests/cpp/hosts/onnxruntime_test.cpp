@@ -1,4 +1,4 @@
-// libopgraft_onnxruntime.so inside a real ONNX Runtime, on the mock driver.
+// libopgraft_onnxruntime.so and an SDK library inside a real ONNX Runtime, on the mock driver.
 #include <thread>
 
 #include "hosts/mock_cuda.hpp"
@@ -42,6 +42,17 @@ TEST(OnnxRuntime, RunsOnTheHostsStreamInOldAndNewHosts) {
     EXPECT_EQ(opgraft_launch_count() - before, 3);
     EXPECT_EQ(mock_cuda()->last_stream, pretend_stream());
   }
+}
+
+TEST(OnnxRuntime, AnSdkOperatorsExactSizeIsCopiedOutButNeverCaptured) {
+  const Session session({.op_type = "Positives", .domain = "test"}, {.library = OPGRAFT_TEST_OPERATORS});
+  const auto run = [&] { return session.run({{DType::Float32, {4}, {-1, 8, 0, 9}}}); };
+  EXPECT_THAT(run(), ElementsAre(Array{DType::Float32, {2, 2}, {1, 3, 8, 9}}));
+
+  mock_cuda()->capturing_stream = pretend_stream();
+  EXPECT_THAT(run, FailsWith("node 'graft'", "enable_cuda_graph"));
+  mock_cuda()->capturing_stream = nullptr;
+  EXPECT_FALSE(mock_cuda()->capture_spoiled);
 }
 
 TEST(OnnxRuntime, AnOlderHostIsToldTheMinimum) {

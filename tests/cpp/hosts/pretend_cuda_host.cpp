@@ -12,12 +12,16 @@ extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApi
 namespace opgraft::samples {
 namespace {
 
+template <typename Function>
+Function* function_in(const char* path, const char* name) {
+  void* library = dlopen(path, RTLD_NOW);
+  if (library == nullptr) throw Error(dlerror());
+  return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
 const OrtApi& real() {
-  static const OrtApi& api = []() -> const OrtApi& {
-    void* library = dlopen(OPGRAFT_TEST_ONNXRUNTIME, RTLD_NOW);
-    if (library == nullptr) throw Error(dlerror());
-    return *reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"))()->GetApi(ORT_API_VERSION);
-  }();
+  static const OrtApi& api =
+      *function_in<decltype(OrtGetApiBase)>(OPGRAFT_TEST_ONNXRUNTIME, "OrtGetApiBase")()->GetApi(ORT_API_VERSION);
   return api;
 }
 
@@ -94,7 +98,10 @@ Session::Session(const GraftModel& model, const SessionSettings& settings) : mod
   const std::shared_ptr<OrtSessionOptions> owned(options, real().ReleaseSessionOptions);
   check(real().SetIntraOpNumThreads(options, 1));
   if (settings.grafts != nullptr) check(real().AddSessionConfigEntry(options, "opgraft.grafts", settings.grafts));
-  check(RegisterCustomOps(options, &kPretendHost));
+  auto* const register_ops = settings.library == nullptr
+                                 ? RegisterCustomOps
+                                 : function_in<decltype(RegisterCustomOps)>(settings.library, "RegisterCustomOps");
+  check(register_ops(options, &kPretendHost));
 
   const std::string bytes = model.serialize();
   OrtSession* session = nullptr;

@@ -20,6 +20,7 @@ struct SessionSettings {
   std::uint32_t host_version = 24;  ///< the newest interface that the host admits to having
   int device_id = 0;
   const char* grafts = "Graft0";  ///< the config entry, or null for none
+  const char* library = nullptr;  ///< an SDK library to load, or null for the library for grafts
 };
 
 struct Array {
