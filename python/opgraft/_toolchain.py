@@ -82,18 +82,18 @@ def find_nvrtc(architectures: Sequence[int] = ()) -> Nvrtc:
 
 
 def header_folders(nvrtc: Nvrtc) -> list[Path]:
-    """Where cuda_fp16.h and the like are: beside this NVRTC, whose version they share, or else in a toolkit."""
+    """Those beside this NVRTC, whose version they share, and then a toolkit's: PyTorch installs only some wheels."""
     home = Path(nvrtc.library).parent.parent
     wheels = [home.parent / name for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl")]  # as CUDA 12 lays them out
-    for homes in ([home, *wheels], *([Path(toolkit)] for toolkit in _toolkits())):
-        folders = [each / part for each in homes for part in ("include", "include/cccl") if each.is_absolute()]
-        if any((folder / "cuda_fp16.h").is_file() for folder in folders):
-            return [folder for folder in folders if folder.is_dir()]
-    return []
+    toolkits = [Path(toolkit) for toolkit in _toolkits() if Path(toolkit, "include/cuda_fp16.h").is_file()]
+    folders = [each / part for each in [home, *wheels, *toolkits[:1]] for part in ("include", "include/cccl")]
+    return [folder for folder in dict.fromkeys(folders) if folder.is_absolute() and folder.is_dir()]
 
 
 def _toolkits() -> list[str]:
-    return list(filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")))
+    nvcc = shutil.which("nvcc")
+    of_nvcc = str(Path(nvcc).resolve().parent.parent) if nvcc else None
+    return list(filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda", of_nvcc)))
 
 
 def _unknown_architecture(name: str, nvrtc: Nvrtc) -> Error:

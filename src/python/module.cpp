@@ -3,6 +3,7 @@
 
 NB_MODULE(_core, module) {
   using namespace opgraft::python;
+  nanobind::set_leak_warnings(false);  // PyTorch keeps users' modules, and so our objects, alive at exit
   const nanobind::exception<opgraft::Error> error(module, "Error");
   bind_program(module);
   bind_compiler(module);

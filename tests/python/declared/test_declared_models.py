@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -40,11 +43,18 @@ def test_the_cuda_kernel_example():
         runpy.run_path(str(ROOT / "examples/cuda_kernel/main.py"))
 
 
-def test_the_manuals_examples():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cuda-kernels.md").read_text(), re.DOTALL)
+def test_the_manuals_examples(tmp_path):
+    page = (ROOT / "docs/cuda-kernels.md").read_text()
+    declaration, first_use, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {}
-    exec("\n".join(blocks), names)
-    assert {"add", "histogram"} <= names.keys()
+    exec(declaration + first_use, names)
+    onnx.save(names["model"], tmp_path / "model.onnx")
+    (tmp_path / "kernels.py").write_text(declaration)
+    for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
+        command = [sys.executable, "-m", *shlex.split(line, comments=True)]
+        printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert printed.splitlines()[-1].startswith("PASSED")
+    exec("\n".join(others), names)
 
 
 def test_a_function_takes_each_nodes_attributes():
