@@ -29,6 +29,10 @@ class _NoOutputs(Exception):
     """The nodes that follow have nothing to run on."""
 
 
+class _ModelRefuses(Error):
+    """A node that is not being verified does not take the inputs."""
+
+
 @dataclass
 class Campaign:
     model: Model
@@ -70,12 +74,15 @@ class Campaign:
         """Returns the inputs of each node that was reached."""
         advance = progress("Verifying")
         reached: dict[Subject, list[Array]] = {}
+        unfinished: list[Subject] = []
 
         def check(subject: Subject, inputs: list[Array]) -> list[Array]:
+            unfinished.append(subject)
             reached[subject], expected = inputs, subject.expect(inputs)
             if isinstance(expected, Refused) and not subject.target.hand_written:
-                raise Error(f"These inputs do not suit the nodes that {subject.name!r} replaces: {expected}")
+                raise _ModelRefuses(f"These inputs do not suit the nodes that {subject.name!r} replaces: {expected}")
             case, outputs = self.check(subject, inputs, expected)
+            unfinished.clear()
             advance(len(reached), len(subjects))
             if isinstance(expected, list):  # so that a wrong node does not spoil the inputs of the next
                 return [tensor.stored() for tensor in expected]
@@ -84,8 +91,13 @@ class Campaign:
             return outputs
 
         advance(0, len(subjects))
-        with suppress(_NoOutputs):
-            execute(self.model, subjects, feeds, check)
+        try:
+            with suppress(_NoOutputs):
+                execute(self.model, subjects, feeds, check)
+        except Error as error:
+            if unfinished:
+                raise
+            raise _ModelRefuses(str(error)) from error
         return reached
 
     def idle_ones_alone(self, subjects: Sequence[GraftSubject]) -> None:
@@ -106,12 +118,13 @@ class Campaign:
         def feeds_at(shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
             return make_feeds(self.model, grafts, dict(zip(sizing.input_names, shapes, strict=True)), None)
 
-        errors, reached = [], {}
+        errors: list[Error] = []
+        reached: dict[Subject, list[Array]] = {}
         for case in choose_cases(sizing, [False] * len(sizing.input_names), self.device, brief=False):
             if not case.misaligned and not any(report.failed_case for report in self.reports.values()):
                 try:
                     reached |= self.in_model(subjects, feeds_at(case.shapes))
-                except Error as error:  # the model's other nodes need not take every size
+                except _ModelRefuses as error:  # its other nodes need not take every size
                     errors.append(error)
         if errors and not any(report.cases for report in self.reports.values()):
             raise errors[0]

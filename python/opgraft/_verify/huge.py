@@ -7,7 +7,9 @@ first asked of a small run, so that a kernel which the method does not suit is n
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from .._core import Error
 from .jobs import POISON, Form, Outcome, Trial
@@ -18,7 +20,7 @@ Forms = Callable[[Sequence[int]], tuple[list[Form], list[Form]]]
 
 _SMALL, _LIMITS = 18, (31, 32)  # powers of two
 _STEP = 256
-_ROW = 1024
+_ROWS = (1024, 64)  # the last size, of which a kernel may take only small values
 _SECONDS = 10
 
 
@@ -80,16 +82,16 @@ def _lost_end(subject: Subject, control: Outcome, outcome: Outcome) -> str | Non
 
 def _grown(forms: Forms, free_sizes: int, elements: int) -> tuple[list[Form], list[Form]] | None:
     """With the first size just large enough for some tensor to have that many elements."""
-    others = [8] * (free_sizes - 2) + [_ROW] * (free_sizes > 1)
 
-    def reaches(first: int) -> bool:
+    def reaches(others: list[int], first: int) -> bool:
         try:
             return any(math.prod(form.shape) >= elements for group in forms([first, *others]) for form in group)
         except Error:
             return True  # refusals begin somewhere, and last
 
     choices = range(_STEP, elements + _STEP + 1, _STEP)
-    try:
-        return forms([choices[bisect_left(choices, True, key=reaches)], *others])
-    except (Error, IndexError):
-        return None
+    for row in _ROWS:
+        others = [8] * (free_sizes - 2) + [row] * (free_sizes > 1)
+        with suppress(Error, IndexError):
+            return forms([choices[bisect_left(choices, True, key=partial(reaches, others))], *others])
+    return None

@@ -30,7 +30,8 @@ def grafted(body, arch=(), element="float", prologue="", before="", **declaratio
         **declaration,
     )
     model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["" : 18, "test" : 1]> model ({element}[n] x) => ({element}[n] y, {element}[n] z)'
+        '<ir_version: 8, opset_import: ["" : 18, "test" : 1]> '
+        f"model ({element}[n] x) => ({element}[n] y, {element}[n] z)"
         f"{{ {before} [op] y, z = test.Op({'a' if before else 'x'}) }}"
     )
     return opgraft.build(model, kernels=kernel, arch=arch)
@@ -86,7 +87,7 @@ def test_half_types_round_as_on_a_gpu(element, dtype, device, arch):
         "const T three = 3.0f; y[i] = __hmul(x[i], three); z[i] = x[i] / three;",
         arch,
         element,
-        "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <algorithm>\n#include <cmath>\n#include <cstdint>\n#include <type_traits>",
+        "".join(f"#include <{name}>\n" for name in ("cuda_fp16.h", "cuda_bf16.h", "algorithm", "cmath", "cstdint")),
         reference=lambda x: (x.astype(np.float32) * 3, x.astype(np.float32) / 3),
     )
     every_value = np.arange(1 << 16, dtype=np.uint16).view(dtype)

@@ -12,7 +12,7 @@ from .gpu import Gpu
 
 _GLOBAL, _RELAXED = 0, 2
 _MEMORY_TYPE = 2
-_LOWEST_ADDRESS = 1 << 32  # smaller words are more likely sizes
+_LOWEST_ADDRESS = 1 << 32  # a program's heap may lie lower, but without a crash such a word is more likely a size
 
 
 class _KernelNode(ctypes.Structure):
@@ -20,7 +20,9 @@ class _KernelNode(ctypes.Structure):
         ("function", ctypes.c_uint64),
         ("sizes", ctypes.c_uint * 7),
         ("arguments", ctypes.POINTER(ctypes.c_void_p)),
-        ("rest", ctypes.c_uint64 * 3),
+        ("extra", ctypes.c_uint64),
+        ("kernel", ctypes.c_uint64),
+        ("context", ctypes.c_uint64),
     )
 
 
@@ -44,12 +46,13 @@ def replayer(gpu: Gpu, graph: int, owner: ExitStack) -> Callable[[], None]:
     return lambda: gpu.call("cuGraphLaunch", runnable, gpu.stream)
 
 
-def find_host_pointer(gpu: Gpu, graph: int, buffers: Sequence[Buffer]) -> str | None:
+def find_host_pointer(gpu: Gpu, graph: int, buffers: Sequence[Buffer], *, crashed: bool) -> str | None:
     """Finds nothing with a driver older than CUDA 12.4, which does not tell a kernel's parameters."""
+    lowest = 0 if crashed else _LOWEST_ADDRESS
     arguments = list(_arguments(gpu, graph))
     words = [int.from_bytes(data[at : at + 8], "little") for _, _, data in arguments for at in range(0, len(data), 8)]
     for kernel, position, data in arguments:
-        if len(data) == 8 and _is_host_address(gpu, int.from_bytes(data, "little")):
+        if len(data) == 8 and (value := int.from_bytes(data, "little")) > lowest and _is_host_address(gpu, value):
             unused = [each for each in buffers if not any(0 <= word - each.address <= each.size for word in words)]
             instead = f", and no kernel is given the data of {unused[0].label}" if unused else ""
             return f"it passes a host pointer as device data, in argument {position} of kernel {kernel!r}{instead}"
@@ -66,19 +69,26 @@ def _arguments(gpu: Gpu, graph: int) -> Iterator[tuple[str, int, bytes]]:
         kernel, name = _KernelNode(), ctypes.c_char_p()
         if gpu.attempt("cuGraphKernelNodeGetParams_v2", node, ctypes.byref(kernel)) or not kernel.arguments:
             continue
-        gpu.attempt("cuFuncGetName", ctypes.byref(name), kernel.function)
+        family, handle = ("cuFunc", kernel.function) if kernel.function else ("cuKernel", kernel.kernel)
+        gpu.attempt(f"{family}GetName", ctypes.byref(name), handle)
         for position in itertools.count():
             offset, size = ctypes.c_size_t(), ctypes.c_size_t()
-            if gpu.attempt("cuFuncGetParamInfo", kernel.function, position, ctypes.byref(offset), ctypes.byref(size)):
+            if gpu.attempt(f"{family}GetParamInfo", handle, position, ctypes.byref(offset), ctypes.byref(size)):
                 break
-            yield (name.value or b"").decode(), position, ctypes.string_at(kernel.arguments[position], size.value)
+            yield _readable(name.value or b""), position, ctypes.string_at(kernel.arguments[position], size.value)
+
+
+def _readable(symbol: bytes) -> str:
+    """The kernel's name in the source, without its namespaces' and parameters' mangling."""
+    demangle = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
+    demangle.restype = ctypes.c_char_p
+    text: bytes = demangle(symbol, None, None, None) or symbol
+    return text.decode().replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0]
 
 
 def _is_host_address(gpu: Gpu, word: int) -> bool:
     """Mapped in this process, and unknown to CUDA."""
-    if word < _LOWEST_ADDRESS or not gpu.attempt(
-        "cuPointerGetAttribute", ctypes.byref(ctypes.c_uint64()), _MEMORY_TYPE, word
-    ):
+    if not gpu.attempt("cuPointerGetAttribute", ctypes.byref(ctypes.c_uint64()), _MEMORY_TYPE, word):
         return False
     page = ctypes.c_uint64(word - word % mmap.PAGESIZE)
     return bool(ctypes.CDLL(None).mincore(page, ctypes.c_size_t(1), ctypes.byref(ctypes.c_char())) == 0)

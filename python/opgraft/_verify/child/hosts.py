@@ -61,12 +61,12 @@ def open_host(
     kind: str, target: Target, inputs: Sequence[Buffer], outputs: Sequence[Buffer], stream: int | None, *, graph: bool
 ) -> Host:
     """For tensors of these types and ranks. Without a stream, it runs on the CPU."""
-    described = (
+    takes, gives = (
         [onnx.helper.make_tensor_value_info(each.name, each.dtype, [None] * len(each.shape)) for each in buffers]
         for buffers in (inputs, outputs)
     )
     model = onnx.helper.make_model(
-        onnx.helper.make_graph([target.node], "alone", *described),
+        onnx.helper.make_graph([target.node], "alone", takes, gives),
         ir_version=8,
         opset_imports=target.opsets,
         functions=[target.function] if target.function else [],

@@ -54,7 +54,7 @@ class Rig:
             call = self._call(target, trial, buffers, memory, emulator)
             try:
                 if trial.mode == "inspect":
-                    self._inspect(capture(self._gpu, call.enqueue, owner, strict=False), buffers)
+                    self._inspect(capture(self._gpu, call.enqueue, owner, strict=False), buffers, crashed=True)
                     return Outcome()
                 self._complete(call.enqueue, memory)
                 if trial.mode == "busy":
@@ -144,9 +144,9 @@ class Rig:
             if not buffers.is_untouched(buffer):
                 text = f"it writes {buffer.label} on the default stream, or another that is not the host's"
                 raise _Found(Problem("fault", f"{text}. Launch on the context's stream"))
-        self._inspect(graph, buffers)
+        self._inspect(graph, buffers, crashed=False)
         return replayer(gpu, graph, owner)
 
-    def _inspect(self, graph: int | None, buffers: Buffers) -> None:
-        if graph is not None and (text := find_host_pointer(self._gpu, graph, buffers.all)):
+    def _inspect(self, graph: int | None, buffers: Buffers, *, crashed: bool) -> None:
+        if graph is not None and (text := find_host_pointer(self._gpu, graph, buffers.all, crashed=crashed)):
             raise _Found(Problem("fault", text))
