@@ -68,9 +68,10 @@ class GraftLayer final : public Layer {
     check(types_of(inputs));
     // TensorRT's contract is for "any smaller problem" too.
     std::vector<ShapeRange> widened(inputs.begin(), inputs.end());
-    for (ShapeRange& input : widened) {
-      std::ranges::transform(input.least, input.most, input.least.begin(),
-                             [](std::int64_t least, std::int64_t most) { return least == most ? most : 0; });
+    for (std::size_t index = 0; index < widened.size(); ++index) {
+      ShapeRange& input = widened[index];
+      std::ranges::transform(program_.inputs[index].shape, input.most, input.least.begin(),
+                             [](std::int64_t built_for, std::int64_t most) { return built_for == most ? most : 0; });
     }
     return scratch_bound(program_, widened);
   }
