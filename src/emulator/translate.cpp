@@ -22,8 +22,8 @@ std::string translate_include(const std::string& line) {
   static const std::regex libcudacxx(R"((#\s*include\s*[<"])cuda/std/)");
   static const std::regex provided(
       R"(#\s*include\s*[<"](cuda(_fp16|_bf16|_runtime|_runtime_api)?\.h|device_launch_parameters\.h|)"
-      R"(vector_(types|functions)\.h|math_constants\.h|c(math|assert|stdio|stdlib|string)|)"
-      R"(algorithm|(math|assert|stdio|stdlib|string)\.h)[>"])");
+      R"(vector_(types|functions)\.h|math_constants\.h|c(math|assert|stdint|stdio|stdlib|string)|)"
+      R"(algorithm|(math|assert|stdint|stdio|stdlib|string)\.h)[>"])");
   return std::regex_replace(std::regex_replace(line, libcudacxx, "$1"), provided, "");
 }
 

@@ -116,7 +116,10 @@ def test_grafts_with_the_same_code_are_run_briefly_but_with_their_own_weights():
     assert second.cases[0].worst_error > 1000 * first.cases[0].worst_error
 
 
-@pytest.mark.parametrize("shapes", [{"x": (5, 2048)}, {"n": 5}, "x:5x2048", "x:[5,2048]", ["x:5,2048"], "5,2048", "'x':5x2048", "n=5,x:5x2048"])
+@pytest.mark.parametrize(
+    "shapes",
+    [{"x": (5, 2048)}, {"n": 5}, "x:5x2048", "x:[5,2048]", ["x:5,2048"], "5,2048", "'x':5x2048", "n=5,x:5x2048"],
+)
 def test_with_shapes_the_whole_model_runs(shapes):
     report = verify(graft(layers()), shapes=shapes)
     assert report.passed, report

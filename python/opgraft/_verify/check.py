@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Array, onnx_type, shape_text, type_name
+from .._core import Error
 from .._messages import counted
 from .._reference import Refused, Tensor
 from .compare import Tolerance
@@ -17,6 +18,7 @@ from .subjects import Expected, Subject
 _HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 # A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
 _SLOW_HOST_CASES = 2
+_BEYOND_THE_EMULATOR = "could not compile it|only a GPU can run|The emulator needs"
 _RACE = "two runs on the same inputs differ: it has a race, such as a missing barrier, or keeps state"
 _UNINITIALISED = "it reads an output or scratch before writing it, so the result depends on what was there"
 _STREAM_ORDER = "it works on the default stream, or another that is not the host's, and so runs too early"
@@ -56,6 +58,8 @@ class Check:
     def _excuse(self, problem: Problem) -> str:
         """Why a problem in the first run is no fault. Raises if it is one."""
         subject, both_refuse = self._subject, isinstance(self._expected, Refused)
+        if subject.target.device == "emulator" and re.search(_BEYOND_THE_EMULATOR, problem.text):
+            raise Error(f"The emulator cannot run {subject.name!r}, so verify it on a GPU. {problem.text}")
         if not subject.target.hand_written:
             if problem.kind == "error" and both_refuse:
                 return f"the graft and its function both refuse these inputs ({problem.text})"

@@ -27,10 +27,11 @@ class _Server:
     def __init__(self) -> None:
         self.setting = _setting()
         self._socket, theirs = socket.socketpair()
+        # The caller's own search path, so that the same opgraft runs, and nothing from the current folder.
+        script = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__package__}.child.server import serve"
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"from {__package__}.child.server import serve; serve({theirs.fileno()})"],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                [sys.executable, "-c", f"{script}; serve({theirs.fileno()})"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

@@ -95,6 +95,71 @@ def test_half_types_round_as_on_a_gpu(element, dtype, device, arch):
     assert report.passed, report
 
 
+EVERYDAY_CUDA = """
+#include <cuda_runtime.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <stdint.h>
+#include <cfloat>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+template <typename T> __device__ __forceinline__ T warp_sum(T value) {
+#pragma unroll
+  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(0xffffffff, value, step);
+  return value;
+}
+
+// Each thread ends with 2 * x, by way of much that kernels use.
+template <typename T, int kWidth> __global__ void __launch_bounds__(64)
+k(const T* __restrict__ x, T* __restrict__ y, int64_t n) {
+  static_assert(std::is_same<int64_t, long long>::value && std::numeric_limits<float>::max() == FLT_MAX);
+  extern __shared__ __align__(16) unsigned char room[];
+  __shared__ int arrived;
+  T* tile = reinterpret_cast<T*>(room);
+  const dim3 block = blockDim;
+  const int64_t i = int64_t(blockIdx.x) * block.x + threadIdx.x;
+  if (threadIdx.x == 0) arrived = 0;
+  tile[threadIdx.x ^ 1] = i < n ? __ldg(x + i) : T(0);
+  __syncwarp();
+  const T own = tile[threadIdx.x ^ 1];
+  __syncthreads();
+  atomicAdd(&arrived, 1);
+  __syncthreads();
+  const half2 pair = __hfma2(__half2half2(own), __float2half2_rn(1), make_half2(own, own));
+  const float2 wide = __half22float2(pair + __floats2half2_rn(0, 0));
+  const uchar4 bytes = make_uchar4(1, 2, 3, kWidth);
+  const float one = __bfloat162float(__float2bfloat16(arrived / 64.0f)) * __half2float(warp_sum(T(1))) / 32;
+  const T larger = own > T(0) ? own : -own;
+  const float zero = std::fabs(float(own)) - static_cast<float>(larger) + fmaxf(-INFINITY, bytes.w - 4);
+  if (i < n) y[i] = static_cast<T>(wide.y * one + zero);
+}
+"""
+
+
+def test_the_emulator_runs_everyday_cuda():
+    kernel = opgraft.Kernel(
+        "test::Op",
+        source=EVERYDAY_CUDA,
+        inputs={"x": "T[n]"},
+        outputs={"y": "T[n]"},
+        launches=opgraft.Launch("k<T, 4>", "x, y, n", grid="cdiv(n, 64)", block=64, shared_bytes=128),
+        reference=lambda x: 2 * x,
+    )
+    model = model_of("test", "Op")
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    report = verify(opgraft.build(model, kernels=kernel, arch=[]), shapes="1001", atol=0)
+    assert report.passed, report
+
+
+def test_what_the_emulator_cannot_run_is_an_error_and_no_verdict():
+    model = grafted('float v; asm("mov.f32 %0, %1;" : "=f"(v) : "f"(x[i])); y[i] = z[i] = v;')
+    with pytest.raises(opgraft.Error, match="cannot run 'graft_op', so verify it on a GPU"):
+        verify(model)
+
+
 def test_a_kernel_that_hangs_gets_a_report():
     model = grafted("while (x[i] > 5 && *(const volatile T*)x != 12345) {} y[i] = z[i] = 0;")
     assert verify(model, inputs={"x": np.float32([1])}).passed  # which also compiles it

@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import socket
-import sys
 import traceback
 import warnings
 from contextlib import suppress
@@ -48,7 +47,7 @@ def _work(descriptor: int, stderr: int) -> NoReturn:
         connection = Connection(descriptor)
         environment, folder = connection.recv()
         os.environ.clear()
-        os.environ.update(environment | {"PYTHONPATH": os.pathsep.join(sys.path)})
+        os.environ.update(environment)
         os.chdir(folder)
         connection.send(True)
 
