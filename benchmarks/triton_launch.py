@@ -27,7 +27,7 @@ from .workloads import Workload
 _EXAMPLES = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "triton_kernels" / "kernels.py"))
 _LENGTHS = (1, 17, 1001, 4096)
 _ROWS = 4096
-_ROUNDS = 3
+_ROUNDS = 5
 _LIMIT = 1.03
 
 

@@ -5,7 +5,6 @@ import pytest
 
 import opgraft
 from opgraft import _core
-from opgraft._devices import GraftRunner, open_device
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._library import launch_count
@@ -40,9 +39,13 @@ def check(session, kernel, feeds, tolerance=1e-5, launches=1, **attributes):
     assert launch_count() - before == launches
 
 
-def runner_for(kernel, *shapes):
-    grafts = find_grafts(load(opgraft.build(model_of(kernel, *shapes), kernels=[kernel])))
-    return GraftRunner(grafts[0], open_device("cuda", grafts))
+def plan_for(grafted, n, misalign=False):
+    """The plan that doubled a vector rightly."""
+    (graft,) = find_grafts(load(grafted))
+    runner = _core.Runner(graft.program, _core.cuda_device(0), graft.name)
+    result = runner.run([normal(n).view(np.uint8)], graft.program.input_dtypes, [[n]], misalign)
+    np.testing.assert_array_equal(result.outputs[0].view(np.float32), 2 * normal(n))
+    return result.plan
 
 
 def needs(architecture):
@@ -73,11 +76,11 @@ def test_verify_passes_the_examples_in_half_precision(name):
 
 def test_guards_choose_the_variant():
     kernel = unary(double, "x, y, n, BLOCK=1024")
-    runner = runner_for(kernel, ["n"])
-    for n, misalign, ending in [(4096, False, "n % 16 == 0"), (1001, False, "aligned"), (4096, True, "64-bit sizes")]:
-        outputs, result = runner.run([normal(n)], misalign=misalign)
-        assert result.plan.endswith(ending)
-        assert_like_reference(kernel, {"x": normal(n)}, outputs)
+    grafted = opgraft.build(model_of(kernel, ["n"]), kernels=[kernel])
+    assert plan_for(grafted, 4096).endswith("n % 16 == 0")
+    assert plan_for(grafted, 1001).endswith("aligned")
+    assert plan_for(grafted, 1).endswith("n == 1")
+    assert plan_for(grafted, 4096, misalign=True).endswith("any alignment, 64-bit sizes")
 
 
 def test_timing_finds_the_configuration_that_is_listed_last():
@@ -86,8 +89,8 @@ def test_timing_finds_the_configuration_that_is_listed_last():
     def tuned(x, y, n, BLOCK: tl.constexpr):
         double(x, y, n, BLOCK)
 
-    _, result = runner_for(unary(tuned, "x, y, n"), ["n"]).run([normal(1 << 22)])
-    assert "BLOCK=1024" in result.plan
+    kernel = unary(tuned, "x, y, n")
+    assert "BLOCK=1024" in plan_for(opgraft.build(model_of(kernel, ["n"]), kernels=[kernel]), 1 << 22)
 
 
 def test_shared_memory_over_48_kb_with_a_layout_for_each_architecture():

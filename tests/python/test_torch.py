@@ -110,6 +110,13 @@ def test_a_computed_size_on_the_last_axis_an_absent_input_and_no_domain():
         assert (thirds.tolist(), count, shifted.tolist()) == (x[::3][:6].tolist(), n, (x[::2][:6] + x[0]).tolist())
 
 
+def test_a_module_on_another_device_exports():
+    grafted = opgraft.export(Calls(lambda x: swiglu(x) * x[:4]), torch.zeros(8, device="meta"), arch=[])
+    x = torch.randn(8)
+    (y,) = opgraft.run(grafted, {"x": x.numpy()}, device="emulator").values()
+    torch.testing.assert_close(torch.tensor(y), swiglu(x) * x[:4])
+
+
 def test_two_declarations_of_one_name_are_refused():
     with pytest.raises(opgraft.Error, match="two declarations"):
         opgraft.export(Calls(lambda x: swiglu(without_reference(swiglu)(x))), torch.zeros(8), arch=[])

@@ -78,6 +78,34 @@ def test_functions_globals_and_types_reach_the_interpreter():
     assert_like_reference(kernel, {"x": normal(17)}, interpreted(grafted, {"x": normal(17)}))
 
 
+def test_a_size_of_one_stays_a_tensor_for_a_kernel_that_needs_one():
+    @triton.jit
+    def widens(x, y, n, BLOCK: tl.constexpr):
+        double(x, y, n.to(tl.int64), BLOCK)
+
+    kernel = unary(widens, "x, y, n, BLOCK=8")
+    grafted = opgraft.build(model_of(kernel, ["n"]), kernels=[kernel], arch=80)
+    assert_like_reference(kernel, {"x": normal(1)}, interpreted(grafted, {"x": normal(1)}))
+
+
+def test_common_functions_of_libdevice_have_stand_ins():
+    from triton.language.extra import libdevice
+
+    @triton.jit
+    def round_trip(value):
+        return libdevice.sqrt(4 * libdevice.pow(libdevice.atanh(libdevice.tanh(value)), 2.0))
+
+    @triton.jit
+    def bessel(value):
+        return libdevice.j0(value)
+
+    feeds = {"x": np.linspace(0, 1, 17, dtype=np.float32)}
+    kernel = unary(apply, "x, y, n, KIND=T, BLOCK=8", FUNCTION=round_trip)
+    assert_like_reference(kernel, feeds, interpreted(built(kernel, [17]), feeds))
+    with pytest.raises(opgraft.Error, match=r"libdevice\.j0 needs a GPU"):
+        interpreted(built(unary(apply, "x, y, n, KIND=T, BLOCK=8", FUNCTION=bessel), [17]), feeds)
+
+
 @triton.jit
 def faulty(x, y, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

@@ -86,7 +86,7 @@ def _as_node(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> S
     ]
     bound = Bound(kernel, types, attributes)
     record_use(kernel)
-    return torch.onnx.ops.symbolic_multi_out(
+    outputs = torch.onnx.ops.symbolic_multi_out(
         f"{DEFAULT_DOMAIN if kernel.domain is None else kernel.domain}::{kernel.op_type}",
         list(inputs),
         {name: list(value) if isinstance(value, tuple) else value for name, value in bound.attributes.items()},
@@ -94,3 +94,5 @@ def _as_node(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> S
         shapes=[[symbolic(size) for size in tensor.shape] for tensor in bound.outputs],
         version=1 if kernel.domain != "" else None,
     )
+    # PyTorch takes a symbolic node's outputs to be on the CPU.
+    return [output.to(present[0].device) for output in outputs] if present else outputs

@@ -6,6 +6,7 @@ language so that nothing can be compiled. It does not import opgraft, so that it
 
 import functools
 import linecache
+import math
 import os
 import pickle
 import sys
@@ -17,10 +18,20 @@ import ml_dtypes
 import numpy as np
 import triton.language as tl
 from numpy.typing import NDArray
+from triton.language.extra import libdevice
+from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 
 _FILE_PREFIX = "<graft "
 _GAP_BYTES = 1 << 40
+_NAMED_ALIKE = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc rint fmod abs"
+_LIBDEVICE: dict[str, Any] = {
+    **{name: getattr(np, name) for name in _NAMED_ALIKE.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{name: np.vectorize(getattr(math, name)) for name in ("erf", "erfc")},
+    "pow": np.power,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
 
 
 class OutOfRangeError(Exception):
@@ -116,6 +127,28 @@ def loop_over_scalars() -> None:
     interpreter._patch_lang_tensor = patch_index_too
 
 
+def provide_libdevice() -> None:
+    """The interpreter has none of it. NumPy stands in for the functions of floats, and the rest say that they lack."""
+
+    def stand_in(name: str) -> Any:
+        def function(*arguments: Any) -> Any:
+            if name not in _LIBDEVICE:
+                raise NotImplementedError(f"libdevice.{name} needs a GPU")
+            tensors = [each for each in arguments if isinstance(each, tl.tensor)]
+            widest = max(tensors, key=lambda each: (each.dtype.is_floating(), each.handle.data.size))
+            values = [each.handle.data if isinstance(each, tl.tensor) else each for each in arguments]
+            result = _LIBDEVICE[name](*(np.asarray(value, np.float64) for value in values))
+            handle = interpreter.TensorHandle(result.astype(widest.handle.data.dtype), widest.dtype)
+            return tl.tensor(handle, widest.type)
+
+        return function
+
+    for module in (libdevice, cuda_libdevice):
+        for name, value in list(vars(module).items()):
+            if isinstance(value, types.FunctionType) and not name.startswith("_"):
+                setattr(module, name, stand_in(name))
+
+
 @functools.cache
 def load_module(source: str) -> types.ModuleType:
     name = f"{_FILE_PREFIX}{len(sys.modules)}>"
@@ -158,6 +191,7 @@ def main() -> None:
     check_accesses(interpreter.interpreter_builder)
     compute_in_bfloat16(interpreter.interpreter_builder)
     loop_over_scalars()
+    provide_libdevice()
     requests = os.fdopen(sys.stdin.fileno(), "rb")
     while requests.peek(1):
         source, grid, arguments, MEMORY.buffers = pickle.load(requests)

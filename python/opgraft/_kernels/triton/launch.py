@@ -147,7 +147,9 @@ class _Compiler:
             hidden[0] = Workspace(product(grid) * binary.scratch_bytes)
         guard: Integer = slot.case.guard * slot.promise.guard(call)
         return Variant(
-            label=", ".join(filter(None, [binary.entry, _settings(call), str(slot.promise)])),
+            label=", ".join(
+                filter(None, [f"{binary.entry} for sm_{binary.architecture}", _settings(call), str(slot.promise)])
+            ),
             module=self._module(binary),
             entry=binary.entry,
             arguments=arguments + hidden,

@@ -65,11 +65,15 @@ def promises_for(launch: TritonLaunch, call: Call, case: Case[Any]) -> list[Prom
         if specialises and isinstance(value, Size) and last_axes.intersection(axes_in(value)):
             names_of[value] = names_of.get(value, frozenset()) | {name}
 
-    ones = _union(names for size, names in names_of.items() if case.range_of(size)[1] == 1)
     groups = [names for size, names in names_of.items() if case.range_of(size)[1] >= DIVISIBILITY]
     counts = range(len(groups), -1, -1) if len(groups) <= _MAX_SEPARATE_SIZES else (len(groups), 0)
     subsets = [_union(subset) for count in counts for subset in itertools.combinations(groups, count)]
-    return [*(Promise(True, narrow, multiples, ones) for multiples in subsets), Promise(narrow=fits == 1)]
+    promises = [Promise(True, narrow, multiples) for multiples in subsets]
+    if len(names_of) == 1:
+        ((size, names),) = names_of.items()
+        if case.range_of(size)[0] <= 1 <= case.range_of(size)[1]:
+            promises.insert(0, Promise(True, narrow, ones=names))
+    return [*promises, Promise(narrow=fits == 1)]
 
 
 def specialise(launch: TritonLaunch, call: Call, promise: Promise) -> Specialisation:
@@ -81,7 +85,7 @@ def specialise(launch: TritonLaunch, call: Call, promise: Promise) -> Specialisa
         is_fixed = type(value) is int and kind[0] in "iu"
         if parameter.do_not_specialize:
             types[name] = kind
-        elif (name in promise.ones or (is_fixed and value == 1)) and not parameter.annotation_type:
+        elif (name in promise.ones or (promise.aligned and is_fixed and value == 1)) and not parameter.annotation_type:
             constants[name] = 1
         else:
             types[name] = kind

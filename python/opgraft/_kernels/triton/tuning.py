@@ -23,8 +23,8 @@ _HOPELESS_LOAD = 128
 
 _MAX_SPLIT_KEYS = 2
 
-# The largest size of each class, and the size to time it at.
-_ELEMENT_CLASSES = ((1 << 18, 1 << 16), (1 << 22, 1 << 21), (math.inf, 1 << 24))
+# The largest size of each class, and the size to time it at: a large one, since at small ones all are as fast.
+_ELEMENT_CLASSES = ((1 << 18, 1 << 18), (1 << 22, 1 << 22), (math.inf, 1 << 24))
 _KEY_CLASSES = ((128, 64), (2048, 1024), (math.inf, 4096))
 
 
