@@ -32,7 +32,22 @@ def command(capfd):
 
 
 def test_the_public_names():
-    assert opgraft.__all__ == ["Error", "Report", "__version__", "build", "library_path", "run", "session", "verify"]
+    assert opgraft.__all__ == [
+        "Error",
+        "Fill",
+        "Kernel",
+        "Launch",
+        "Report",
+        "__version__",
+        "build",
+        "cmake_dir",
+        "export",
+        "library_path",
+        "onnx2plugin",
+        "run",
+        "session",
+        "verify",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +112,7 @@ def test_names_are_printed_as_text(command):
         ("build missing.onnx -o out.onnx", "No such file: missing.onnx"),
         ("build model.onnx", "--output"),
         ("build model.onnx -o out.onnx -n [/red]", "No node is named '[/red]'"),
-        ("build model.onnx -o out.onnx --kernels mine.py", "not supported"),
+        ("build model.onnx -o out.onnx --kernels mine.py", "Cannot read the kernels"),
         ("verify fast.onnx --atol much", "--atol"),
         ("verify model.onnx", "has no grafts"),
         ("inspect damaged.onnx", "'block/graft_Add_Mul' cannot be read"),

@@ -124,7 +124,7 @@ def _by_output(option: str, limits: Limits) -> dict[str, float]:
         with suppress(ValueError, TypeError):
             found[name] = float(limit)
         if not 0 <= found.get(name, -1) < math.inf:
-            raise Error(f"{option} must be a finite number of at least 0, or NAME:NUMBER for one output, not {limit}.")
+            raise Error(f"--{option} must be a finite number of at least 0, alone or after OUTPUT:, not {limit}.")
     return found
 
 
