@@ -23,12 +23,15 @@ install(TARGETS opgraft_entry opgraft_core ARCHIVE DESTINATION lib COMPONENT sdk
 install(FILES ${public_headers} DESTINATION include/opgraft COMPONENT sdk)
 install(FILES ${package_files} ${version_file} DESTINATION lib/cmake/opgraft COMPONENT sdk)
 
+# Builds all that the component `sdk` installs.
 if(OPGRAFT_IN_PLACE)
   add_custom_command(
     OUTPUT package.stamp
     COMMAND ${CMAKE_COMMAND} --install . --component sdk --prefix ${PROJECT_SOURCE_DIR}/python/opgraft > package.stamp
     DEPENDS opgraft_entry opgraft_core ${public_headers} ${package_files} ${version_file})
   add_custom_target(opgraft_package ALL DEPENDS package.stamp)
+else()
+  add_custom_target(opgraft_package DEPENDS opgraft_entry opgraft_core)
 endif()
 
 # For our own tests.

@@ -13,11 +13,13 @@ function(opgraft_add_operator_library target)
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   target_compile_features(${target} PRIVATE cxx_std_20)
   if(CMAKE_CUDA_COMPILER_LOADED)
-    if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
-      message(FATAL_ERROR "CUDA operators need C++20, and so CUDA 12 and CMake 3.25.2 or newer. This is CUDA "
-        "${CMAKE_CUDA_COMPILER_VERSION} with CMake ${CMAKE_VERSION}. `pip install cmake` gives a new one.")
+    if(CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA" AND CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+      message(FATAL_ERROR "${target} needs C++20, and so nvcc 12 or newer, but this is ${CMAKE_CUDA_COMPILER_VERSION}")
+    elseif(cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
+      target_compile_features(${target} PRIVATE cuda_std_20)
+    else()  # CMake before 3.25.2 does not know that nvcc has it
+      target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
     endif()
-    target_compile_features(${target} PRIVATE cuda_std_20)
     target_compile_definitions(${target} PRIVATE OPGRAFT_WITH_CUDA)
   endif()
 
