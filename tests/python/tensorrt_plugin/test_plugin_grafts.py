@@ -125,7 +125,6 @@ def test_that_one_hot_is_right(tmp_path, batch):
 def test_memory_stays_flat_over_30000_calls(tmp_path, device):
     engine = graft_engine(tmp_path, graft(NEGATE, device), device, ["f4"], NEGATE_SIZES)
     growth = engine.drive("soak", calls=30_000)
-    print(growth)
     assert engine.launches == 31_000
     assert growth["heap_growth"] < 30_000  # less than a byte a call
     assert min(growth["gpu_growth"]) <= 0

@@ -1,6 +1,6 @@
 """A library that is merely opened registers itself. The registry here is TensorRT-RTX's, under TensorRT 11's name."""
 
-import importlib.util
+import importlib.metadata
 import shutil
 import subprocess
 import sys
@@ -10,7 +10,11 @@ from plugin_driver import BINARIES
 
 import opgraft
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx-cu13")
+RTX_VERSIONS = [each.version.split(".") for each in importlib.metadata.distributions(name="tensorrt-rtx-cu13")]
+pytestmark = pytest.mark.skipif(
+    not any((int(major), int(minor)) >= (1, 7) for major, minor, *_ in RTX_VERSIONS),
+    reason="needs tensorrt-rtx-cu13 1.7 or newer",
+)
 
 START = f"""
 import _ctypes, ctypes, sys
