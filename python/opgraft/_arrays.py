@@ -1,5 +1,7 @@
 """ONNX element types, and their NumPy counterparts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from typing import Any
 

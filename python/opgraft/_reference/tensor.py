@@ -6,6 +6,8 @@ arithmetic may commit there, and carries its inputs' slack through to its result
 a comparison, the slack is the size of the jump for the few elements that are too close to call, and 0 for the rest.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +37,7 @@ class Tensor:
     """For each element, the largest difference from `data` that rounding explains. None where there is none."""
 
     @staticmethod
-    def exact(array: Array) -> "Tensor":
+    def exact(array: Array) -> Tensor:
         dtype = onnx_type(array)
         return Tensor(array.astype(np.float64) if dtype in FLOAT_TYPES else array, dtype)
 
@@ -68,19 +70,19 @@ class Tensor:
         with np.errstate(all="ignore"):
             return self.data.astype(numpy_type(self.dtype))
 
-    def like(self, value: "Tensor | float") -> "Tensor":
+    def like(self, value: Tensor | float) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor(np.array(value, self.data.dtype), self.dtype)
 
-    def __add__(self, other: "Tensor | float") -> "Tensor":
+    def __add__(self, other: Tensor | float) -> Tensor:
         return apply(np.add, self, self.like(other), error=BASIC)
 
-    def __sub__(self, other: "Tensor | float") -> "Tensor":
+    def __sub__(self, other: Tensor | float) -> Tensor:
         return apply(np.subtract, self, self.like(other), error=BASIC)
 
-    def __mul__(self, other: "Tensor | float") -> "Tensor":
+    def __mul__(self, other: Tensor | float) -> Tensor:
         return apply(np.multiply, self, self.like(other), error=BASIC)
 
-    def __truediv__(self, other: "Tensor | float") -> "Tensor":
+    def __truediv__(self, other: Tensor | float) -> Tensor:
         divisor = self.like(other)
         if not self.is_float:
             return apply(_truncating_divide, self, divisor)
