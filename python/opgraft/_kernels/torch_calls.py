@@ -61,10 +61,10 @@ class _Forward(torch.autograd.Function):
         raise Error(f"{context.op} has no gradient: a declared kernel is for inference.")
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _run_outside_compiled_code(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Any:
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
-        return _Forward.apply(kernel, attributes, *inputs)  # type: ignore[no-untyped-call]
+        return _Forward.apply(kernel, attributes, *inputs)
     return run_eagerly(kernel, inputs, attributes)
 
 
