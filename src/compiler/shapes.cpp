@@ -12,6 +12,8 @@
 namespace opgraft::compiler {
 namespace {
 
+constexpr int kFirstOpset = 7;
+
 /// Symbols by name. One that a pass found equal to other sizes stands for them in the next.
 class Symbols {
  public:
@@ -152,8 +154,12 @@ class ShapePass {
                                   node.domain.empty() ? "" : "::", node.op_type);
     }
     if (rule == nullptr) return;
+    if (graph_.opset < kFirstOpset) {
+      throw Error(fmt::format("opset {} broadcasts by other rules; convert the model with onnx.version_converter",
+                              graph_.opset));
+    }
 
-    bool is_hinted = false;
+    bool is_hinted = rule->is_estimate;
     std::vector<std::optional<Tensor>> inputs;
     for (const std::string& name : node.inputs) {
       const auto found = result_.tensors.find(name);

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx.compose
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto
 
 from .. import _core
+from .._arrays import FLOAT_TYPES
 from .._constants import Stored, constants, values
 from .._core import Error
 from .._files import Model
@@ -90,7 +91,8 @@ def _function(
 ) -> FunctionProto:
     """The function, without a name. Its tensors and nodes are named by position alone."""
     function = FunctionProto(domain=DOMAIN, attribute=ATTRIBUTES)
-    function.opset_import.add(domain="", version=standard_opset(model.proto))
+    opset = standard_opset(model.proto)
+    function.opset_import.add(domain="", version=opset)
     renamed = {name: f"{prefix}input{index}" for index, name in enumerate(graft.inputs)}
     renamed |= {output.name: f"{prefix}output{index}" for index, output in enumerate(graft.outputs)}
     function.input.extend(renamed[name] for name in graft.inputs)
@@ -109,19 +111,46 @@ def _function(
     def inline(stored: Stored) -> TensorProto:
         return onnx.numpy_helper.from_array(values(model, stored))
 
+    def add_constant(name: str, tensor: TensorProto) -> None:
+        if opset >= 9 or tensor.data_type in FLOAT_TYPES:
+            add("Constant", [], [name]).attribute.append(onnx.helper.make_attribute("value", tensor))
+            return
+        # Before opset 9 a Constant node holds only floats.
+        as_float = f"{prefix}float{len(function.node)}"
+        add_constant(as_float, onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("float64")))
+        add("Cast", [as_float], [name]).attribute.append(onnx.helper.make_attribute("to", tensor.data_type))
+
     baked = set(graft.constants)
     for node in body:
         assert node.domain in STANDARD_DOMAINS
         for name in node.input:
             if name in baked and name not in renamed:
-                add("Constant", [], [name]).attribute.append(onnx.helper.make_attribute("value", inline(fixed[name])))
+                add_constant(name, inline(fixed[name]))
         copy = add(node.op_type, node.input, node.output)
-        for attribute in sorted(node.attribute, key=lambda attribute: attribute.name):
+        for attribute in _spelled_out(node, opset):
             is_tensor = attribute.HasField("t")
             copy.attribute.append(
                 onnx.helper.make_attribute(attribute.name, inline(attribute.t)) if is_tensor else attribute
             )
     return function
+
+
+def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
+    """The node's attributes, with the defaults of an operator that ONNX defines as a function.
+
+    Inside another function, ONNX Runtime expands such a node without its defaults, and fails to load or crashes.
+    """
+    attributes = {}
+    # ONNX Runtime has LayerNormalization at opsets before ONNX's own.
+    versions = range(opset, onnx.defs.onnx_opset_version() + 1)
+    if version := next((version for version in versions if onnx.defs.has(node.op_type, version)), None):
+        schema = onnx.defs.get_schema(node.op_type, version)
+        if schema.has_function or schema.has_context_dependent_function:
+            attributes = {
+                name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
+            }
+    attributes |= {attribute.name: attribute for attribute in node.attribute}
+    return [attributes[name] for name in sorted(attributes)]
 
 
 def _identity(function: FunctionProto) -> bytes:

@@ -11,6 +11,14 @@ namespace opgraft::compiler {
 
 using Kind = ValueNode::Kind;
 
+Expressions::Expressions(const Schedule& schedule, Parameters& parameters)
+    : schedule_(schedule), parameters_(parameters) {
+  for (const Store& store : schedule.kernel.stores) {
+    if (!store.once_per_row) continue;
+    for (const Value value : reachable({store.value}, false)) for_row_stores_.insert(value.get());
+  }
+}
+
 Level Expressions::level_of(VarSet vars) {
   if ((vars & bit(kLane)) != 0) return Level::Lane;
   return (vars & bit(kChunk)) != 0 ? Level::Chunk : Level::Row;
@@ -57,8 +65,14 @@ std::string Expressions::define(Value value) {
   return element;
 }
 
-std::string Expressions::condition(Index mask, Level level) {
+std::string Expressions::condition(Value access, Level level) {
+  const Index mask = access->indices[1];
   std::vector<std::string> parts;
+  if (level == Level::Row && schedule_.tile != Schedule::Tile::Points) {
+    // It has left the loop over columns, but may be out of range where that loop never runs. A spare thread has no
+    // columns either, and its reductions hold their identity, which is no index.
+    parts.emplace_back(for_row_stores_.contains(access.get()) ? "!tile.is_spare" : "tile.columns != 0");
+  }
   if (schedule_.ragged && level == Level::Lane) parts.emplace_back("lanes.has(lane)");
   if (mask != 1) parts.push_back(index(mask) + " != 0");
   return fmt::format("{}", fmt::join(parts, " && "));
@@ -84,7 +98,7 @@ std::string Expressions::vector_load(Value load) {
   const std::string end =
       schedule_.ragged ? fmt::format(", Index({})", index(parameters_.count(static_cast<int>(load->number)))) : "";
   const std::string read = fmt::format("og::load<{}>({}, Index({}){})", schedule_.lanes, buffer, start, end);
-  const std::string needed = condition(load->indices[1], Level::Chunk);
+  const std::string needed = condition(load, Level::Chunk);
   return needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, packed_type(load->dtype));
 }
 
@@ -103,15 +117,12 @@ std::string Expressions::formula(Value value) {
     case Kind::Load: {
       const std::string buffer = source(value);
       const std::string read = fmt::format("{}[{}]", buffer, index(value->indices[0]));
-      const std::string needed = condition(value->indices[1], level);
+      const std::string needed = condition(value, level);
       return needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, type_name(value->dtype));
     }
     case Kind::Checked: {
       const std::string extent = parameters_.int64(value->indices[0]);
-      std::string needed = condition(value->indices[1], level);
-      // A spare thread's reductions hold their identity, which is no index.
-      if (level == Level::Row && schedule_.tile != Schedule::Tile::Points)
-        needed += needed.empty() ? "!tile.is_spare" : " && !tile.is_spare";
+      const std::string needed = condition(value, level);
       return fmt::format("Index(og::checked({}, {}, {}, {}, {}))", operands[0], extent,
                          needed.empty() ? "true" : needed, parameters_.status(), value->number + 1);
     }

@@ -19,7 +19,7 @@ enum class Level : std::uint8_t { Row, Chunk, Lane };
 
 class Expressions {
  public:
-  Expressions(const Schedule& schedule, Parameters& parameters) : schedule_(schedule), parameters_(parameters) {}
+  Expressions(const Schedule& schedule, Parameters& parameters);
 
   // Each gives text that stands for it, after adding the statements that it needs.
   std::string value(Value value);
@@ -53,13 +53,15 @@ class Expressions {
   /// What a load reads from: its buffer, with a cache policy if that is small and read many times over.
   std::string source(Value load);
   std::string vector_load(Value load);
-  std::string condition(Index mask, Level level);
+  /// When a Load or a Checked is really needed; empty for always.
+  std::string condition(Value access, Level level);
   std::string atom(const Atom& atom);
   std::string atom_formula(const Atom& atom);
 
   const Schedule& schedule_;
   Parameters& parameters_;
   std::array<Scope, 3> scopes_;
+  std::unordered_set<const ValueNode*> for_row_stores_;
   std::unordered_set<const ValueNode*> to_carry_;
   std::unordered_map<const ValueNode*, std::string> carried_;
   std::unordered_map<int, std::string> reused_;

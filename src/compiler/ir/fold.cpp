@@ -203,8 +203,8 @@ std::optional<Index> as_size_when_exact(Value value, Index& exact) {
     if (result && value->dtype == DType::Bool) return negate(equal(*result, 0));
   }
   if (!result || value->dtype == DType::Int64) return result;
-  exact = exact * at_most(*as_size(identity_of("maximum", value->dtype)), *result) *
-          at_most(*result, *as_size(identity_of("minimum", value->dtype)));
+  const auto extreme = [&](Function function) { return as_size(identity_of(function, value->dtype)).value_or(0); };
+  exact = exact * at_most(extreme("maximum"), *result) * at_most(*result, extreme("minimum"));
   return result;
 }
 

@@ -7,12 +7,12 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-void collect(Value value, std::unordered_set<const ValueNode*>& seen, std::vector<Value>& found) {
-  if (!seen.insert(value.get()).second) return;
-  for (const Value operand : value->operands) collect(operand, seen, found);
+void collect(Value value, bool into_reductions, std::unordered_set<const ValueNode*>& seen, std::vector<Value>& found) {
+  if ((value->kind == Kind::Reduce && !into_reductions) || !seen.insert(value.get()).second) return;
+  for (const Value operand : value->operands) collect(operand, into_reductions, seen, found);
   for (const Index index : value->indices) {
     for_each_atom(index, [&](const Atom& atom) {
-      if (atom.kind == Atom::Kind::Lookup) collect(Value(atom.value), seen, found);
+      if (atom.kind == Atom::Kind::Lookup) collect(Value(atom.value), into_reductions, seen, found);
     });
   }
   found.push_back(value);
@@ -85,10 +85,10 @@ Value Rewriter::rebuild(Value value) {
   }
 }
 
-std::vector<Value> reachable(const std::vector<Value>& roots) {
+std::vector<Value> reachable(const std::vector<Value>& roots, bool into_reductions) {
   std::unordered_set<const ValueNode*> seen;
   std::vector<Value> found;
-  for (const Value root : roots) collect(root, seen, found);
+  for (const Value root : roots) collect(root, into_reductions, seen, found);
   return found;
 }
 

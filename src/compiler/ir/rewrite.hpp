@@ -45,6 +45,6 @@ class Rewriter {
 };
 
 /// Every value that `roots` need, through lookups too: each once, and operands first.
-std::vector<Value> reachable(const std::vector<Value>& roots);
+std::vector<Value> reachable(const std::vector<Value>& roots, bool into_reductions = true);
 
 }  // namespace opgraft::compiler

@@ -1,4 +1,5 @@
 // Operators that work element by element, with broadcasting.
+#include <cmath>
 #include <limits>
 #include <numbers>
 #include <numeric>
@@ -62,8 +63,10 @@ Value gelu(Op& op, Value x) {
 
 Value power(Op& /*op*/, const Values& x) {
   const DType base = x[0]->dtype;
-  if (is_float(base)) return call("power", {x[0], cast(x[1], base)});
-  const DType wide = is_float(x[1]->dtype) ? DType::Float64 : DType::Int64;
+  // As a float, a large integer would lose its parity, and with it the sign of a negative base.
+  const bool fits = is_float(x[1]->dtype) || std::abs(as_number(x[1]).value_or(0x1p24)) < 0x1p24;
+  if (is_float(base) && fits) return call("power", {x[0], cast(x[1], base)});
+  const DType wide = is_float(base) || is_float(x[1]->dtype) ? DType::Float64 : DType::Int64;
   return cast(call("power", {cast(x[0], wide), cast(x[1], wide)}), base);
 }
 

@@ -154,12 +154,12 @@ Outputs same_shape(Op& op) {
 }  // namespace
 
 void add_host_rules(Rules& rules) {
-  const auto add = [&](Outputs (*shapes)(Op&), std::initializer_list<const char*> op_types) {
-    for (const char* op_type : op_types) rules[op_type] = {shapes, Rule::Role::Host};
+  const auto add = [&](Outputs (*shapes)(Op&), std::initializer_list<const char*> op_types, bool is_estimate = true) {
+    for (const char* op_type : op_types) rules[op_type] = {shapes, Rule::Role::Host, is_estimate};
   };
-  add(matmul, {"MatMul"});
-  add(gemm, {"Gemm"});
-  add(conv, {"Conv"});
+  add(matmul, {"MatMul"}, false);
+  add(gemm, {"Gemm"}, false);
+  add(conv, {"Conv"}, false);
   add(conv_transpose, {"ConvTranspose"});
   add(pool, {"AveragePool", "LpPool", "MaxPool"});
   add(recurrent, {"GRU", "LSTM", "RNN"});

@@ -132,12 +132,12 @@ void add_reduction_rules(Rules& rules) {
   rules["ReduceMax"] = reduction(by("maximum"));
   rules["ReduceMin"] = reduction(by("minimum"));
   rules["ReduceMean"] = reduction(&Statistics::mean, Integers::Widened);
-  rules["ReduceSumSquare"] = reduction([](auto& over, auto x) { return over.reduce("add", squared(x)); });
-  rules["ReduceL1"] = reduction([](auto& over, auto x) { return over.reduce("add", then("absolute", x)); });
-  rules["ReduceL2"] =
-      reduction([](auto& over, auto x) { return then("sqrt", over.reduce("add", squared(x))); }, Integers::AsReals);
+  rules["ReduceSumSquare"] = reduction([](auto& over, const auto& x) { return over.reduce("add", squared(x)); });
+  rules["ReduceL1"] = reduction([](auto& over, const auto& x) { return over.reduce("add", then("absolute", x)); });
+  rules["ReduceL2"] = reduction([](auto& over, const auto& x) { return then("sqrt", over.reduce("add", squared(x))); },
+                                Integers::AsReals);
   rules["ReduceLogSum"] =
-      reduction([](auto& over, auto x) { return then("log", over.reduce("add", x)); }, Integers::AsReals);
+      reduction([](auto& over, const auto& x) { return then("log", over.reduce("add", x)); }, Integers::AsReals);
   rules["ReduceLogSumExp"] = reduction(log_sum_exp, Integers::AsReals);
   rules["ArgMax"] = arg_extreme("maximum");
   rules["ArgMin"] = arg_extreme("minimum");

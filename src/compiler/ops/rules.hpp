@@ -20,6 +20,7 @@ struct Rule {
   };
   std::function<Outputs(Op&)> apply;
   Role role = Role::Compute;
+  bool is_estimate = false;  ///< hosts differ on its shapes in some corners, so they are only hints
 };
 
 using Rules = std::map<std::string, Rule>;

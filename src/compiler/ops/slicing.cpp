@@ -30,6 +30,9 @@ Index clamp_bound(Sizes& sizes, Index bound, Index size, Index low, Index high) 
 
 Window slice_window(Sizes& sizes, Index size, Index start, Index end, std::int64_t step) {
   if (step == 0) Op::fail("one of its steps is 0");
+  if (step < 0 && (end == INT32_MAX || end == size_from(INT64_MAX))) {
+    Op::fail("it steps back to the largest integer, which hosts read differently; end at the smallest instead");
+  }
   const Index last = step > 0 ? size : size - 1;
   start = clamp_bound(sizes, start, size, 0, last);
   end = clamp_bound(sizes, end, size, step > 0 ? 0 : -1, last);

@@ -189,6 +189,20 @@ def test_an_index_that_a_reduction_finds(device):
     assert_array_equal(run(graft_all(text, device), device, x), x.max(axis=1, keepdims=True))
 
 
+def test_nothing_is_read_for_an_empty_reduction(device):
+    text = """(float[n, m] x, int64[n, 1] i, float[n, k] like) => (float[n, 1] y) {
+        s = Shape(like)  e = Expand(i, s)  g = GatherElements<axis=1>(x, e)  y = ReduceSum(g, last) }"""
+    model = graft_all(text, device, last=ints(1))
+    for m, k, expected in [(0, 0, 0), (3, 0, 0), (9, 4, 4)]:
+        y = run(model, device, np.ones((2, m), "f4"), np.full((2, 1), -9), np.ones((2, k), "f4"))
+        assert_array_equal(y, np.full((2, 1), expected))
+
+
+def test_a_large_integer_exponent_keeps_its_parity(device):
+    model = graft_all("(float[n] x, int32[n] p) => (float[n] y) { y = Pow(x, p) }", device)
+    assert_array_equal(run(model, device, f4(-1, -1), np.int32([16777217, 16777218])), [-1, 1])
+
+
 def test_a_size_of_zero_in_a_reshape_copies(device):
     text = """(float[a, b] x, float[n] like) => (float[?, ?] y) {
         s = Shape(like)  t = Concat<axis=0>(s, rest)  y = Reshape(x, t) }"""

@@ -97,12 +97,44 @@ def test_sizes_are_followed_through_the_hosts_operators(node, weights, shape):
     assert (case.shapes, case.plan) == ([shape], "expected shapes, 32-bit indices")
 
 
+def test_a_host_may_disagree_with_our_shape_rules():
+    text = """(float[1, 1, 4] x) => (float[1, 1, ?] y) {
+        h = ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(x, w)  y = Tanh(h) }"""
+    model = parse(text, w=normal(1, 1, 1))
+    assert_runs_alike(model, build(model, op_types=["Tanh"]), x=normal(1, 1, 4))
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (13, "y = MeanVarianceNormalization(x)"),
+        (14, "y = LayerNormalization(x, w)"),
+        (8, "r = Reshape(x, same)  y = Relu(r)"),
+    ],
+)
+def test_the_function_loads_wherever_the_nodes_did(opset, body):
+    model = parse(
+        f"(float[n, 2, 3, 4] x) => (float[n, 2, 3, 4] y) {{ {body} }}", opset, w=normal(4), same=ints(0, 0, 3, -1)
+    )
+    assert_runs_alike(model, build(model, op_types=["*"]), x=normal(5, 2, 3, 4))
+
+
+def test_what_hosts_read_differently_is_refused():
+    model = parse(
+        "(float[n] x) => (float[?] y) { y = Slice(x, back, end, , back) }", back=ints(-1), end=ints(2**63 - 1)
+    )
+    with pytest.raises(opgraft.Error, match="steps back to the largest integer"):
+        build(model, op_types=["Slice"])
+    with pytest.raises(opgraft.Error, match="opset 6 broadcasts by other rules"):
+        build(parse("(float[n] x) => (float[n] y) { y = Relu(x) }", 6), op_types=["Relu"])
+
+
 def test_a_size_that_data_decides_does_not_stop_later_grafts():
     text = """(float[n] x, int64[n] lengths) => (float[?] y) {
         most = ReduceMax<keepdims=0>(lengths)  steps = Range(zero, most, one)  f = Cast<to=1>(steps)  y = Sin(f) }"""
     model = parse(text, zero=np.array(0), one=np.array(1))
     grafted = build(model)
-    assert op_types(grafted) == ["Range"]
+    assert op_types(grafted) == ["ReduceMax", "Range"]
     assert_runs_alike(model, grafted, x=normal(2), lengths=ints(3, 7))
 
 
