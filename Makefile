@@ -14,10 +14,9 @@ BIN := .venv/bin
 BUILD := build/dev
 
 BUILD_PACKAGES := g++ ninja-build ccache libfmt-dev nlohmann-json3-dev libzstd-dev libgtest-dev libgmock-dev
-LINT_PACKAGES := clang-format clang-tidy
-CXX_FILES = $(shell find include src kernels tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh')
+CXX_FILES = $(shell find include src kernels tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
 
-.PHONY: demo test test-cpp test-python test-gpu lint tidy bench build format clean build-packages lint-packages
+.PHONY: demo test test-cpp test-python test-gpu lint tidy bench build format clean build-packages
 .NOTPARALLEL:
 
 demo: TARGET = _core opgraft_onnxruntime
@@ -41,17 +40,17 @@ bench: TARGET = _core opgraft_onnxruntime
 bench: build .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: lint-packages .venv/installed-dev
-	clang-format --dry-run --Werror $(CXX_FILES)
+lint: .venv/installed-dev
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-tidy: lint-packages $(BUILD)/build.ninja
-	find src examples -name '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p $(BUILD)
+tidy: $(BUILD)/build.ninja
+	$(BIN)/run-clang-tidy.py -quiet -j $(JOBS) -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) '^$(CURDIR)/(src|tests|examples)/'
 
-format: lint-packages .venv/installed-dev
-	clang-format -i $(CXX_FILES)
+format: .venv/installed-dev
+	$(BIN)/clang-format -i $(CXX_FILES)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
@@ -78,9 +77,6 @@ $(BIN)/pip:
 
 build-packages:
 	@tools/install-packages $(BUILD_PACKAGES)
-
-lint-packages:
-	@tools/install-packages $(LINT_PACKAGES)
 
 clean:
 	rm -rf build python/opgraft/*.so python/opgraft/lib python/opgraft/include

@@ -144,7 +144,7 @@ class Scheduler final : public Host {
       return {range.begin, std::min(range.size, link_.uninitialised.begin - range.begin)};
     }
     const int own = number(*running_);
-    if (const auto other = races_->access(own, address, bytes, writes)) {
+    if (const auto other = races_ ? races_->access(own, address, bytes, writes) : std::nullopt) {
       fault_ =
           fmt::format("{} shared memory that thread {} {}, at {}: a barrier is missing between them. Add {}",
                       writes ? "overwrites" : "reads", text(threads_[*other].index), writes ? "reads" : "writes",

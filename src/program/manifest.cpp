@@ -207,7 +207,7 @@ const Json& array(const Json& json, std::size_t min_size, std::size_t max_size) 
   if (!json.is_array() || json.size() < min_size || json.size() > max_size) {
     throw Error(fmt::format("a list of {} to {} items was expected", min_size, max_size));
   }
-  return json;
+  return json;  // NOLINT(bugprone-return-const-ref-from-parameter): always a part of the manifest
 }
 
 const std::string& kind_of(const Json& json) { return json.at("kind").get_ref<const std::string&>(); }

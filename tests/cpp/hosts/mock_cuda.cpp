@@ -67,7 +67,7 @@ Context* current() { return context_stack.empty() ? nullptr : context_stack.back
 
 int device_count() {
   const char* count = std::getenv("MOCK_CUDA_DEVICES");
-  return count != nullptr ? std::atoi(count) : 2;
+  return count != nullptr ? std::stoi(count) : 2;
 }
 
 /// For calls that a capture on any thread forbids.
