@@ -10,7 +10,7 @@ from .declaration import Fill, Launch
 from .fills import compile_fill, filled
 from .language import Compiled, Condition, Target, Variant
 from .manifest import Json, Manifest, text
-from .sizes import Integer, Size, needs_only_shapes, negation, truth_of
+from .sizes import Integer, Size, needs_only_shapes, negation
 from .tensors import Tensor
 from .usage import describe_usage
 
@@ -23,7 +23,7 @@ def compile_launches(bound: Bound, target: Target) -> list[Step]:
     for step in bound.kernel.launches:
         if isinstance(step, Fill):
             steps.append(compile_fill(step, bound, target))
-        elif (when := truth_of(bound.integer(step.when))) != 0:
+        elif (when := bound.truth(step.when)) != 0:
             steps.append(_only_when(_compile(step, bound, target), when))
     _require_written(bound, steps)
     return steps

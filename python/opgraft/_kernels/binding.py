@@ -8,10 +8,10 @@ from .._arrays import KERNEL_TYPES, shape_text, type_name
 from .._core import Error
 from .._messages import counted, listed
 from .declaration import Attribute, Extent, Kernel
-from .expressions import Value, element_type_named, evaluate, parse
+from .expressions import Value, element_type_named, evaluate, evaluate_truth, parse
 from .language import Condition, Extent3
 from .patterns import Axis, Pattern
-from .sizes import MULTIPROCESSORS, Integer, Size, equal, needs_only_shapes, product, truth_of
+from .sizes import MULTIPROCESSORS, Integer, Size, equal, needs_only_shapes, product
 from .tensors import ElementType, Tensor
 
 InputType = tuple[int, Sequence[int | None]]
@@ -45,6 +45,9 @@ class Bound:
         if not isinstance(value, int | Size):
             raise Error(f"{expression!r} must be an integer, but is {value}. To divide, use // or cdiv.")
         return int(value) if isinstance(value, int) else value
+
+    def truth(self, expression: Any) -> Integer:
+        return evaluate_truth(str(expression), self.names)
 
     def extent(self, given: Extent, extra: Mapping[str, Value] | None = None) -> Extent3:
         """A grid or a block. A function gets a dict of all names, as Triton's grid functions do."""
@@ -118,7 +121,7 @@ class Bound:
         for name in used:
             if isinstance(value := self.names.get(name), int | Size):
                 message += [" and " if len(message) > 1 else ", but ", f"{name} is ", value]
-        self._require(truth_of(self.integer(text)), message)
+        self._require(self.truth(text), message)
 
     def _require(self, holds: Integer, message: Sequence[str | Integer]) -> None:
         if holds == 0:

@@ -3,8 +3,9 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 from onnx import TensorProto
@@ -13,7 +14,7 @@ from .._arrays import KERNEL_TYPES, type_name
 from .._core import Error
 from .._messages import listed
 from . import sizes
-from .sizes import Integer, Size, equal, less, negation, product, truth_of
+from .sizes import Integer, Size, equal, less, negation, truth_of
 from .tensors import ElementType, Tensor
 
 Value = int | float | str | Size | Tensor | ElementType | tuple[Any, ...] | None
@@ -25,9 +26,10 @@ _MEMBERS = ("shape", "size", "ndim", "stride", "itemsize", "nbytes", "alignment"
 
 def _extreme(name: str, of_constants: Callable[..., Any]) -> Callable[..., Any]:
     def extreme(*values: Any) -> Any:
-        if not any(isinstance(value, Size) for value in values):
-            return of_constants(*values)
-        return reduce(lambda a, b: sizes.combine(name, _integer(a), _integer(b)), values)
+        items = tuple(values[0]) if len(values) == 1 else values
+        if not any(isinstance(item, Size) for item in items):
+            return of_constants(items)
+        return reduce(lambda a, b: sizes.combine(name, _integer(a), _integer(b)), items)
 
     return extreme
 
@@ -48,16 +50,15 @@ _ON_SIZES = {
     ast.Mod: operator.mod,
 }
 _ON_CONSTANTS = {**_ON_SIZES, ast.Div: operator.truediv, ast.Pow: operator.pow, ast.LShift: operator.lshift}
-_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], Callable[[Integer, Integer], Integer]]] = {
-    ast.Eq: (operator.eq, equal),
-    ast.Is: (operator.eq, equal),
-    ast.NotEq: (operator.ne, lambda a, b: negation(equal(a, b))),
-    ast.IsNot: (operator.ne, lambda a, b: negation(equal(a, b))),
+_EQUALITIES = (ast.Eq, ast.Is)
+_INEQUALITIES = (ast.NotEq, ast.IsNot)
+_ORDERINGS: dict[type, tuple[Callable[[Any, Any], Any], Callable[[Integer, Integer], Integer]]] = {
     ast.Lt: (operator.lt, less),
     ast.Gt: (operator.gt, lambda a, b: less(b, a)),
     ast.LtE: (operator.le, lambda a, b: negation(less(b, a))),
     ast.GtE: (operator.ge, lambda a, b: negation(less(a, b))),
 }
+_COMPARISONS = (*_EQUALITIES, *_INEQUALITIES, *_ORDERINGS)
 
 
 def element_type_named(name: str) -> int:
@@ -85,12 +86,22 @@ def parse_arguments(text: str) -> tuple[list[str], dict[str, str]]:
 
 
 def evaluate(text: str, names: Mapping[str, Value]) -> Value:
+    value: Value = _compute(_evaluate, text, names)
+    return value
+
+
+def evaluate_truth(text: str, names: Mapping[str, Value]) -> Integer:
+    """1 where Python's `if` would take the expression as true, and else 0."""
+    truth: Integer = _compute(_holds, text, names)
+    return truth
+
+
+def _compute(how: Callable[[ast.expr, Mapping[str, Value]], Any], text: str, names: Mapping[str, Value]) -> Any:
     tree = parse(text)
     try:
-        value: Value = _evaluate(tree, names)
+        return how(tree, names)
     except (Error, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise Error(f"cannot compute {text!r}: {str(error).rstrip('.')}.") from None
-    return value
 
 
 def _evaluate(tree: ast.expr, names: Mapping[str, Value]) -> Any:
@@ -106,6 +117,8 @@ def _evaluate(tree: ast.expr, names: Mapping[str, Value]) -> Any:
             return tuple(map(value, items))
         case ast.Attribute(owner, member) if member in _MEMBERS and hasattr(value(owner), member):
             return getattr(value(owner), member)
+        case ast.Attribute(ast.Name(name) as owner, member) if member in _MEMBERS and value(owner) is None:
+            raise Error(f"the input {name!r} is absent. Test first whether `{name} is None`")
         case ast.Subscript(owner, position):
             return value(owner)[value(position)]
         case ast.Slice(start, stop, step):
@@ -114,21 +127,19 @@ def _evaluate(tree: ast.expr, names: Mapping[str, Value]) -> Any:
             return FUNCTIONS[name](*map(value, arguments))
         case ast.Call(ast.Attribute(_, "stride") as method, [axis], []):
             return value(method)(value(axis))
-        case ast.UnaryOp(ast.USub(), operand):
-            return _arithmetic(ast.Mult, -1, value(operand))
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return _arithmetic(ast.Mult, -1 if isinstance(sign, ast.USub) else 1, value(operand))
         case ast.UnaryOp(ast.Not(), operand):
-            return negation(_integer(value(operand)))
+            return negation(_holds(operand, names))
         case ast.BinOp(left, operation, right) if type(operation) in _ON_CONSTANTS:
             return _arithmetic(type(operation), value(left), value(right))
-        case ast.BoolOp(ast.And(), operands):
-            return product(truth_of(_integer(value(operand))) for operand in operands)
-        case ast.BoolOp(ast.Or(), operands):
-            return negation(product(negation(_integer(value(operand))) for operand in operands))
+        case ast.BoolOp(operation, operands):
+            return _short_circuit(operation, operands, value)
         case ast.Compare(left, operations, rest) if all(type(each) in _COMPARISONS for each in operations):
-            values = [value(left), *map(value, rest)]
-            return product(map(_compare, operations, values, values[1:]))
+            pairs = pairwise(map(value, [left, *rest]))
+            return _all(_compare(operation, *pair) for operation, pair in zip(operations, pairs, strict=True))
         case ast.IfExp(test, chosen, otherwise):
-            truth = truth_of(_integer(value(test)))
+            truth = _holds(test, names)
             if isinstance(truth, int):
                 return value(chosen if truth else otherwise)
             return truth * _integer(value(chosen)) + negation(truth) * _integer(value(otherwise))
@@ -136,6 +147,35 @@ def _evaluate(tree: ast.expr, names: Mapping[str, Value]) -> Any:
         f"{ast.unparse(tree)!r} is not supported. The functions are {listed(FUNCTIONS)}, and a tensor has "
         f"{listed(_MEMBERS)}"
     )
+
+
+def _holds(tree: ast.expr, names: Mapping[str, Value]) -> Integer:
+    """Where only the truth counts, the operands of `and` and `or` need not be integers even beside a size."""
+    if isinstance(tree, ast.BoolOp):
+        truths = (_holds(operand, names) for operand in tree.values)
+        return _all(truths) if isinstance(tree.op, ast.And) else negation(_all(map(negation, truths)))
+    value = _evaluate(tree, names)
+    return truth_of(value) if isinstance(value, Size) else int(bool(value))
+
+
+def _all(truths: Iterable[Integer]) -> Integer:
+    """Takes no more of them after one that is false at every size."""
+    result: Integer = 1
+    for truth in truths:
+        if (result := result * truth) == 0:
+            break
+    return result
+
+
+def _short_circuit(operation: ast.boolop, operands: Sequence[ast.expr], value: Callable[[ast.expr], Any]) -> Any:
+    """On a call the rest is always computed, but zero times it is zero even where it divides by zero."""
+    first, is_or = value(operands[0]), isinstance(operation, ast.Or)
+    if len(operands) == 1 or (not isinstance(first, Size) and bool(first) == is_or):
+        return first
+    rest = _short_circuit(operation, operands[1:], value)
+    if not isinstance(first, Size):
+        return rest
+    return first + negation(first) * _integer(rest) if is_or else truth_of(first) * _integer(rest)
 
 
 def _look_up(name: str, names: Mapping[str, Value]) -> Value:
@@ -155,10 +195,22 @@ def _arithmetic(operation: type[ast.operator], a: Any, b: Any) -> Any:
 
 
 def _compare(operation: ast.cmpop, a: Any, b: Any) -> Integer:
-    of_constants, of_sizes = _COMPARISONS[type(operation)]
+    if isinstance(operation, _EQUALITIES):
+        return _equal(a, b)
+    if isinstance(operation, _INEQUALITIES):
+        return negation(_equal(a, b))
+    of_constants, of_sizes = _ORDERINGS[type(operation)]
     if isinstance(a, Size) or isinstance(b, Size):
         return of_sizes(_integer(a), _integer(b))
     return int(of_constants(a, b))
+
+
+def _equal(a: Any, b: Any) -> Integer:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return _all(map(_equal, a, b)) if len(a) == len(b) else 0
+    if any(isinstance(each, Size) for each in (a, b)) and all(isinstance(each, Size | int | float) for each in (a, b)):
+        return equal(_integer(a), _integer(b))
+    return int(a == b)
 
 
 def _integer(value: Any) -> Integer:

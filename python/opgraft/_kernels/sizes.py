@@ -58,10 +58,10 @@ class Size:
         return combine("floor_div", other, self)
 
     def __mod__(self, other: Integer) -> Integer:
-        return self - self // other * other
+        return _remainder(self, other)
 
     def __rmod__(self, other: int) -> Integer:
-        return other - other // self * self
+        return _remainder(other, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a size that is known only at run time has no truth value")
@@ -85,6 +85,13 @@ def combine(operation: str, a: Integer, b: Integer) -> Integer:
         case ("equal", _, _) if a == b:
             return 1
     return Size(operation, a, b)
+
+
+def _remainder(a: Integer, b: Integer) -> Integer:
+    quotient = a // b
+    if isinstance(b, int) and b != 0:
+        return a - quotient * b
+    return a - quotient - quotient * (b - 1)  # a product with b alone would hide a division by zero
 
 
 def equal(a: Integer, b: Integer) -> Integer:

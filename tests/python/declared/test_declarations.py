@@ -32,6 +32,17 @@ def program_of(inputs, output, types, **changes):
         "(a <= b) + 2 * (a != b) + 4 * (1 < a < 9) + 8 * (a >= b)",
         "(not a) + 2 * (a == 0 or b == 3) + 4 * (a > 1 and b > 1)",
         "cdiv(a, 4) + next_power_of_2(b)",
+        "a or b or 7",
+        "a and b and a + 2",
+        "(0 or a) + (3 and b) + (a and 5 or 9) + +a",
+        "a and b // a",
+        "(a == 0 or b % a == 1) + 2 * (0 < a < b // a)",
+        "(None or '' or 0.0 or a) + (not None) + (not 0.5) + (2 if 'text' else 3)",
+        "4 if a > 1 and 'text' or None else 5",
+        "((a, 16) == (b, a)) + 2 * ((a, b) != (b, a)) + 4 * ((a,) == (a, b))",
+        "(a is None) + 2 * (a is not None) + 4 * (a == 'text')",
+        "max((a, b)) + min((a, 3))",
+        "50 + a % -7 + (a - 20) % (-b - 1) % 9 + -a // (a + 1)",
     ],
 )
 def test_an_expression_has_pythons_value_at_build_and_at_run_time(text):
@@ -46,6 +57,21 @@ def test_an_expression_has_pythons_value_at_build_and_at_run_time(text):
         assert (
             Bound(scale(inputs={"x": "T[a, b]"}, outputs={"y": "T[a]"}), [(F32, [a, b])], {}).integer(text) == expected
         )
+
+
+@pytest.mark.parametrize("text", ["a // b", "a % b", "5 % b", "a % 0", "cdiv(a, b)"])
+def test_a_zero_divisor_is_an_error(text):
+    with pytest.raises(opgraft.Error, match="divides by zero"):
+        program_of({"x": "T[a, b]"}, f"T[{text}]", [(F32, [None, None])]).output_shapes([[3, 0]])
+
+
+def test_a_test_for_an_absent_input_guards_what_follows():
+    bound = Bound(scale(inputs={"x": "T[*n]", "w": "T[*n] | None"}), [(F32, [None])], {})
+    assert bound.truth("w is None or w.alignment >= 16") == 1
+    assert bound.truth("n > 1 and w and w.size > 1") == 0
+    assert bound.evaluate("w or x") is bound.names["x"]
+    with pytest.raises(opgraft.Error, match="'w' is absent"):
+        bound.truth("w.alignment >= 16")
 
 
 def test_groups_and_computed_sizes_are_checked_on_each_call():
