@@ -26,6 +26,8 @@ class Declared:
     attributes: dict[str, Any]
     absent: list[int]
     """The positions of the optional inputs that it did not have."""
+    digest: str
+    """Of the declaration's source and launches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,8 @@ class Graft:
         """None for a generated graft."""
         try:
             found = json.loads(self.node.doc_string)["declared"]
-            return Declared(str(found["op"]), dict(found["attributes"]), [int(each) for each in found["absent"]])
+            absent = [int(each) for each in found["absent"]]
+            return Declared(str(found["op"]), dict(found["attributes"]), absent, str(found.get("digest", "")))
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -104,7 +107,7 @@ def read_graft(model: Model, node: NodeProto) -> Graft:
         if (len(node.input), len(node.output)) != (len(program.input_dtypes), len(program.output_dtypes)):
             raise Error("the node and its Program differ in their numbers of inputs or outputs")
     except Error as error:
-        cause = str(error).rstrip(".")
+        cause = str(error).rstrip(".").removesuffix(". Build the model again")
         raise Error(
             f"Graft {label(node)!r} cannot be read: {cause}. Build it again from the original model."
         ) from error

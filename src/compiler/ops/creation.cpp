@@ -58,6 +58,7 @@ Index range_length(Op& op) {
       return op.unknown_size("its length depends on floats that are not constant; make them constants or integers");
     }
   }
+  if (std::max(std::abs(start.value_or(0)), std::abs(limit.value_or(0))) >= 0x1p60) Op::fail("its bounds pass 2^60");
   const Index span = op.sizes_in(1)[0] - op.sizes_in(0)[0];
   const auto step = op.sizes_in(2)[0].constant();
   if (!step) return op.unknown_size("its delta must be constant");

@@ -134,6 +134,8 @@ Outputs batch_norm(Op& op) {
 
 Outputs mean_variance_norm(Op& op) {
   const Tensor x = float_input(op, 1);
+  if (x->dtype == DType::Float16)
+    Op::fail("ONNX Runtime could not load its float16 form as a fallback; cast its input to float32");
   const auto axes = op.axes(1, x.rank());
   Statistics over(op, x->shape, axes ? *axes : Axes{0, op.axis(2, x.rank()), op.axis(3, x.rank())});
   const Formula mean = over.mean(x);

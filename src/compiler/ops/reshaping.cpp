@@ -50,9 +50,8 @@ Outputs squeeze(Op& op) {
       op.same(size, 1, Message("cannot squeeze axis ", axis, " of ", x->shape));
     } else if (!axes.empty() || size != 1) {
       shape.push_back(size);
-      if (!axes.empty()) continue;
-      op.require(negate(equal(size, 1)),
-                 Message("names no axes, so its rank would change for ", x->shape, "; give it the axes to squeeze"));
+      if (axes.empty() && !size.constant())
+        op.unknown_size("it names no axes, so its rank depends on its sizes; give it the axes");
     }
   }
   return {reshaped(op, x, shape)};

@@ -97,6 +97,11 @@ def test_sizes_are_followed_through_the_hosts_operators(node, weights, shape):
     assert (case.shapes, case.plan) == ([shape], "expected shapes, 32-bit indices")
 
 
+def test_the_first_token_verifies_at_every_size():
+    model = parse("(float[n, m, 8] x) => (float[n, 8] y) { y = Gather<axis=1>(x, first) }", first=np.array(0))
+    assert len(verified(build(model, op_types=["Gather"]), "emulator")) > 10
+
+
 def test_a_host_may_disagree_with_our_shape_rules():
     text = """(float[1, 1, 4] x) => (float[1, 1, ?] y) {
         h = ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(x, w)  y = Tanh(h) }"""
@@ -158,6 +163,8 @@ def test_left_to_itself_build_keeps_the_hosts_fusions():
         ("(float[2] a, float[3] b) => (float[3] y) { [bad] y = Add(a, b) }", r"cannot broadcast \[2\] with \[3\]"),
         ("(float[n] a, int32[n] b) => (float[n] y) { [bad] y = Add(a, b) }", "mixes float32 with int32"),
         ("(float[n] x) => (float[n] y) { [bad] y = BitwiseNot(x) }", "float32"),
+        ("(float[n, 1] x) => (float[n] y) { [bad] y = Squeeze(x) }", "give it the axes"),
+        ("(float16[n, 2, 3, 4] x) => (float16[n, 2, 3, 4] y) { [bad] y = MeanVarianceNormalization(x) }", "float32"),
         ("(float[] x) => (float[] y) { [bad] y = Relu(x) }", "rank of its input 'x' is unknown"),
         ("(float[n] x) => (float[?] y) { [bad] s = Shape(x)  y = Reshape(x, s) }", "only works on shapes"),
     ],
