@@ -162,7 +162,7 @@ class LaunchAction final : public Action {
   }
 
   [[nodiscard]] Work run(const Frame& frame) const override {
-    if (std::ranges::any_of(grid_, [&](Slot size) { return frame.values.value(size).is_zero(); })) return Work::None;
+    if (is_empty(frame, grid_) || (is_empty(frame, block_) && !has_anything_to_write(frame))) return Work::None;
     const LaunchShape launch_shape = shape(frame);
     const program::SmallBuffer<Parameter, kUsualArguments> parameters(arguments_.size());
     const program::SmallBuffer<void*, kUsualArguments> pointers(arguments_.size());
@@ -176,6 +176,18 @@ class LaunchAction final : public Action {
 
  private:
   static constexpr std::size_t kUsualArguments = 128;
+
+  [[nodiscard]] static bool is_empty(const Frame& frame, const std::array<Slot, 3>& extent) {
+    return std::ranges::any_of(extent, [&](Slot size) { return frame.values.value(size).is_zero(); });
+  }
+
+  /// If so, an empty block stays an error: to skip it would leave, say, the sums of empty rows unwritten.
+  [[nodiscard]] bool has_anything_to_write(const Frame& frame) const {
+    return std::ranges::any_of(arguments_, [&](const Argument& argument) {
+      const auto* buffer = std::get_if<Buffer>(&argument);
+      return buffer != nullptr && buffer->kind != Buffer::Kind::Input && writable(frame, *buffer).bytes != 0;
+    });
+  }
 
   [[nodiscard]] LaunchShape shape(const Frame& frame) const {
     const auto size = [&](Slot slot, std::int64_t low, std::int64_t high, std::string_view what) {

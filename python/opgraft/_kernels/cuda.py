@@ -42,15 +42,17 @@ def compile_launch(launch: Launch, bound: Bound, target: Target, source: str | N
     name = _instance_name(launch.kernel, bound)
     instance = _instantiate(name, source or read_source(bound.kernel, name), launch, target)
     arguments = _arguments(launch, bound, instance)
-    block = bound.extent(launch.block or 0)
-    if isinstance(threads := product(block), int) and not 1 <= threads <= instance.max_threads:
+    grid, block = bound.extent(launch.grid), bound.extent(launch.block or 0)
+    written = [each for each in arguments if isinstance(each, Tensor) and each.kind != "input"]
+    is_idle = product(grid) == 0 or all(tensor.size == 0 for tensor in written)
+    if isinstance(threads := product(block), int) and not (0 if is_idle else 1) <= threads <= instance.max_threads:
         raise Error(f"the block has {threads} threads, but {name} can have 1 to {instance.max_threads}.")
     variant = Variant(
         label=name,
         module=instance.module,
         entry=instance.symbol,
         arguments=arguments,
-        grid=bound.extent(launch.grid),
+        grid=grid,
         block=block,
         shared_bytes=bound.integer(launch.shared_bytes),
         cluster=bound.integer(launch.options.get("cluster", 1)),

@@ -124,6 +124,20 @@ def test_a_wrong_launch_is_refused_at_build(wrong, message):
         build(scale(launches=[wrong]))
 
 
+@pytest.mark.parametrize("d", ["d", "0"])
+def test_an_empty_block_launches_nothing_when_there_is_nothing_to_write(d):
+    kernel = scale(launches=launch(grid="x.shape[0]", block="x.shape[1]"))
+    grafted = build(kernel, SCALE.replace("n, 3", f"n, {d}"))
+    assert emulate(grafted, a=X[:, :0])["b"].shape == (5, 0)
+
+
+def test_an_empty_block_never_leaves_an_output_unwritten():
+    with pytest.raises(opgraft.Error, match="a side of the block is 0"):
+        emulate(build(scale(launches=launch(block="n // 32"))), a=X)
+    with pytest.raises(opgraft.Error, match="the block has 0 threads"):
+        build(scale(launches=launch(block=0)))
+
+
 def test_launch_bounds_limit_the_block():
     with pytest.raises(opgraft.Error, match="64 threads, but scale<float> can have 1 to 32"):
         build(scale(source=SOURCE.replace("void", "void __launch_bounds__(32)")))
