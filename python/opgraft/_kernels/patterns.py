@@ -31,12 +31,12 @@ def parse_pattern(name: str, text: str) -> Pattern:
         tree = parse(str(text).replace("[]", "[()]"))
     except Error:
         raise malformed from None
-    optional, index_limit = False, None
+    tree, optional = _without_none(tree)
+    index_limit = None
     match tree:
-        case ast.BinOp(tensor, ast.BitOr(), ast.Constant(None)):
-            tree, optional = tensor, True
-        case ast.Compare(tensor, [ast.Lt()], [limit]):
-            tree, index_limit = tensor, ast.unparse(limit)
+        case ast.Compare(left, [ast.Lt()], [right]):  # `|` binds more tightly than `<`
+            (tree, on_left), (limit, on_right) = _without_none(left), _without_none(right)
+            optional, index_limit = optional or on_left or on_right, ast.unparse(limit)
     match tree:
         case ast.Subscript(ast.Name(element), ast.Tuple(items)):
             axes = tuple(map(_axis, items))
@@ -45,6 +45,14 @@ def parse_pattern(name: str, text: str) -> Pattern:
         case _:
             raise malformed
     return Pattern(text, element, axes, optional, index_limit)
+
+
+def _without_none(tree: ast.expr) -> tuple[ast.expr, bool]:
+    """Also whether it ended in `| None`."""
+    match tree:
+        case ast.BinOp(rest, ast.BitOr(), ast.Constant(None)):
+            return rest, True
+    return tree, False
 
 
 def _axis(tree: ast.expr) -> Axis:

@@ -74,6 +74,14 @@ def test_a_test_for_an_absent_input_guards_what_follows():
         bound.truth("w.alignment >= 16")
 
 
+@pytest.mark.parametrize("text", ["int64[k] < n + 1 | None", "(int64[k] < n + 1) | None", "int64[k] | None < n + 1"])
+def test_an_index_input_may_be_optional(text):
+    inputs = {"x": "T[n]", "at": text}
+    present = program_of(inputs, "T[n]", [(F32, [None]), (TensorProto.INT64, [None])])
+    assert present.index_limits([[5], [2]]) == [None, 6]
+    assert program_of(inputs, "T[n]", [(F32, [None])]).output_shapes([[5]]) == [[5]]
+
+
 def test_groups_and_computed_sizes_are_checked_on_each_call():
     inputs = {"x": "T[*rows, d]", "w": "T[*rows, 2 * d]"}
     program = program_of(inputs, "int32[rows, *rows]", [(F32, [None] * 3)] * 2, conditions="d % 4 == 0")
