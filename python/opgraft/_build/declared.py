@@ -17,6 +17,7 @@ from .._graphs import STANDARD_DOMAINS, declared_shape, given_names, inner_nodes
 from .._kernels.assemble import Step, assemble, compile_launches
 from .._kernels.binding import Bound, InputType, fixed_shape_text, fixed_sizes
 from .._kernels.declaration import Kernel
+from .._kernels.digest import digest_of
 from .._kernels.fallback import fallback_model
 from .._kernels.language import Target
 from .._kernels.reference import remember
@@ -74,6 +75,7 @@ def graft_declared(
 class _Built:
     bound: Bound
     steps: list[Step]
+    digest: str
 
 
 class _Grafter:
@@ -102,13 +104,13 @@ class _Grafter:
         names = dict(zip((tensor.name for tensor in bound.inputs + bound.outputs), inputs + outputs, strict=True))
         payload = assemble(bound, built.steps, names, self._size_names(inputs)).payload()
         trust([payload])
-        remember(payload, bound.kernel)
+        remember(payload, built.digest, bound.kernel)
         if fallback := fallback_model(bound, node, self._model.proto):
             op_type = self._op_types.of_function(function_of_model(fallback, self._model.proto, self._op_types.prefix))
         else:
             op_type = self._op_types.without_function(_op_of(node))
         absent = [position for position, name in enumerate(bound.kernel.inputs) if bound.names[name] is None]
-        origin = Declared(_op_of(node), bound.attributes, absent)
+        origin = Declared(_op_of(node), bound.attributes, absent, built.digest)
         name = new_graft_name([node], self._node_names)
         node.CopyFrom(make_graft_node(name, op_type, inputs, outputs, payload, [label(node)], origin))
 
@@ -148,7 +150,7 @@ class _Grafter:
                 continue
             key = (kernel, inputs, repr(bound.attributes))
             if key not in self._built:
-                self._built[key] = _Built(bound, compile_launches(bound, self._target))
+                self._built[key] = _Built(bound, compile_launches(bound, self._target), digest_of(bound))
             return self._built[key]
         raise Error(" With the next declaration, ".join(refusals))
 

@@ -15,32 +15,42 @@ from .._grafts import Graft
 from .._messages import counted
 from .binding import Bound, InputType, fixed_sizes
 from .declaration import Kernel
+from .digest import digest_of
 from .fallback import is_onnx_reference
 
-_built_here: dict[bytes, Kernel] = {}
+_built_here: dict[tuple[bytes, str], Kernel] = {}
 
 
-def remember(payload: bytes, kernel: Kernel) -> None:
-    _built_here[hashlib.sha256(payload).digest()] = kernel
+def remember(payload: bytes, digest: str, kernel: Kernel) -> None:
+    _built_here[hashlib.sha256(payload).digest(), digest] = kernel
 
 
 def declaration_of(graft: Graft, kernels: Sequence[Kernel] = ()) -> Kernel | None:
-    """The first of `kernels` that suits the graft, or else the one that this process built it from."""
+    """The one of `kernels` that the graft was built from, or else the one that this process built it from."""
     if graft.declared is None:
         return None
     domain, _, op_type = graft.declared.op.rpartition("::")
+    candidates = [kernel for kernel in kernels if kernel.declares(domain, op_type)]
+    if not candidates:
+        own = _built_here.get((hashlib.sha256(graft.payload).digest(), graft.declared.digest))
+        if own is None or graft.emulable:
+            return own
+        candidates = [own]  # the globals that a Triton function reads may have changed since
     shapes = [tensor["shape"] for tensor in graft.description["inputs"]]
     inputs = list(zip(graft.program.input_dtypes, shapes, strict=True))
     refusals = []
-    for kernel in kernels:
-        if kernel.declares(domain, op_type):
-            try:
-                return _bind(graft, kernel, inputs).kernel
-            except Error as error:
-                refusals.append(error)
-    if refusals:
+    for kernel in candidates:
+        try:
+            if digest_of(_bind(graft, kernel, inputs)) == graft.declared.digest:
+                return kernel
+        except Error as error:
+            refusals.append(error)
+    if len(refusals) == len(candidates):
         raise Error(f"Graft {graft.name!r} does not suit the declaration of {op_type}: {refusals[0]} Build it again.")
-    return _built_here.get(hashlib.sha256(graft.payload).digest())
+    raise Error(
+        f"Graft {graft.name!r} is out of date: the source, launches or tensors in the declaration of {op_type} differ "
+        "from those that it was built with. Build it again from the original model."
+    )
 
 
 def bound_to(graft: Graft, kernel: Kernel, arrays: Sequence[Array]) -> Bound:

@@ -128,6 +128,15 @@ def test_without_an_onnx_reference_the_cpu_says_so():
         opgraft.session(grafted, ["CPUExecutionProvider"])
 
 
+@pytest.mark.parametrize(
+    "edit", [{"source": scale().source.replace("i < n", "i <= n")}, {"scratch": {"s": "T[n]"}}, {"conditions": "n > 1"}]
+)
+def test_an_edited_declaration_is_refused(edit):
+    grafted = build(scale())
+    with pytest.raises(opgraft.Error, match=r"'graft_first' is out of date.*Build it again"):
+        opgraft.verify(grafted, kernels=[scale(**edit)], device="emulator")
+
+
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_a_python_reference_is_found_from_the_graft(library):
     multiply = pytest.importorskip(library).multiply

@@ -70,7 +70,7 @@ class TracedTensor:
 
 def call_traced(what: str, function: Callable[[dict[str, Any]], Any], names: Mapping[str, Any], path: Path) -> Any:
     try:
-        with _tracing_next_power_of_2():
+        with _tracing(triton.next_power_of_2, sizes.next_power_of_2), _tracing(triton.cdiv, sizes.cdiv):
             return _plain(function({name: _wrap(value, path) for name, value in names.items()}))
     except Exception as error:  # the user's function may raise anything
         raise (VariesError if isinstance(error, VariesError | TypeError) else Error)(
@@ -80,16 +80,24 @@ def call_traced(what: str, function: Callable[[dict[str, Any]], Any], names: Map
 
 
 @contextmanager
-def _tracing_next_power_of_2() -> Iterator[None]:
-    """Triton's own works on the bits of a number. Its body is swapped, so that any name for it sees the change."""
-    original = triton.next_power_of_2.fn
-    triton.next_power_of_2.fn = lambda n: (
-        _wrap(sizes.next_power_of_2(n.size), n.path) if isinstance(n, TracedSize) else original(n)
-    )
+def _tracing(helper: Any, on_sizes: Callable[..., Integer]) -> Iterator[None]:
+    """Swaps the body of one of Triton's helpers, so that any name for it sees the change.
+
+    Its next_power_of_2 works on the bits of a number, and how a release spells cdiv must not reach a graft's digest.
+    """
+    original = helper.fn
+
+    def traced(*values: Any, **named: Any) -> Any:
+        path = next((value.path for value in values if isinstance(value, TracedSize)), None)
+        if path is None or named or not all(isinstance(value, int | TracedSize) for value in values):
+            return original(*values, **named)
+        return _wrap(on_sizes(*map(_plain, values)), path)
+
+    helper.fn = traced
     try:
         yield
     finally:
-        triton.next_power_of_2.fn = original
+        helper.fn = original
 
 
 def _wrap(value: Any, path: Path) -> Any:
