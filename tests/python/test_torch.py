@@ -8,6 +8,9 @@ import onnx
 import pytest
 
 import opgraft
+from declared_kernels import scale
+from opgraft._files import load
+from opgraft._grafts import find_grafts
 from torch_samples import EXAMPLE_PATH, Block, Calls, block_in_plain_torch, rms_norm, swiglu, torch
 from triton_samples import EXAMPLES, run_manual_page, tl, triton
 
@@ -108,6 +111,14 @@ def test_a_computed_size_on_the_last_axis_an_absent_input_and_no_domain():
         x = torch.randn(n).numpy()
         thirds, count, shifted = opgraft.run(grafted, {"x": x}, device="emulator").values()
         assert (thirds.tolist(), count, shifted.tolist()) == (x[::3][:6].tolist(), n, (x[::2][:6] + x[0]).tolist())
+
+
+@pytest.mark.parametrize(("default", "given"), [([], {}), ([1], {"axes": []})])
+def test_empty_and_mixed_lists_are_exported(default, given):
+    kernel = scale(attributes={"factor": 2.0, "axes": default, "weights": [1, 0.5]})
+    grafted = opgraft.export(Calls(lambda x: kernel(x, **given)), torch.zeros(4), arch=[])
+    (graft,) = find_grafts(load(grafted))
+    assert graft.declared.attributes == {"factor": 2.0, "axes": [], "weights": [1.0, 0.5]}
 
 
 def test_a_module_on_another_device_exports():

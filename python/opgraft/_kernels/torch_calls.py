@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from .binding import Bound
 from .declaration import Kernel
 from .sizes import Integer
 from .torch_eager import Inputs, onnx_type_of, run_eagerly, torch_type
-from .torch_export import DEFAULT_DOMAIN, record_use
+from .torch_export import DEFAULT_DOMAIN, empty_list, record_use
 
-_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
 _ON_SYMBOLS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
@@ -61,11 +62,24 @@ class _Forward(torch.autograd.Function):
         raise Error(f"{context.op} has no gradient: a declared kernel is for inference.")
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
 def _run_outside_compiled_code(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Any:
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
         return _Forward.apply(kernel, attributes, *inputs)
     return run_eagerly(kernel, inputs, attributes)
+
+
+def _node_attributes(bound: Bound) -> dict[str, Any]:
+    """PyTorch takes only lists that have items, all of one type."""
+    attributes: dict[str, Any] = {}
+    for name, value in bound.attributes.items():
+        if not isinstance(value, tuple):
+            attributes[name] = value
+        elif value:
+            attributes[name] = list(map(int if all(isinstance(item, Integral) for item in value) else float, value))
+        elif bound.kernel.attributes[name] != ():
+            attributes[name] = empty_list(name)
+    return attributes
 
 
 def _as_node(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Sequence[torch.Tensor]:
@@ -89,7 +103,7 @@ def _as_node(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> S
     outputs = torch.onnx.ops.symbolic_multi_out(
         f"{DEFAULT_DOMAIN if kernel.domain is None else kernel.domain}::{kernel.op_type}",
         list(inputs),
-        {name: list(value) if isinstance(value, tuple) else value for name, value in bound.attributes.items()},
+        _node_attributes(bound),
         dtypes=[torch_type(tensor.dtype) for tensor in bound.outputs],
         shapes=[[symbolic(size) for size in tensor.shape] for tensor in bound.outputs],
         version=1 if kernel.domain != "" else None,

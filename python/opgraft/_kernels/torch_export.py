@@ -18,12 +18,30 @@ from .declaration import Kernel
 DEFAULT_DOMAIN = "custom"
 """For the nodes of a declaration that names no domain, since ONNX's own has no room for them."""
 
+_EMPTY_LIST = "opgraft: an empty list"
+
 _used: ContextVar[dict[str, Kernel] | None] = ContextVar("used", default=None)
 
 
 def record_use(kernel: Kernel) -> None:
     if (used := _used.get()) is not None and used.setdefault(kernel.op, kernel) is not kernel:
         raise Error("the model calls two declarations of that name. Declare it once, or give each a name of its own.")
+
+
+def empty_list(name: str) -> str:
+    """A stand-in for the attribute, which PyTorch can record and `export` then replaces."""
+    if _used.get() is None:
+        raise Error(f"its attribute {name!r} is an empty list, which PyTorch cannot record. Use opgraft.export.")
+    return _EMPTY_LIST
+
+
+def _restore_empty_lists(exported: Any) -> None:
+    from onnxscript import ir
+
+    for node in ir.traversal.RecursiveGraphIterator(exported.model.graph):
+        for name, attribute in list(node.attributes.items()):
+            if attribute.type == ir.AttributeType.STRING and attribute.value == _EMPTY_LIST:
+                node.attributes[name] = ir.AttrInt64s(name, [])
 
 
 def export(
@@ -72,6 +90,7 @@ def export(
     finally:
         _used.reset(token)
     assert exported is not None
+    _restore_empty_lists(exported)
 
     kernels = list(used.values())
     if output is None:
