@@ -2,6 +2,7 @@
 
 import ctypes
 import statistics
+from typing import Any
 
 import torch
 
@@ -15,6 +16,8 @@ _WARM_UPS = 5
 _SAMPLES = 50
 _FLUSH_BYTES = 256 << 20  # several times any L2 cache
 _HEAD_START_CYCLES = 2_000_000  # about a millisecond
+
+_cuda: Any = torch.cuda  # its events have no types
 
 
 def _unpin_cache() -> None:
@@ -35,10 +38,10 @@ def time_on_gpu(call: Call, problem: Problem) -> Timing:
     for index in range(_SAMPLES):
         if index == _SAMPLES - 1:
             call.forget()
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start, end = _cuda.Event(enable_timing=True), _cuda.Event(enable_timing=True)
         _unpin_cache()
         # The GPU is kept busy while the host queues the call, so the events enclose no host time.
-        torch.cuda._sleep(_HEAD_START_CYCLES)
+        _cuda._sleep(_HEAD_START_CYCLES)
         flush.zero_()
         start.record()
         call()

@@ -40,7 +40,7 @@ def run(names: Sequence[str], peers: Sequence[str], host_time: bool, output: Pat
         with step("tuning torch.compile"):
             torch_compile.fill_cache(names)
 
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
         sessions = Sessions()
         for name in names:
             row = results.timings[name] = {}
