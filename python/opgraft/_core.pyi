@@ -176,8 +176,12 @@ class Runner:
         stream: int,
         output: Callable[[int, list[int]], int],
         scratch: Callable[[int], int],
+        scratch_piece: Callable[[int, str, int], int] | None = None,
     ) -> RunResult:
-        """Runs on the caller's memory, with no wait. `output(index, shape)` and `scratch(bytes)` give addresses."""
+        """Runs on the caller's memory, with no wait. `output(index, shape)` and `scratch(bytes)` give addresses.
+
+        Given `scratch_piece(index, name, bytes)`, a Program asks that for each of its scratch buffers instead.
+        """
     def take_fault(self) -> str | None: ...
     @property
     def output_types(self) -> list[tuple[int, tuple[int, int] | None]]:

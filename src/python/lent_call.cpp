@@ -1,5 +1,6 @@
 #include "python/lent_call.hpp"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
@@ -21,11 +22,12 @@ void* pointer_to(std::uintptr_t address) {
 class LentCall final : public runtime::ReportingContext {
  public:
   LentCall(std::vector<Tensor> inputs, Stream stream, nb::callable output, nb::callable scratch,
-           runtime::RunResult& result)
+           nb::object scratch_piece, runtime::RunResult& result)
       : inputs_(std::move(inputs)),
         stream_(stream),
         output_(std::move(output)),
         scratch_(std::move(scratch)),
+        scratch_piece_(std::move(scratch_piece)),
         result_(result) {}
 
   [[nodiscard]] std::span<const Tensor> inputs() const override { return inputs_; }
@@ -41,6 +43,13 @@ class LentCall final : public runtime::ReportingContext {
     return ask(scratch_, bytes);
   }
 
+  [[nodiscard]] bool lends_scratch_in_pieces() const override { return !scratch_piece_.is_none(); }
+
+  void* scratch_piece(std::size_t index, std::string_view name, std::size_t bytes) override {
+    result_.scratch_bytes += bytes;
+    return ask(scratch_piece_, index, program::printable(name), bytes);
+  }
+
   void chose_plan(std::string_view label) override { result_.plan = program::printable(label); }
 
   void ran_step(std::string_view label, bool launched_kernel) override {
@@ -50,7 +59,7 @@ class LentCall final : public runtime::ReportingContext {
 
  private:
   /// An operator expects no exception but `Error` from its host.
-  static void* ask(const nb::callable& lender, const auto&... arguments) {
+  static void* ask(const nb::object& lender, const auto&... arguments) {
     try {
       return pointer_to(nb::cast<std::uintptr_t>(lender(arguments...)));
     } catch (const nb::python_error& error) {
@@ -62,6 +71,7 @@ class LentCall final : public runtime::ReportingContext {
   Stream stream_;
   nb::callable output_;
   nb::callable scratch_;
+  nb::object scratch_piece_;
   runtime::RunResult& result_;
 };
 
@@ -75,7 +85,8 @@ DType input_dtype(std::int64_t onnx_type, std::size_t index) {
 
 runtime::RunResult enqueue(const runtime::Runner& runner, const std::vector<std::uintptr_t>& addresses,
                            const std::vector<std::int64_t>& dtypes, const std::vector<program::Shape>& shapes,
-                           std::uintptr_t stream, const nb::callable& output, const nb::callable& scratch) {
+                           std::uintptr_t stream, const nb::callable& output, const nb::callable& scratch,
+                           const nb::object& scratch_piece) {
   if (dtypes.size() != addresses.size() || shapes.size() != addresses.size()) {
     throw nb::value_error("addresses, dtypes and shapes must have the same length");
   }
@@ -86,7 +97,7 @@ runtime::RunResult enqueue(const runtime::Runner& runner, const std::vector<std:
   }
   runtime::RunResult result;
   result.shapes.resize(runner.operation().signature().outputs.size());
-  LentCall call(std::move(inputs), pointer_to(stream), output, scratch, result);
+  LentCall call(std::move(inputs), pointer_to(stream), output, scratch, scratch_piece, result);
   runner.operation().run(call);
   return result;
 }

@@ -122,7 +122,8 @@ void bind_runner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def("__init__", construct, "program"_a, "device"_a, "node_name"_a, WithoutGil())
       .def("run", run, "inputs"_a, "dtypes"_a, "shapes"_a, "misalign"_a = false)
-      .def("enqueue", enqueue, "addresses"_a, "dtypes"_a, "shapes"_a, "stream"_a, "output"_a, "scratch"_a)
+      .def("enqueue", enqueue, "addresses"_a, "dtypes"_a, "shapes"_a, "stream"_a, "output"_a, "scratch"_a,
+           "scratch_piece"_a = nb::none())
       .def("take_fault", [](const Runner& self) { return self.operation().take_fault(); })
       .def_prop_ro("output_types", output_types);
 }

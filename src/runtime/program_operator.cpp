@@ -44,6 +44,7 @@ struct LoadedPlan {
   Slot guard = 0;
   Tape guard_tape;  ///< follows the guard tapes of all earlier plans
   std::vector<Slot> scratch;
+  std::vector<std::string> scratch_names;
   Tape tape;  ///< scratch sizes, and each step's `when`
   std::vector<LoadedStep> steps;
 };
@@ -71,11 +72,24 @@ std::optional<std::size_t> scratch_end(const LoadedPlan& plan, const Evaluation&
   return end;
 }
 
+void borrow_scratch_in_pieces(const LoadedPlan& plan, const Evaluation& values, ReportingContext& lender,
+                              std::span<Region> regions) {
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    const auto bytes = static_cast<std::size_t>(values.value(plan.scratch[index]).number);
+    regions[index] = {bytes == 0 ? nullptr : lender.scratch_piece(index, plan.scratch_names[index], bytes), bytes};
+  }
+}
+
 /// Takes all of the plan's scratch from the host in one piece, and divides it.
-void allocate_scratch(const LoadedPlan& plan, const Evaluation& values, Context& context, std::span<Region> regions) {
+void allocate_scratch(const LoadedPlan& plan, const Evaluation& values, Context& context, ReportingContext* report,
+                      std::span<Region> regions) {
   const std::optional<std::size_t> total = scratch_end(plan, values);
   if (!total) {
     throw Error(fmt::format("at these input sizes, plan {} has no valid scratch size", program::quote(plan.label)));
+  }
+  if (report != nullptr && report->lends_scratch_in_pieces()) {
+    borrow_scratch_in_pieces(plan, values, *report, regions);
+    return;
   }
   auto* const start = *total == 0 ? nullptr : static_cast<std::byte*>(context.scratch(*total));
   std::size_t offset = 0;
@@ -167,6 +181,8 @@ class ProgramOperator final : public Operator {
 
     Recorder chosen = guards;
     for (const Expr& bytes : plan.scratch) loaded.scratch.push_back(chosen.need(bytes));
+    loaded.scratch_names = plan.scratch_names;
+    loaded.scratch_names.resize(plan.scratch.size());
     for (const program::Step& step : plan.steps) loaded.steps.push_back({step.label, chosen.need(step.when), {}, {}});
     loaded.tape = chosen.cut();
 
@@ -203,7 +219,7 @@ class ProgramOperator final : public Operator {
     if (report != nullptr) report->chose_plan(plan.label);
     values.run(plan.tape);
     const SmallBuffer<Region, kUsualBuffers> scratch(plan.scratch.size());
-    allocate_scratch(plan, values, context, scratch.span());
+    allocate_scratch(plan, values, context, report, scratch.span());
 
     const Frame frame{.values = values,
                       .inputs = inputs,

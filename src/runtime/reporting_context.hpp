@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 
 #include "opgraft/operator.hpp"
@@ -11,6 +12,12 @@ class ReportingContext : public Context {
  public:
   virtual void chose_plan(std::string_view /*label*/) {}
   virtual void ran_step(std::string_view /*label*/, bool /*launched_kernel*/) {}
+
+  /// Whether `scratch_piece` takes the place of `scratch`, so that one buffer's overrun cannot hide in the next.
+  [[nodiscard]] virtual bool lends_scratch_in_pieces() const { return false; }
+  virtual void* scratch_piece(std::size_t /*index*/, std::string_view /*name*/, std::size_t /*bytes*/) {
+    return nullptr;
+  }
 };
 
 }  // namespace opgraft::runtime

@@ -43,7 +43,7 @@ class Buffers:
         self._adoptions: list[_core.Adoption] = []
         owner.callback(self._adoptions.clear)
         self.inputs: dict[str, Buffer] = {}
-        self.results: dict[str, Buffer] = {}
+        self.results: dict[tuple[str, int], Buffer] = {}
         """Outputs and scratch. A second run gets the same ones again."""
 
     @property
@@ -69,6 +69,11 @@ class Buffers:
 
     def scratch(self, size: int) -> Buffer:
         return self._result(_SCRATCH, _SCRATCH, Form(TensorProto.UINT8, (size,)))
+
+    def scratch_piece(self, index: int, name: str, size: int) -> Buffer:
+        """One of a graft's scratch tensors. Their names may be missing or alike."""
+        label = f"{_SCRATCH} {name!r}" if name else f"{_SCRATCH} {index}"
+        return self._result(_SCRATCH, label, Form(TensorProto.UINT8, (size,)), index)
 
     def poison(self, buffer: Buffer) -> None:
         size = min(buffer.size, numpy_type(buffer.dtype).itemsize) if self._sparse else buffer.size
@@ -103,7 +108,7 @@ class Buffers:
 
     def _overrun(self, buffer: Buffer) -> str | None:
         width = numpy_type(buffer.dtype).itemsize
-        extent = counted(buffer.size // width, "byte" if buffer.label == _SCRATCH else "element")
+        extent = counted(buffer.size // width, "byte" if buffer.label.startswith(_SCRATCH) else "element")
         for side, offset, size in (
             ("past the end", buffer.size, buffer.guard_after),
             ("before the start", -_GUARD_BYTES, _GUARD_BYTES),
@@ -115,11 +120,12 @@ class Buffers:
                 return f"it writes {side} of {buffer.label}, which has {extent}: {where}"
         return None
 
-    def _result(self, name: str, label: str, form: Form) -> Buffer:
-        if label not in self.results or self.results[label].shape != form.shape:
-            self.results[label] = self._place(name, label, form, _OUTPUT_GUARD)
-            self.poison(self.results[label])
-        return self.results[label]
+    def _result(self, name: str, label: str, form: Form, index: int = 0) -> Buffer:
+        key = label, index
+        if key not in self.results or self.results[key].shape != form.shape:
+            self.results[key] = self._place(name, label, form, _OUTPUT_GUARD)
+            self.poison(self.results[key])
+        return self.results[key]
 
     def _place(self, name: str, label: str, form: Form, guard: int) -> Buffer:
         layout = self._trial.layout if self._trial.only in (None, label) else "aligned"
@@ -127,7 +133,7 @@ class Buffers:
         size = math.prod(form.shape) * width
         _, end = self._memory.reserve(size + 2 * (_GUARD_BYTES + _ALIGNMENT), layout, self._owner)
         address = end - size if layout == "fenced" else (end - size - _GUARD_BYTES) // _ALIGNMENT * _ALIGNMENT
-        if label == _SCRATCH:
+        if label.startswith(_SCRATCH):
             address -= address % _ALIGNMENT  # as hosts promise
         elif layout == "misaligned":
             address += width
