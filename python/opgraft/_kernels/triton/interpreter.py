@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import math
 import os
 import pickle
 import subprocess
@@ -9,8 +10,10 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +27,9 @@ from ..sizes import Size
 from ..tensors import Tensor
 from .cases import split, value_of
 
+if TYPE_CHECKING:
+    from .calls import Call, TritonLaunch
+
 UNCHECKED = (
     "Triton's interpreter ran the kernels' Python source, one program at a time and with one configuration. That "
     "checks the arithmetic and the bounds of every access. It leaves unchecked the compiled code, its alignment "
@@ -33,6 +39,7 @@ UNCHECKED = (
 _POISON = 0xFF
 
 _lock = threading.Lock()
+_started: WeakSet[subprocess.Popen[bytes]] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -58,16 +65,30 @@ class InterpretedRunner:
         self._kernel = declaration
 
     def run(
-        self, inputs: Sequence[Array], *, misalign: bool = False, poison: int = _POISON
+        self, inputs: Sequence[Array], *, misalign: bool = False, poison: int = _POISON, timeout: float | None = None
     ) -> tuple[list[Array], Interpreted]:
-        """The interpreter knows no alignment, so `misalign` changes nothing."""
+        """The interpreter knows no alignment, so `misalign` changes nothing.
+
+        Raises TimeoutError if a launch takes more than `timeout` seconds.
+        """
         graft = self._graft
         try:
             graft.program.output_shapes([array.shape for array in inputs])  # for the sizes that it refuses
             bound = bound_to(graft, self._kernel, inputs)
-            return interpret(bound, inputs, poison, [*graft.node.input], [*graft.node.output])
+            return interpret(bound, inputs, poison, [*graft.node.input], [*graft.node.output], timeout)
         except Error as error:
             raise Error(f"node {graft.name!r}: {error}") from error
+
+    def programs(self, shapes: Sequence[Sequence[int]]) -> list[int]:
+        """How many each launch has at input shapes that the graft takes."""
+        dtypes = map(numpy_type, self._graft.program.input_dtypes)
+        arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
+        bound = bound_to(self._graft, self._kernel, arrays)
+        return [
+            math.prod(map(value_of, _choose_call(step, bound)[1].grid)) if value_of(bound.integer(step.when)) else 0
+            for step in bound.kernel.launches
+            if isinstance(step, Launch) and not step.is_cuda
+        ]
 
 
 def interpret(
@@ -76,6 +97,7 @@ def interpret(
     poison: int = _POISON,
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
+    timeout: float | None = None,
 ) -> tuple[list[Array], Interpreted]:
     """`bound` has the sizes of `inputs`. Messages use the model's names for the tensors, where they are given."""
     titles = {tensor: f"{tensor.kind} {tensor.name!r}" for tensor in [*bound.inputs, *bound.outputs, *bound.scratch]}
@@ -94,26 +116,33 @@ def interpret(
         if isinstance(step, Fill):
             (tensor,) = (each for each in memory if each.name == step.tensor)
             memory[tensor].view(numpy_type(tensor.dtype))[:] = np.array(step.value).astype(numpy_type(tensor.dtype))
-        elif value_of(bound.integer(step.when)) and (label := _launch(step, bound, memory, titles)):
+        elif value_of(bound.integer(step.when)) and (label := _launch(step, bound, memory, titles, timeout)):
             steps.append(label)
     shapes = [[value_of(size) for size in tensor.shape] for tensor in bound.outputs]
     outputs = [memory[tensor].view(numpy_type(tensor.dtype)).reshape(shapes[tensor.index]) for tensor in bound.outputs]
     return outputs, Interpreted(shapes, steps, len(steps), sum(memory[tensor].size for tensor in bound.scratch))
 
 
-def _launch(launch: Launch, bound: Bound, memory: dict[Tensor, Array], titles: dict[Tensor, str]) -> str | None:
-    """Returns a label, or None when the grid is empty."""
-    if launch.is_cuda:
-        raise Error("it mixes CUDA C++ and Triton launches, which only a GPU can run together.")
+def _choose_call(launch: Launch, bound: Bound) -> tuple["TritonLaunch", "Call"]:
     # These import Triton, which those who only want UNCHECKED may lack.
     from .calls import Call, TritonLaunch
-    from .promises import Promise, arguments_for, specialise
-    from .source import module_source
     from .tuning import by_preference
 
     triton_launch = TritonLaunch(launch, bound)
     case = next(case for case in split(triton_launch.calls) if value_of(case.guard))
-    call = by_preference([each for each in case.result if isinstance(each, Call)])[0]
+    return triton_launch, by_preference([each for each in case.result if isinstance(each, Call)])[0]
+
+
+def _launch(
+    launch: Launch, bound: Bound, memory: dict[Tensor, Array], titles: dict[Tensor, str], timeout: float | None
+) -> str | None:
+    """Returns a label, or None when the grid is empty."""
+    if launch.is_cuda:
+        raise Error("it mixes CUDA C++ and Triton launches, which only a GPU can run together.")
+    from .promises import Promise, arguments_for, specialise
+    from .source import module_source
+
+    triton_launch, call = _choose_call(launch, bound)
     if 0 in (grid := tuple(map(value_of, call.grid))):
         return None
     specialisation = specialise(triton_launch, call, Promise(narrow=True))
@@ -125,6 +154,7 @@ def _launch(launch: Launch, bound: Bound, memory: dict[Tensor, Array], titles: d
         grid,
         [titles[argument] if isinstance(argument, Tensor) else argument for argument in arguments],
         {titles[tensor]: memory[tensor].copy() for tensor in tensors},
+        timeout=timeout,
     )
     name = str(triton_launch.function.__name__)
     if isinstance(answer, str):
@@ -136,18 +166,23 @@ def _launch(launch: Launch, bound: Bound, memory: dict[Tensor, Array], titles: d
     return name
 
 
-def _ask(*request: Any) -> Any:
+def _ask(*request: Any, timeout: float | None) -> Any:
     with _lock:
         process = _process(os.getpid())
         assert process.stdin and process.stdout
         try:
+            if process not in _started:  # importing Triton is no part of a launch's time
+                pickle.load(process.stdout)
+                _started.add(process)
             pickle.dump(request, process.stdin)
             process.stdin.flush()
+            if timeout is not None and not wait([process.stdout.fileno()], min(timeout, 1e6)):
+                raise TimeoutError
             return pickle.load(process.stdout)
         except BaseException as error:
             _process.cache_clear()  # after an interrupt too, as its next answer would be to this request
             _stop(process, os.getpid())
-            if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+            if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
                 raise Error(f"Triton's interpreter ended with status {process.returncode}.") from error
             raise
 

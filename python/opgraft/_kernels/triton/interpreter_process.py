@@ -193,6 +193,8 @@ def main() -> None:
     loop_over_scalars()
     provide_libdevice()
     requests = os.fdopen(sys.stdin.fileno(), "rb")
+    pickle.dump("ready", answers)
+    answers.flush()
     while requests.peek(1):
         source, grid, arguments, MEMORY.buffers = pickle.load(requests)
         try:
