@@ -13,6 +13,7 @@ from .._tensorrt.limits import require_statable
 from .._tensorrt.package import tensorrt
 from .campaign import Campaign
 from .compare import Limits, Tolerance
+from .coverage import never_ran
 from .report import Report
 from .saved import saved_case
 from .subjects import GraftSubject, Subject, library_subjects
@@ -91,6 +92,9 @@ def verify(
             campaign.in_model_at_many_sizes(subjects)
         else:
             campaign.each_alone(alone)
+    for graft in alone:
+        if graft.target.hand_written and (found := campaign.reports.get(graft)) and found.passed and not found.same_as:
+            found.never_ran = never_ran(graft, found.cases)
     rule = tolerance.rule({subject.target.hand_written for subject in subjects})
     return Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
 

@@ -21,7 +21,7 @@ from .huge import Forms, look_for_overflow
 from .jobs import Form
 from .report import CaseReport, GraftReport
 from .saved import save_inputs
-from .sizes import ModelSizing, choose_cases
+from .sizes import ModelSizing, Sizing
 from .subjects import Expected, GraftSubject, Subject
 
 
@@ -56,7 +56,12 @@ class Campaign:
             first_with_code.setdefault(code, graft.name)
             is_weight = [name in fixed for name in graft.node.input]
             budget = "interpreter" if subject.interpreted else self.device
-            work.append((subject, choose_cases(graft.program, is_weight, budget, brief=bool(report.same_as))))
+            rules = [each["holds"] for each in graft.description["conditions"]] if graft.declared else None
+            sizing = Sizing(graft.program, is_weight, budget, rules)
+            cases = sizing.cases(brief=bool(report.same_as))
+            if subject.interpreted and not report.same_as:
+                cases += sizing.long_cases(subject.programs)
+            work.append((subject, cases))
 
         advance, done, total = progress("Verifying"), 0, sum(len(cases) for _, cases in work)
         advance(done, total)
@@ -120,7 +125,7 @@ class Campaign:
 
         errors: list[Error] = []
         reached: dict[Subject, list[Array]] = {}
-        for case in choose_cases(sizing, [False] * len(sizing.input_names), self.device, brief=False):
+        for case in Sizing(sizing, [False] * len(sizing.input_names), self.device, []).cases(brief=False):
             if not case.misaligned and not any(report.failed_case for report in self.reports.values()):
                 try:
                     reached |= self.in_model(subjects, feeds_at(case.shapes))

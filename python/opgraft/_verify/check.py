@@ -13,7 +13,7 @@ from .._reference import Refused, Tensor
 from .compare import Tolerance
 from .jobs import OTHER_POISON, POISON, Form, Outcome, Problem, Trial
 from .report import CaseReport
-from .subjects import Expected, Subject
+from .subjects import BrokenReference, Expected, Subject
 
 _HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 # A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
@@ -44,6 +44,12 @@ class Check:
         self._inputs, self._expected = inputs, expected
         self._base = Trial("misaligned" if misaligned else "aligned")
         self._report = report = CaseReport([list(array.shape) for array in inputs], misaligned)
+        if objection := self._subject.objection(inputs):
+            report.skipped = objection
+            return report, []
+        if isinstance(expected, BrokenReference):
+            report.failure = self._worded(f"on {self._subject.reference}, {expected}")
+            return report, []
         self._first = first = self._subject.run(inputs, self._base)
         try:
             if first.problem:
@@ -92,11 +98,29 @@ class Check:
                     self._require_same(fenced, "the result depends on where the tensors are")
         if wrong:
             raise _Failed(wrong)
+        self._compare_with_fallback()
         for name, trial, meaning in self._further_trials(thorough):
             self._require_same(outcome := self._try(name, trial), meaning)
             if trial.host and first.launches and not outcome.launches and any(each.size for each in first.outputs):
                 raise _Failed(f"{_HOST_TITLES[trial.host]} ran something else: the library launched nothing")
             report.host_launches += outcome.launches if trial.host else 0
+
+    def _compare_with_fallback(self) -> None:
+        """A kernel and its Python reference may share a misreading of the operator that they stand for."""
+        fallback = self._subject.expect_of_fallback(self._inputs)
+        role = "its function, which hosts run without the library"
+        if isinstance(fallback, Refused):
+            if all(array.size for array in self._inputs):
+                raise _Failed(f"it accepts inputs that are refused by {role} ({fallback})")
+        elif fallback:
+            scrap = CaseReport([])
+            try:
+                wrong = self._compare(self._first.outputs, fallback, scrap)
+            except _Failed as failure:
+                wrong = str(failure)
+            if wrong:
+                self._report.mismatch = scrap.mismatch
+                raise _Failed(f"it agrees with {self._subject.reference}, but not with {role}: {wrong}")
 
     def _further_trials(self, thorough: bool) -> Iterator[tuple[str, Trial, str]]:
         """Each with its name, and with what a different result means."""

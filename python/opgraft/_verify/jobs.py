@@ -60,8 +60,8 @@ class Trial:
 @dataclass(frozen=True)
 class Problem:
     kind: ProblemKind
-    """An error is raised by the operator or the emulator, and a fault is seen from outside. A crash ends the process
-    or its CUDA context."""
+    """An error is raised by the operator or the emulator, and a fault is seen from outside or by the SDK's checks. A
+    crash ends the process or its CUDA context."""
     text: str
 
 

@@ -73,6 +73,8 @@ class GraftReport:
     """What was left unchecked."""
     warnings: list[str] = field(default_factory=list)
     """Faults that show only at sizes which few models reach."""
+    never_ran: list[str] = field(default_factory=list)
+    """The launches, or their variants, of a declared kernel that no case ran."""
 
     @property
     def failed_case(self) -> CaseReport | None:
@@ -101,6 +103,8 @@ class GraftReport:
         lines = [str(case) for case in self.cases]
         if trials := dict.fromkeys(trial for case in self.cases for trial in case.trials):
             lines.append(f"tried {'; '.join(trials)}")
+        if self.never_ran:
+            lines.append(f"note  No case ran {listed(self.never_ran)}. Give shapes at which to check each.")
         lines += [*(f"note  {note}" for note in self.notes), *(f"WARN  {warning}" for warning in self.warnings)]
         return "\n  ".join([f"{self.node!r} ({self.op_type}{same})", *lines])
 
@@ -154,6 +158,8 @@ class Report:
         aside = f", {skipped} skipped" if skipped else ""
         if blind := [graft.node for graft in self.grafts if graft.reference is None]:
             aside += f". Values were not compared for {listed(blind, 3)}"
+        if partly := next((graft for graft in self.grafts if graft.never_ran), None):
+            aside += f". No case of node {partly.node!r} ran {listed(partly.never_ran, 2)}"
         if warned := next((graft for graft in self.grafts if graft.warnings), None):
             aside += f". Warning for node {warned.node!r}: {warned.warnings[0]}"
         return f"PASSED: {total} {where}, {counted(len(cases) - skipped, 'case')}{aside}"

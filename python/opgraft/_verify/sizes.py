@@ -1,9 +1,11 @@
 """Chooses the sizes at which a graft is run, so that every version of its kernels gets a turn."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations, islice, product
 
 from .._core import Error, Program
 from .._feeds import required_inputs
@@ -16,6 +18,10 @@ Sizes = tuple[int, ...]
 _BUDGETS = {"interpreter": 1 << 11, "emulator": 1 << 17, "cpu": 1 << 17, "cuda": 1 << 21}
 # Kernels change with the length of a row and with whether vectors divide it.
 _LENGTHS = (0, 1, 72, 257, 1000, 4104)
+_POWERS = (256, 4096)
+# The first is within the interpreter's budget. The others end in a part of a large block.
+_LONG_LENGTHS = (257, 17 << 8, 17 << 10, 17 << 12)
+_SEARCH_LIMIT = 5000
 
 
 @dataclass(frozen=True)
@@ -46,45 +52,110 @@ class ModelSizing:
         return []  # not known until it runs
 
 
-def choose_cases(program: Program | ModelSizing, is_weight: Sequence[bool], device: str, *, brief: bool) -> list[Case]:
-    """`brief` is for a graft whose code has been run at all the sizes already."""
-    count = len(program.size_names)
+class Sizing:
+    """`conditions` are the texts of a hand-written kernel's conditions on sizes, and None for a generated one."""
 
-    def elements(sizes: Sizes) -> int:
+    def __init__(
+        self, program: Program | ModelSizing, is_weight: Sequence[bool], device: str, conditions: Sequence[str] | None
+    ) -> None:
+        self._program, self._is_weight, self._large = program, is_weight, _BUDGETS[device]
+        self._count, self._hand_written = len(program.size_names), conditions is not None
+        numbers = {int(each) for text in conditions or [] for each in re.findall(r"\b\d+\b", text)}
+        self._numbers = {each for each in numbers if 0 < each <= _BUDGETS["cuda"]}
+        # A graft that is large at any size still gets one size above 1.
+        self._budget = max(self._large, 3 * self._elements((1,) * self._count))
+
+    def cases(self, *, brief: bool) -> list[Case]:
+        """`brief` is for a graft whose code has been run at all the sizes already."""
+        odd, eights = tuple(range(3, 3 + 2 * self._count, 2)), tuple(range(8, 8 + 8 * self._count, 8))
+        wanted = [(odd, False), (eights, False)]
+        if not brief:
+            wanted += [(eights, True), *((sizes, False) for sizes in self._varied())]
+        chosen = []
+        for number, (wish, misaligned) in enumerate(wanted):
+            chosen.append((sizes := self._shrunk(wish), misaligned))
+            # The first two must run, even if the kernel takes nothing small.
+            budget = max(self._budget, _BUDGETS["cuda"]) if number < 2 else self._budget
+            if self._hand_written and all(sizes) and (taken := self._nearest_taken(sizes, budget)):
+                chosen.append((taken, misaligned))
+        cases = []
+        for sizes, misaligned in chosen:
+            with suppress(Error):  # an input's size may be a free size less a constant, and so negative
+                cases.append(Case(self._shapes(sizes), misaligned))
+        return list(dict.fromkeys(cases))
+
+    def long_cases(self, programs: Callable[[Sequence[Sizes]], list[int]]) -> list[Case]:
+        """For Triton's interpreter, whose budget one block may swallow. Its time goes by programs, not elements.
+
+        `programs` counts those of each launch. Each free size grows until every launch that follows it has several.
+        """
+        chosen = []
+        for index in range(self._count):
+            wishes = [self._along(index, length, 2) for length in (1, *_LONG_LENGTHS)]
+            rungs = [each for wish in wishes if (each := self._nearest_taken(wish, _BUDGETS["cuda"]))]
+            for counts in zip(*(programs(self._shapes(each)) for each in rungs), strict=True):
+                fewest = min(filter(None, counts), default=0)
+                several = [sizes for sizes, count in zip(rungs, counts, strict=True) if count >= 3 * fewest > 0]
+                # Where the grid does not grow, a loop may.
+                chosen += several[:1] or rungs[2:3]
+        return [Case(self._shapes(sizes)) for sizes in dict.fromkeys(chosen) if sizes and max(sizes) > _LONG_LENGTHS[0]]
+
+    def _varied(self) -> Iterator[Sizes]:
+        count, large = self._count, self._large
+        yield (0,) * count
+        yield (1,) * count
+        yield (12,) * count  # for functions that need sizes to be equal, or to divide by 2, 3 or 4
+        for index in range(count):
+            for length in (*_LENGTHS, *(_POWERS if self._hand_written else ()), large - 1, large - 8):
+                yield self._along(index, length, 3 if length % 2 else 2)
+        yield ({1: 1024, 2: 32}.get(count, 16),) * count  # for the paths that whole tiles take
+        yield (large - 1,) * count
+
+    def _along(self, index: int, length: int, others: int) -> Sizes:
+        return tuple(length if position == index else others for position in range(self._count))
+
+    def _shapes(self, sizes: Sizes) -> tuple[Sizes, ...]:
+        return tuple(map(tuple, self._program.input_shapes(sizes)))
+
+    def _elements(self, sizes: Sizes) -> int:
         # Sizes of different inputs may meet in a tensor that exists only inside the function.
         shapes: list[Sequence[int]] = [sizes]
         with suppress(Error):
-            inputs = program.input_shapes(sizes)
-            shapes += [shape for shape, weight in zip(inputs, is_weight, strict=True) if not weight]
-            shapes += program.output_shapes(inputs)
+            inputs = self._shapes(sizes)
+            shapes += [shape for shape, weight in zip(inputs, self._is_weight, strict=True) if not weight]
+            shapes += self._program.output_shapes(inputs)
         return max(map(math.prod, shapes))
 
-    # A graft that is large at any size still gets one size above 1.
-    budget = max(_BUDGETS[device], 3 * elements((1,) * count))
-
-    odd, eights = tuple(range(3, 3 + 2 * count, 2)), tuple(range(8, 8 + 8 * count, 8))
-    wanted = [(odd, False), (eights, False)]
-    if not brief:
-        wanted += [(eights, True), *((sizes, False) for sizes in _varied(count, _BUDGETS[device]))]
-    cases = []
-    for sizes, misaligned in wanted:
-        while max(sizes, default=0) > 1 and elements(sizes) > budget:
+    def _shrunk(self, sizes: Sizes) -> Sizes:
+        while max(sizes, default=0) > 1 and self._elements(sizes) > self._budget:
             index = sizes.index(max(sizes))
             sizes = (*sizes[:index], _halved(sizes[index]), *sizes[index + 1 :])
-        with suppress(Error):  # an input's size may be a free size less a constant, and so negative
-            cases.append(Case(tuple(map(tuple, program.input_shapes(sizes))), misaligned))
-    return list(dict.fromkeys(cases))
+        return sizes
 
+    def _nearest_taken(self, sizes: Sizes, budget: int) -> Sizes | None:
+        """Sizes that meet the conditions, with as few of these changed as will do."""
+        for candidate in islice(self._neighbours(sizes), _SEARCH_LIMIT):
+            with suppress(Error):
+                self._program.output_shapes(self._shapes(candidate))
+                if self._elements(candidate) <= budget:
+                    return candidate
+        return None
 
-def _varied(count: int, large: int) -> Iterator[Sizes]:
-    yield (0,) * count
-    yield (1,) * count
-    yield (12,) * count  # for functions that need sizes to be equal, or to divide by 2, 3 or 4
-    for index in range(count):
-        for length in (*_LENGTHS, large - 1, large - 8):
-            others = 3 if length % 2 else 2
-            yield tuple(length if position == index else others for position in range(count))
-    yield (large - 1,) * count
+    def _neighbours(self, sizes: Sizes) -> Iterator[Sizes]:
+        """Conditions mostly compare a size with, or divide it by, their own numbers and the other sizes."""
+        steps = {*self._numbers, *sizes, math.lcm(*self._numbers), 16}
+        steps |= {one * other for one in self._numbers for other in sizes}
+
+        def near(size: int) -> list[int]:
+            bases = {base for step in steps for base in (step, size // step * step, -(-size // step) * step)}
+            values = {base + offset for base in bases for offset in (-1, 0, 1)} - {size}
+            usable = [value for value in values if 0 < value <= _BUDGETS["cuda"]]
+            return sorted(usable, key=lambda value: (abs(math.log(value / size)), value))
+
+        options = list(map(near, sizes))
+        for changes in range(len(sizes) + 1):
+            for changed in combinations(range(len(sizes)), changes):
+                yield from product(*(options[at] if at in changed else [size] for at, size in enumerate(sizes)))
 
 
 def _halved(size: int) -> int:

@@ -18,9 +18,13 @@ from .._kernels.triton.interpreter import UNCHECKED, InterpretedRunner
 from .._messages import listed
 from .._reference import Refused, Tensor, evaluate
 from .jobs import Form, Outcome, Problem, Target, Trial
-from .worker import Worker
+from .worker import Worker, hung
 
 Expected = list[Tensor] | Refused | None
+
+
+class BrokenReference(Refused):
+    """The reference has no result because it has a fault itself."""
 
 
 class Subject(ABC):
@@ -38,6 +42,14 @@ class Subject(ABC):
 
     @abstractmethod
     def expect(self, inputs: Sequence[Array]) -> Expected: ...
+
+    def expect_of_fallback(self, inputs: Sequence[Array]) -> Expected:
+        """What a host without our library computes, where that is not the reference."""
+        return None
+
+    def objection(self, inputs: Sequence[Array]) -> str | None:
+        """Why the node, which would not notice, must not be run on these inputs."""
+        return None
 
     @abstractmethod
     def is_refusal(self, problem: Problem, inputs: Sequence[Array]) -> bool:
@@ -66,10 +78,11 @@ class GraftSubject(Subject):
     def run(self, inputs: Sequence[Array | Form], trial: Trial, timeout: float | None = None) -> Outcome:
         if not self.interpreted:
             return super().run(inputs, trial, timeout)
+        arrays, seconds = [each for each in inputs if not isinstance(each, Form)], timeout or self._worker.timeout
         try:  # it has a child process of its own
-            outputs, result = self._interpreter.run(
-                [each for each in inputs if not isinstance(each, Form)], poison=trial.poison
-            )
+            outputs, result = self._interpreter.run(arrays, poison=trial.poison, timeout=seconds)
+        except TimeoutError:
+            return hung(seconds)
         except Error as error:
             return Outcome(Problem("error", str(error)))
         return Outcome(None, outputs, result.plan, result.steps, result.launches)
@@ -80,6 +93,31 @@ class GraftSubject(Subject):
                 return [Tensor.exact(array) for array in self._python(inputs)]
             except Error as error:
                 return Refused(str(error))
+        return self._evaluate_function(inputs)
+
+    def expect_of_fallback(self, inputs: Sequence[Array]) -> Expected:
+        try:
+            return self._evaluate_function(inputs) if self._python else None
+        except Error as error:
+            if (note := f"Values were not compared with its function. {error}") not in self.notes:
+                self.notes.append(note)
+            return None
+
+    def objection(self, inputs: Sequence[Array]) -> str | None:
+        shapes = [array.shape for array in inputs]
+        if self.target.hand_written and self.takes(shapes):
+            for name, array, limit in zip(
+                self.node.input, inputs, self.graft.program.index_limits(shapes), strict=True
+            ):
+                if limit is not None and array.size and array.max() >= limit:
+                    return f"input {name!r} holds the index {array.max()}, but is declared to stay below {limit}"
+        return None
+
+    def programs(self, shapes: Sequence[Sequence[int]]) -> list[int]:
+        """How many each launch has in Triton's interpreter."""
+        return self._interpreter.programs(shapes)
+
+    def _evaluate_function(self, inputs: Sequence[Array]) -> Expected:
         try:
             return evaluate(self.graft.function, list(map(Tensor.exact, inputs))) if self.graft.function else None
         except Refused as refusal:
@@ -111,7 +149,7 @@ class LibrarySubject(Subject):
             return None
         outcome = self._worker.run(replace(self.target, device="cpu"), inputs, Trial())
         if outcome.problem:
-            return Refused(outcome.problem.text)
+            return (Refused if self.is_refusal(outcome.problem, inputs) else BrokenReference)(outcome.problem.text)
         return [Tensor.exact(array) for array in outcome.outputs]
 
     def is_refusal(self, problem: Problem, inputs: Sequence[Array]) -> bool:

@@ -135,8 +135,7 @@ class Worker:
             ending = _ending(self.retire())
             return Outcome(last_words or Problem("crash", f"it ends the process with {ending}"))
         self.retire()
-        text = f"it hangs: a run took more than {timeout:g} s. Look for a loop that never ends, or raise --timeout"
-        return Outcome(Problem("hang", text))
+        return hung(timeout)
 
     def retire(self) -> int:
         if self._connection is None:
@@ -153,6 +152,11 @@ class Worker:
             if self._connection.poll(_SECONDS_TO_START) and self._connection.recv():
                 return self._connection
         raise Error(f"verify runs kernels in a child process, but {sys.executable} did not start one.")
+
+
+def hung(timeout: float) -> Outcome:
+    text = f"it hangs: a run took more than {timeout:g} s. Look for a loop that never ends, or raise --timeout"
+    return Outcome(Problem("hang", text))
 
 
 def _ending(status: int) -> str:

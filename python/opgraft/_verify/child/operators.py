@@ -1,6 +1,7 @@
 """A node, ready to be called: in our own driver, or in a host."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,9 +11,20 @@ from onnx import AttributeProto, NodeProto
 from ... import _core
 from ..._arrays import Array
 from ..._core import Error
-from ..jobs import Form, Outcome, Sides, Target
+from ..jobs import Form, Outcome, Problem, Sides, Target
 from .buffers import Buffer, Buffers
 from .hosts import Host
+
+# How the SDK's own checks begin. An exception keeps only its text on the way out of a library.
+_BROKEN_CONTRACT = re.compile(
+    r"(node '.*?': )?it ((never )?asked for (output|scratch|\d+ bytes of scratch)|needs \d+ bytes of scratch or more"
+    r"|has no output \d|uses a \w+ tensor through another|reads the attribute '|gives -?\d+ as the size of output)"
+)
+
+
+def problem_of(error: Error) -> Problem:
+    """An operator may refuse its inputs with an error, but to break the SDK's contract is a fault."""
+    return Problem("fault" if _BROKEN_CONTRACT.match(str(error)) else "error", str(error))
 
 
 class Call(Protocol):
@@ -42,6 +54,7 @@ class DriverCall:
             self._stream,
             self._lend_output,
             lambda size: self._buffers.scratch(size).address,
+            lambda index, name, size: self._buffers.scratch_piece(index, name, size).address,
         )
 
     def collect(self) -> Outcome:

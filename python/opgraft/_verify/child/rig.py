@@ -15,7 +15,7 @@ from .capture import capture, find_host_pointer, replayer
 from .gpu import Gpu
 from .hosts import Host, open_host
 from .memory import HostMemory, Memory
-from .operators import Call, DriverCall, HostCall, library_runner
+from .operators import Call, DriverCall, HostCall, library_runner, problem_of
 
 _STREAM_DESTROYED = Problem("fault", "it destroys the host's stream. The stream is only lent: never destroy it")
 
@@ -68,7 +68,7 @@ class Rig:
                 owner.pop_all()  # the process is about to be replaced, and CUDA may no longer answer
                 return Outcome(found.problem)
             except Error as error:
-                return Outcome(Problem("error", str(error)))
+                return Outcome(problem_of(error))
         if target.library and not trial.host:
             outcome.launches = 1  # the call itself, since what it launches is its own affair
         return outcome
