@@ -145,7 +145,7 @@ def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
     versions = range(opset, onnx.defs.onnx_opset_version() + 1)
     if version := next((version for version in versions if onnx.defs.has(node.op_type, version)), None):
         schema = onnx.defs.get_schema(node.op_type, version)
-        if schema.has_function or schema.has_context_dependent_function:
+        if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
             attributes = {
                 name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
             }

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import opgraft
-from opgraft import _core
 from generated import ints, verified
+from opgraft import _core
 from small_models import assert_same, graft_nodes, normal, parse, stock_run
 
 ATTENTION = """(float[b, s, 64] x) => (float[b, 4, s, s] y) {
