@@ -85,7 +85,7 @@ class InterpretedRunner:
         arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
         bound = bound_to(self._graft, self._kernel, arrays)
         return [
-            math.prod(map(value_of, _choose_call(step, bound)[1].grid)) if value_of(bound.integer(step.when)) else 0
+            math.prod(map(value_of, _choose_call(step, bound)[1].grid)) if value_of(bound.truth(step.when)) else 0
             for step in bound.kernel.launches
             if isinstance(step, Launch) and not step.is_cuda
         ]
@@ -116,7 +116,7 @@ def interpret(
         if isinstance(step, Fill):
             (tensor,) = (each for each in memory if each.name == step.tensor)
             memory[tensor].view(numpy_type(tensor.dtype))[:] = np.array(step.value).astype(numpy_type(tensor.dtype))
-        elif value_of(bound.integer(step.when)) and (label := _launch(step, bound, memory, titles, timeout)):
+        elif value_of(bound.truth(step.when)) and (label := _launch(step, bound, memory, titles, timeout)):
             steps.append(label)
     shapes = [[value_of(size) for size in tensor.shape] for tensor in bound.outputs]
     outputs = [memory[tensor].view(numpy_type(tensor.dtype)).reshape(shapes[tensor.index]) for tensor in bound.outputs]
