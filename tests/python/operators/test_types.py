@@ -3,10 +3,17 @@
 import pytest
 
 from generated import graft_all, ints, verified
+from opgraft._verify import sizes
 
 FLOATS = ["float16", "bfloat16", "float", "double"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 CODES = [1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16]
+
+
+@pytest.fixture(autouse=True)
+def _modest_sizes(monkeypatch):
+    """At a GPU's usual sizes, the float64 reference for these many outputs takes minutes."""
+    monkeypatch.setitem(sizes._BUDGETS, "cuda", sizes._BUDGETS["emulator"])
 
 
 def check(device, dtype, body, outputs, **weights):
