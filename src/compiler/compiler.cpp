@@ -84,13 +84,13 @@ Graft make_graft(const Model& model, const std::vector<int>& members, const std:
   }
   for (const program::Output& output : graft.program.outputs) {
     const auto& proven = model.shapes.tensors.at(output.name).proven;
-    std::vector<Declared::Dim> shape;
+    std::vector<Declared::Dim> shape(output.shape.size());
     for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
       const Expr::Node& size = output.shape[axis].node();
       const auto fixed = size.op == Expr::Op::Constant ? size.first
                          : axis < proven.size()        ? proven[axis]
                                                        : std::nullopt;
-      shape.push_back(fixed ? Declared::Dim(*fixed) : std::nullopt);
+      if (fixed) shape[axis].emplace(*fixed);
     }
     graft.outputs.push_back({output.name, static_cast<int>(output.dtype), shape});
   }

@@ -12,6 +12,7 @@
 namespace opgraft::compiler {
 namespace {
 
+/// The first with NumPy's broadcasting.
 constexpr int kFirstOpset = 7;
 
 /// Symbols by name. One that a pass found equal to other sizes stands for them in the next.
@@ -154,7 +155,7 @@ class ShapePass {
                                   node.domain.empty() ? "" : "::", node.op_type);
     }
     if (rule == nullptr) return;
-    if (graph_.opset < kFirstOpset) {
+    if (graph_.opset < kFirstOpset && node.inputs.size() > 1) {
       throw Error(fmt::format("opset {} broadcasts by other rules; convert the model with onnx.version_converter",
                               graph_.opset));
     }

@@ -131,7 +131,7 @@ def test_what_hosts_read_differently_is_refused():
     with pytest.raises(opgraft.Error, match="steps back to the largest integer"):
         build(model, op_types=["Slice"])
     with pytest.raises(opgraft.Error, match="opset 6 broadcasts by other rules"):
-        build(parse("(float[n] x) => (float[n] y) { y = Relu(x) }", 6), op_types=["Relu"])
+        build(parse("(float[n] x) => (float[n] y) { y = PRelu(x, x) }", 6), op_types=["PRelu"])
 
 
 def test_a_size_that_data_decides_does_not_stop_later_grafts():
