@@ -58,12 +58,15 @@ class Generator {
     }
   }
 
-  std::int64_t between(std::int64_t low, std::int64_t high) { return std::uniform_int_distribution(low, high)(random_); }
+  std::int64_t between(std::int64_t low, std::int64_t high) {
+    return std::uniform_int_distribution(low, high)(random_);
+  }
 
   /// At least 1.
   Sample size() {
     Index size = between(0, 1) == 0 ? 1 : between(2, 8);
-    for (auto factors = between(0, 2); factors > 0; --factors) size = size * Index::symbol(static_cast<int>(between(0, 2)));
+    for (auto factors = between(0, 2); factors > 0; --factors)
+      size = size * Index::symbol(static_cast<int>(between(0, 2)));
     if (between(0, 5) == 0) size = size + between(1, 3);
     return {size, evaluate(size, at)};
   }
@@ -87,7 +90,8 @@ class Generator {
       case 6:
         return {max(a.index, b.index), std::max(a.number, b.number)};
       case 7:
-        return {less(a.index, b.index) + 2 * negate(equal(a.index, b.index)), (a.number < b.number) + 2 * (a.number != b.number)};
+        return {less(a.index, b.index) + 2 * negate(equal(a.index, b.index)),
+                (a.number < b.number) + 2 * (a.number != b.number)};
       default:
         return {a.index * s.index + b.index, a.number * s.number + b.number};
     }

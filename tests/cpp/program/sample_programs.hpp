@@ -18,8 +18,8 @@ inline constexpr Buffer kScratch{Buffer::Kind::Scratch, 0};
 
 /// Matches a callable that throws an `Error` whose message holds every one of the texts.
 template <typename... Texts>
-auto FailsWith(Texts... texts) {
-  return testing::ThrowsMessage<Error>(testing::AllOf(testing::HasSubstr(texts)...));
+auto FailsWith(const Texts&... texts) {
+  return testing::ThrowsMessage<Error>(testing::AllOf(testing::HasSubstr(std::string(texts))...));
 }
 
 /// y = x + 1 on float32 [?, 2], through scratch. A negative element is a fault. The mock driver has the kernel.
