@@ -73,8 +73,9 @@ Graft make_graft(const Model& model, const std::vector<int>& members, const std:
   }
   try {
     graft.program = compile(model, graft.body, tensors);
+  } catch (const NodeError&) {
+    throw;
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with("cannot graft")) throw;
     throw Error(fmt::format("cannot graft {} and the nodes fused with it: {}. Leave some to the host.",
                             describe(model.graph.nodes[members.back()]), error.what()));
   }

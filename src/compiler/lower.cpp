@@ -32,7 +32,7 @@ Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& 
         if (!node.outputs[k].empty()) named.emplace(node.outputs[k], outputs.at(k));
       }
     } catch (const Error& error) {
-      throw Error(fmt::format("cannot graft {}: {}.", describe(node), error.what()));
+      throw NodeError(fmt::format("cannot graft {}: {}.", describe(node), error.what()));
     }
   }
   for (const std::string& name : boundary.outputs) lowered.outputs.push_back(named.at(name));

@@ -8,8 +8,15 @@
 
 #include "compiler/graph.hpp"
 #include "compiler/ops/op.hpp"
+#include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
+
+/// An error that already names the node at fault.
+class NodeError : public Error {
+ public:
+  using Error::Error;
+};
 
 struct Boundary {
   struct Input {

@@ -10,8 +10,6 @@
 namespace opgraft::compiler {
 namespace {
 
-constexpr std::int64_t kMaxThreads = 1024;
-
 void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
 
 Lines block(const std::string& head, const Lines& body) {

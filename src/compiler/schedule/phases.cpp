@@ -8,9 +8,6 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-/// With more, as in a Concat of many pieces, the loads would not fit in registers.
-constexpr std::size_t kMaxEarlyLoads = 6;
-
 /// Sorts the reductions by how many others they wait for, one after another.
 std::vector<Phase> group_reductions(const Kernel& kernel) {
   std::vector<Phase> phases;
@@ -43,7 +40,7 @@ class Splitter {
       for (const Store& store : kernel_.stores) {
         if (phase.reductions.empty() && !store.once_per_row) visit(store.value);
       }
-      if (phase.early_loads.size() > kMaxEarlyLoads) phase.early_loads.clear();
+      if (std::ssize(phase.early_loads) > kMaxEarlyLoads) phase.early_loads.clear();
       int loaded = 0;
       for (const Value load : phase.early_loads) loaded += size_of(load->dtype);
       live[phase_] = loaded;

@@ -11,6 +11,9 @@ namespace opgraft::compiler {
 /// Whether a value differs from one column to the next.
 constexpr bool varies_by_column(VarSet vars) { return (vars & (bit(kColumn) | bit(kChunk) | bit(kLane))) != 0; }
 
+/// With more, as in a Concat of many pieces, the loads would not fit in registers.
+inline constexpr int kMaxEarlyLoads = 6;
+
 struct Phase {
   std::vector<Value> reductions;  ///< none in the last phase
   /// Issued for all of a thread's chunks before any is used, so that they overlap.

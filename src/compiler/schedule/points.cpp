@@ -46,7 +46,7 @@ Schedule finish(Kernel kernel, int lanes, bool ragged) {
   const Phases phases = split_phases(kernel, false);
   // Enough bytes in flight to cover the latency of memory, and few enough registers to fill the multiprocessor.
   int items = std::clamp(32 / std::max(phases.bytes_per_column * lanes, 1), 1, 4);
-  if (phases.loads > 6) items = 1;
+  if (phases.loads > kMaxEarlyLoads) items = 1;
   const Index blocks = ceil_div(kernel.columns, threads * items * lanes);
   return {.tile = Schedule::Tile::Points,
           .kernel = std::move(kernel),

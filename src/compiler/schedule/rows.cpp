@@ -9,7 +9,6 @@ namespace opgraft::compiler {
 namespace {
 
 constexpr int kWarp = 32;
-constexpr int kMaxThreads = 1024;
 constexpr int kRegisterBytes = 128;  ///< of a row, in each thread
 constexpr int kThreadsForShortRows = 128;
 constexpr int kThreadsBeforeCluster = 256;

@@ -11,6 +11,8 @@ namespace opgraft::compiler {
 
 /// The widest access, and so the alignment that vectorised schedules need of their buffers.
 inline constexpr int kVectorBytes = 16;
+/// In a block. It is also the launch bound of a kernel whose block size is chosen at launch.
+inline constexpr int kMaxThreads = 1024;
 
 struct Schedule {
   /// See kernels/tiles.cuh.
