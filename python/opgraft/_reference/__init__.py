@@ -1,10 +1,13 @@
 """The reference: evaluates a graft's function in float64, sharing nothing with the compiler.
 
 Beside each value it works out how far a right kernel may stray from it (see `tensor`). Operators are formulas in the
-modules below. ONNX's own evaluator serves for any other, and for attributes that a formula does not know.
+modules of this package, each of which lists its own in `FORMULAS`: by op type, or by "domain::op type" outside ONNX's
+domain. ONNX's own evaluator serves for any other, and for attributes that a formula does not know.
 """
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -17,15 +20,14 @@ from .._arrays import FLOAT_TYPES
 from .._constants import constant_value
 from .._core import Error
 from .._graphs import STANDARD_DOMAINS, is_constant, label
-from . import elementwise, indexing, movement, normalisation, reduction
 from .tensor import LIBRARY, Formula, Tensor, deviation, rounded
 
 __all__ = ["Refused", "Tensor", "evaluate"]
 
 _FORMULAS: dict[str, Formula] = {
     name: formula
-    for module in (elementwise, indexing, movement, normalisation, reduction)
-    for name, formula in module.FORMULAS.items()
+    for module in pkgutil.iter_modules(__path__)
+    for name, formula in getattr(importlib.import_module(f".{module.name}", __name__), "FORMULAS", {}).items()
 }
 # These concern only training, or types that no kernel has.
 _IRRELEVANT_ATTRIBUTES = frozenset({"momentum", "saturate", "round_mode"})
@@ -61,15 +63,16 @@ def evaluate(function: FunctionProto, inputs: Sequence[Tensor]) -> list[Tensor]:
 def _evaluate_node(node: NodeProto, inputs: list[Tensor | None], opsets: dict[str, int]) -> Sequence[Tensor]:
     if is_constant(node) and isinstance(stored := constant_value(node), TensorProto):
         return [Tensor.exact(onnx.numpy_helper.to_array(stored))]
-    formula = _FORMULAS.get(node.op_type) if node.domain in STANDARD_DOMAINS else None
+    is_standard = node.domain in STANDARD_DOMAINS
+    formula = _FORMULAS.get(node.op_type if is_standard else f"{node.domain}::{node.op_type}")
     attributes = {each.name: _attribute(each) for each in node.attribute if each.name not in _IRRELEVANT_ATTRIBUTES}
     if formula is None:
         return _evaluate_by_onnx(node, inputs, opsets)
-    defaults = _defaults(node.op_type, opsets[""])
+    defaults = _defaults(node.op_type, opsets[""]) if is_standard else {}
     if any(attributes[name] != defaults.get(name) for name in attributes.keys() - _parameters(formula)):
         return _evaluate_by_onnx(node, inputs, opsets)
     # A formula asks for what it needs by naming it. An attribute that later became an input is one parameter.
-    offered = defaults | attributes | {"opset": opsets[""], "outputs": len(node.output)}
+    offered = defaults | attributes | {"opset": opsets.get(""), "outputs": len(node.output)}
     while inputs and inputs[-1] is None:
         inputs.pop()
     results = formula(*inputs, **{name: offered[name] for name in _parameters(formula) & offered.keys()})
@@ -80,6 +83,8 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto):
         return Tensor.exact(onnx.numpy_helper.to_array(value))
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode() for text in value]
     return value.decode() if isinstance(value, bytes) else value
 
 
