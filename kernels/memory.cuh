@@ -28,6 +28,21 @@ OG_INLINE int64 checked(int64 index, int64 extent, bool is_needed, uint32* statu
   return 0;
 }
 
+/// The position along an axis that is nearest to a whole number. NaN gives 0.
+template <class T, class Index>
+OG_INLINE Index clamped(T number, Index extent) {
+  if constexpr (is_float<T>) {
+#ifdef __CUDA_ARCH__
+    if constexpr (is_same<T, float> && sizeof(Index) == 4) return minimum(__float2uint_rz(number), extent - 1);
+#endif
+    return minimum(cast<Index>(number), extent - 1);
+  } else if constexpr (sizeof(T) <= sizeof(Index)) {
+    return number > T(0) ? minimum(Index(number), extent - 1) : 0;
+  } else {
+    return number > T(0) ? Index(minimum(uint64(number), uint64(extent - 1))) : 0;
+  }
+}
+
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];

@@ -126,6 +126,8 @@ std::string Expressions::formula(Value value) {
       return fmt::format("Index(og::checked({}, {}, {}, {}, {}))", operands[0], extent,
                          needed.empty() ? "true" : needed, parameters_.status(), value->number + 1);
     }
+    case Kind::Clamped:
+      return fmt::format("og::clamped({}, Index({}))", operands[0], index(value->indices[0]));
     case Kind::Apply: {
       const std::string to = value->function == "cast" ? fmt::format("<{}>", type_name(value->dtype)) : "";
       return fmt::format("og::{}{}({})", value->function, to, fmt::join(operands, ", "));

@@ -16,10 +16,11 @@ namespace opgraft::compiler {
 using VarId = int;
 inline constexpr int kMaxRank = 16;
 inline constexpr VarId kRow = 16;
-inline constexpr VarId kColumn = 17;  ///< also what a reduction runs over
-inline constexpr VarId kChunk = 18;   ///< a run of columns that one thread moves at once
-inline constexpr VarId kLane = 19;    ///< a column within its chunk
-inline constexpr VarId kShift = 20;   ///< how far a row starts past a chunk boundary
+inline constexpr VarId kColumn = 17;   ///< also what a reduction runs over
+inline constexpr VarId kChunk = 18;    ///< a run of columns that one thread moves at once
+inline constexpr VarId kLane = 19;     ///< a column within its chunk
+inline constexpr VarId kShift = 20;    ///< how far a row starts past a chunk boundary
+inline constexpr VarId kRowLane = 21;  ///< a row among the neighbours that one thread takes together
 
 using VarSet = std::uint32_t;
 constexpr VarSet bit(VarId id) { return VarSet{1} << static_cast<unsigned>(id); }

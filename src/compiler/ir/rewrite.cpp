@@ -40,9 +40,14 @@ Value Rewriter::operator()(Value value) {
 
 std::optional<Index> Rewriter::replace(const Atom& leaf) {
   if (leaf.kind == Atom::Kind::Lookup) {
-    const ValueNode& checked = *leaf.value;
-    return checked_index((*this)(checked.operands[0]), checked.indices[0], static_cast<int>(checked.number),
-                         substitute_(checked.indices[1]) * mask_);
+    if (const auto known = lookups_.find(&leaf); known != lookups_.end()) return known->second;
+    const ValueNode& node = *leaf.value;
+    const Value operand = (*this)(node.operands[0]);
+    const Index found = node.kind == Kind::Clamped
+                            ? clamped_index(operand, node.indices[0])
+                            : checked_index(operand, node.indices[0], static_cast<int>(node.number),
+                                            substitute_(node.indices[1]) * mask_);
+    return lookups_.emplace(&leaf, found).first->second;
   }
   const auto bound = leaf.kind == Atom::Kind::Var ? bindings_.find(leaf.id) : bindings_.end();
   return bound == bindings_.end() ? std::nullopt : std::optional(bound->second);
@@ -53,6 +58,7 @@ Rewriter& Rewriter::under(Index condition) {
   if (!resolve_) return *this;
   auto& branch = branches_[condition.identity()];
   if (!branch) branch = std::make_unique<Rewriter>(bindings_, resolve_, mask_ * condition);
+  branch->lookups_.insert(lookups_.begin(), lookups_.end());
   return *branch;
 }
 

@@ -41,6 +41,8 @@ class Rewriter {
   Index mask_;
   Substitution substitute_;
   std::unordered_map<const ValueNode*, Value> done_;
+  /// A branch inherits these: what was looked up outside it needs no second, masked copy.
+  std::unordered_map<const Atom*, Index> lookups_;
   std::unordered_map<const void*, std::unique_ptr<Rewriter>> branches_;
 };
 

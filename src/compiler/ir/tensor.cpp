@@ -125,7 +125,9 @@ Tensor Tensors::define(DType dtype, Shape shape, const Formula& formula) {
 
 void Tensors::evaluate(TensorData& tensor) const {
   const auto size = small_count(tensor.shape);
+  if (tensor.formula->kind == Kind::Scan || tensor.formula->kind == Kind::Scatter) return;
   const bool reduces = tensor.formula->kind == Kind::Reduce;
+  if (reduces && tensor.formula->indices.size() > 1) return;
   const auto extent = reduces ? small_count(tensor.formula->indices) : 1;
   if (!size || !extent) return;
 

@@ -50,6 +50,7 @@ Value intern(ValueNode node) {
     node.hash = mix(node.hash, index.hash());
   }
   if (node.kind == Kind::Reduce) node.vars &= ~kReducedVars;
+  if (node.kind == Kind::Scan) node.vars = (node.vars & ~kReducedVars) | node.indices[1].vars();
   return Value(Arena::intern(std::move(node)));
 }
 
@@ -123,6 +124,44 @@ Value reduce(Function function, Index extent, Value element) {
                  .function = function,
                  .operands = {element},
                  .indices = {extent}});
+}
+
+Value reduce_until(Function function, Index extent, Value element, Index limit) {
+  return intern({.kind = Kind::Reduce,
+                 .dtype = element->dtype,
+                 .function = function,
+                 .operands = {element},
+                 .indices = {extent, limit}});
+}
+
+Value scan(Function function, Index extent, Value element, Index position, bool is_exclusive) {
+  if (extent == 0 || (extent == 1 && is_exclusive)) return identity_of(function, element->dtype);
+  if (extent == 1) return element;
+  return intern({.kind = Kind::Scan,
+                 .dtype = element->dtype,
+                 .function = function,
+                 .number = is_exclusive ? 1 : 0,
+                 .operands = {element},
+                 .indices = {extent, position}});
+}
+
+Value scatter(Function function, Value initial, const Shape& updates, Value update, Index offset) {
+  if (count(updates) == 0) return initial;
+  std::vector<Index> indices{offset};
+  indices.insert(indices.end(), updates.begin(), updates.end());
+  return intern({.kind = Kind::Scatter,
+                 .dtype = initial->dtype,
+                 .function = function,
+                 .operands = {initial, update},
+                 .indices = std::move(indices)});
+}
+
+Index clamped_index(Value value, Index extent) {
+  if (extent == 1) return 0;
+  if (const auto size = as_size(value)) return max(min(*size, extent - 1), 0);
+  const Value clamped =
+      intern({.kind = Kind::Clamped, .dtype = DType::Int64, .operands = {value}, .indices = {extent}});
+  return Index::lookup(clamped.get(), clamped->hash, clamped->vars, extent);
 }
 
 Index checked_index(Value value, Index extent, int fault, Index mask) {

@@ -43,8 +43,12 @@ struct ValueNode {
     Read,      ///< tensor `number` at the coordinates `indices`; fusion turns it into its formula or a Load
     Load,      ///< the memory of tensor `number` at indices[0], where indices[1] holds
     Apply,     ///< `function` of the operands
-    Reduce,    ///< operands[0], combined by `function` as kColumn runs over [0, indices[0])
+    Reduce,    ///< operands[0], combined by `function` as kColumn runs up to indices[0], or indices[1] if given
     Checked,   ///< operands[0] as a position below indices[0]; if it is none and indices[1] holds, fault `number`
+    Clamped,   ///< the position below indices[0] that is nearest to operands[0]
+    Scan,      ///< as Reduce, but only up to column indices[1], which is left out if `number` is 1
+    Scatter,   ///< operands[0], with operands[1] combined in at offset indices[0] for each place in the shape that
+               ///< follows
   };
   static constexpr char kTag = 'v';
 
@@ -77,9 +81,19 @@ Value cast(Value value, DType dtype);
 Value select(Value condition, Value yes, Value no);
 /// `function` is add, multiply, maximum or minimum.
 Value reduce(Function function, Index extent, Value element);
+/// The same for only the first `limit` columns, a position that may come from data. One thread runs the loop.
+Value reduce_until(Function function, Index extent, Value element, Index limit);
+/// The same for the columns up to `position`. Like a reduction, it must be the whole formula of a tensor.
+Value scan(Function function, Index extent, Value element, Index position, bool is_exclusive);
+/// The whole formula of a tensor of a 32-bit or 64-bit type that starts as `initial`. `update` and its row-major
+/// `offset` in the tensor are over `axis_vars(updates)`. Updates that meet are combined in any order.
+Value scatter(Function function, Value initial, const Shape& updates, Value update, Index offset);
 Value identity_of(Function function, DType dtype);
 /// Counts a negative `value` from the end. Anything else out of range gives 0, and raises `fault` where `mask` holds.
 Index checked_index(Value value, Index extent, int fault, Index mask = 1);
+/// The position in [0, extent) nearest to `value`, an integer or a whole float. NaN gives 0. The axis must not be
+/// empty.
+Index clamped_index(Value value, Index extent);
 
 std::optional<double> as_number(Value value);
 /// Exporters write "to the end" as the largest integer; a nearer stand-in leaves room for arithmetic.
