@@ -12,18 +12,20 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
 from ._arrays import FLOAT_TYPES, KERNEL_TYPES, Array, numpy_type
-from ._constants import constants
+from ._constants import constants, stored_values, values
 from ._core import Error
 from ._feeds import accepted_inputs, check_shape, checked_feeds, required_inputs
 from ._files import FilePath, Model
 from ._grafts import Graft
 from ._graphs import declared_shape
 from ._messages import listed
+from ._recipes import Recipe, Shape, find_recipe
 
 Shapes = Mapping[str, int | Sequence[int]] | str | Iterable[str]
 Inputs = Mapping[str, Any] | FilePath | Iterable[FilePath]
 
 DEFAULT_SIZE = 32
+_RECIPE_BUDGET = 1 << 21
 # What marks a file as the inputs of one node, saved by verify: the node's name, and their element types.
 NODE_KEY, TYPES_KEY = "opgraft.node", "opgraft.types"
 
@@ -58,11 +60,53 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
 
     random = np.random.default_rng(0)
     limits = _index_limits(model, grafts)
+    recipes = {graft: find_recipe(graft) for graft in grafts}
+    for graft, recipe in recipes.items():
+        for name, shape in zip(graft.node.input, (recipe.shapes(_RECIPE_BUDGET) or [[]])[0], strict=False):
+            if name in required_inputs(model) and name not in whole:
+                whole[name] = _shape_like(declared[name], shape, sizes)
+    for name, wanted in required_inputs(model).items():
+        whole[name] = whole[name] if name in whole else _shape_from(wanted, sizes)
+    open_shapes = {name: shape for name, shape in whole.items() if name not in feeds}
+    for graft, recipe in recipes.items():
+        if type(recipe) is not Recipe:
+            feeds |= _by_recipe(model, graft, recipe, feeds, open_shapes, random)
     for name, wanted in declared.items():
-        if name not in feeds and (name in whole or name in required_inputs(model)):
-            shape = whole[name] if name in whole else _shape_from(wanted, sizes)
-            feeds[name] = _made_up(wanted, shape, limits.get(name), random)
+        if name in open_shapes and name not in feeds:
+            feeds[name] = _made_up(wanted, open_shapes[name], limits.get(name), random)
     return checked_feeds(model, feeds)
+
+
+def _by_recipe(
+    model: Model,
+    graft: Graft,
+    recipe: Recipe,
+    feeds: Mapping[str, Any],
+    open_shapes: Mapping[str, Shape],
+    random: np.random.Generator,
+) -> dict[str, Array]:
+    names, stored = graft.node.input, stored_values(model)
+    given = {
+        index: np.asarray(feeds[name]) if name in feeds else values(model, stored[name])
+        for index, name in enumerate(names)
+        if name in feeds or (name in stored and name not in open_shapes)
+    }
+    shapes = [given[index].shape if index in given else open_shapes.get(name) for index, name in enumerate(names)]
+    if None not in shapes:
+        graft.program.output_shapes([shape or () for shape in shapes])  # says what is wrong with the user's sizes
+    return {
+        names[index]: np.asarray(array).astype(numpy_type(graft.program.input_dtypes[index]))
+        for index, array in recipe.values(shapes, given, random).items()
+        if index not in given and names[index] in open_shapes
+    }
+
+
+def _shape_like(value: ValueInfoProto, example: Shape, sizes: dict[str, int]) -> tuple[int, ...]:
+    """Takes from `example` what neither the model nor the user has settled, and notes the named sizes."""
+    return tuple(
+        size if isinstance(size, int) else sizes.setdefault(size, usual) if size else usual
+        for size, usual in zip(declared_shape(value) or [None] * len(example), example, strict=False)
+    )
 
 
 def _parse_shapes(shapes: Shapes, inputs: Sequence[str]) -> Mapping[str, int | Sequence[int]]:
@@ -146,11 +190,11 @@ def _index_limits(model: Model, grafts: Sequence[Graft]) -> dict[str, int]:
     return dict(sorted(found, key=lambda item: -item[1]))
 
 
-def _made_up(value: ValueInfoProto, shape: tuple[int, ...], limit: int | None, random: np.random.Generator) -> Array:
+def _made_up(value: ValueInfoProto, shape: Shape, limit: int | None, random: np.random.Generator) -> Array:
     dtype = value.type.tensor_type.elem_type
     if dtype not in KERNEL_TYPES:
         raise Error(f"Only numeric tensors can be made up, and input {value.name!r} is not one. Give its data.")
     if dtype in FLOAT_TYPES and limit is None:
         return random.standard_normal(shape, np.float32).astype(numpy_type(dtype))
     # Without a known limit, 0 and 1 are the values most likely to be valid, for masks and positions alike.
-    return np.asarray(random.integers(0, limit or 2, shape)).astype(numpy_type(dtype))
+    return np.asarray(random.integers(0, limit or 2, tuple(shape))).astype(numpy_type(dtype))

@@ -8,6 +8,7 @@ from .._grafts import Graft, find_grafts, require_grafts
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._onnxruntime import CUDA, INSTALL_GPU_BUILD, has_cuda_provider, onnxruntime
+from .._random import replayable
 from .._samples import NODE_KEY, Inputs, Shapes, load_inputs, make_feeds
 from .._tensorrt.limits import require_statable
 from .._tensorrt.package import tensorrt
@@ -77,7 +78,7 @@ def verify(
         kind, title = choose_device(device, grafts)
     host_title = _host_title(host, kind, grafts) if host else None
 
-    campaign = Campaign(model, kind, host, tolerance, huge, save_inputs)
+    campaign = Campaign(replayable(model), kind, host, tolerance, huge, save_inputs)
     with Worker(timeout) as worker:
         alone = [GraftSubject(model, graft, declarations, kind, worker) for graft in grafts]
         subjects: list[Subject] = [*alone, *(library_subjects(model, library, kind, worker) if library else [])]

@@ -21,7 +21,7 @@ from .huge import Forms, look_for_overflow
 from .jobs import Form
 from .report import CaseReport, GraftReport
 from .saved import save_inputs
-from .sizes import ModelSizing, Sizing
+from .sizes import ModelSizing, Sizing, cases_of
 from .subjects import Expected, GraftSubject, Subject
 
 
@@ -58,7 +58,8 @@ class Campaign:
             budget = "interpreter" if subject.interpreted else self.device
             rules = [each["holds"] for each in graft.description["conditions"]] if graft.declared else None
             sizing = Sizing(graft.program, is_weight, budget, rules)
-            cases = sizing.cases(brief=bool(report.same_as))
+            brief = bool(report.same_as)
+            cases = cases_of(subject.recipe, budget, brief=brief) or sizing.cases(brief=brief)
             if subject.interpreted and not report.same_as:
                 cases += sizing.long_cases(subject.programs)
             work.append((subject, cases))

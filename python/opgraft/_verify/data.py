@@ -63,6 +63,9 @@ def make_inputs(
     best: tuple[float, list[Array], Expected] | None = None
     for distribution in maker.distributions:
         random, arrays = np.random.default_rng(seed), dict(weights)
+        given = {index: weights[name] for index, name in enumerate(names) if name in weights}
+        for index, array in subject.recipe.values(shapes, given, random).items() if taken else ():
+            arrays.setdefault(names[index], np.asarray(array).astype(numpy_type(program.input_dtypes[index])))
         for name, dtype, shape, limit in zip(names, program.input_dtypes, shapes, limits, strict=True):
             if name not in arrays:
                 arrays[name] = maker.make(distribution, dtype, shape, limit, random)

@@ -11,6 +11,7 @@ from .._core import Error, Program
 from .._feeds import required_inputs
 from .._files import Model
 from .._graphs import declared_shape
+from .._recipes import Recipe
 
 Sizes = tuple[int, ...]
 
@@ -28,6 +29,12 @@ _SEARCH_LIMIT = 5000
 class Case:
     shapes: tuple[Sizes, ...]
     misaligned: bool = False
+
+
+def cases_of(recipe: Recipe, device: str, *, brief: bool) -> list[Case]:
+    """Those that a built-in lists for itself, if it does."""
+    cases = [Case(tuple(map(tuple, shapes))) for shapes in recipe.shapes(_BUDGETS[device]) or []]
+    return cases[:2] if brief or not cases else [*cases, Case(cases[0].shapes, misaligned=True)]
 
 
 class ModelSizing:

@@ -16,6 +16,7 @@ from .._kernels.declaration import Kernel
 from .._kernels.reference import declaration_of, python_reference
 from .._kernels.triton.interpreter import UNCHECKED, InterpretedRunner
 from .._messages import listed
+from .._recipes import find_recipe
 from .._reference import Refused, Tensor, evaluate
 from .jobs import Form, Outcome, Problem, Target, Trial
 from .worker import Worker, hung
@@ -61,7 +62,7 @@ class GraftSubject(Subject):
         opsets, hand_written = list(model.proto.opset_import), graft.declared is not None
         target = Target(graft.node, graft.name, device, graft.payload, None, graft.function, opsets, hand_written)
         super().__init__(target, worker)
-        self.graft = graft
+        self.graft, self.recipe = graft, find_recipe(graft)
         if graft.function is None and not hand_written:
             raise Error(f"Graft {graft.name!r} has lost its function, so there is nothing to compare it with.")
         kernel = declaration_of(graft, kernels)
