@@ -27,6 +27,8 @@ class Expr {
     Less,
     FloorDiv,
     CeilDiv,
+    SameAddress,  ///< whether input `first` and output `second` are one buffer
+    Occupancy,    ///< the answer to question `first` of a Program's `occupancies`
   };
 
   struct Node {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto
+
+from ._core import Error
 
 Array = NDArray[Any]
 
@@ -47,3 +50,11 @@ def type_name(dtype: int) -> str:
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def cut_to_count(room: Array, axis: int, count: int, name: str) -> Array:
+    """An output of exact size, which its operator wrote to the start of `room`."""
+    if not 0 <= count <= room.shape[axis]:
+        raise Error(f"it gives {count} as the size of output {name!r}, which has room for 0 to {room.shape[axis]}")
+    shape = (*room.shape[:axis], count, *room.shape[axis + 1 :])
+    return room.reshape(-1)[: math.prod(shape)].reshape(shape)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _core
-from ._arrays import Array, numpy_type, onnx_type
+from ._arrays import Array, cut_to_count, numpy_type, onnx_type
 from ._core import Error
 from ._grafts import Graft
 from ._kernels.triton.interpreter import InterpretedRunner
@@ -85,4 +85,8 @@ def run_on_device(graft: Graft, device: Device, inputs: Sequence[Array]) -> list
         [array.shape for array in inputs],
     )
     described = zip(result.outputs, graft.program.output_dtypes, result.shapes, strict=True)
-    return [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]
+    arrays = [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]
+    return [
+        cut_to_count(array, exact[0], int(arrays[exact[1]].item()), name) if exact else array
+        for name, array, exact in zip(graft.node.output, arrays, graft.program.exact_sizes, strict=True)
+    ]

@@ -41,6 +41,7 @@ class Emulator final : public runtime::Device {
     if (module.source.empty()) {
       throw runtime::NoCode(fmt::format("kernel '{}' carries no CUDA source, so it can run only on a GPU", entry));
     }
+    if (!module.targets.emulator) throw runtime::NoCode(fmt::format("kernel '{}' can run only on a GPU", entry));
     return std::make_shared<const EmulatedKernel>(module.source, entry, compiler_, heap_, find_races_);
   }
 

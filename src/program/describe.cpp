@@ -44,6 +44,11 @@ class ExprPrinter {
         return fmt::format("alignment({})", name(program_.inputs, node.first));
       case Op::OutputAlignment:
         return fmt::format("alignment({})", name(program_.outputs, node.first));
+      case Op::SameAddress:
+        return fmt::format("same_address({}, {})", name(program_.inputs, node.first),
+                           name(program_.outputs, node.second));
+      case Op::Occupancy:
+        return fmt::format("occupancy({})", program_.occupancies[static_cast<std::size_t>(node.first)].entry);
       case Op::Architecture:
       case Op::Multiprocessors:
         return std::string(name_of(node.op));
@@ -141,10 +146,13 @@ std::string describe(const Program& program) {
   validate(program);
   ExprPrinter print(program);
   const auto describe_output = [&](const Output& output) -> Json {
-    return {{"name", printable(output.name)}, {"dtype", name_of(output.dtype)}, {"shape", list(output.shape, print)}};
+    Json result{
+        {"name", printable(output.name)}, {"dtype", name_of(output.dtype)}, {"shape", list(output.shape, print)}};
+    if (output.exact) result["exact"] = {{"axis", output.exact->axis}, {"count", output.exact->count}};
+    return result;
   };
   const Json description{
-      {"format_version", kFormatVersion},
+      {"format_version", format_version(program)},
       {"inputs", list(program.inputs, describe_input)},
       {"outputs", list(program.outputs, describe_output)},
       {"conditions", list(program.conditions, [&](const Condition& item) { return describe_condition(item, print); })},

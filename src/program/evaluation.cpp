@@ -98,6 +98,11 @@ Value apply(Op op, Value left, Value right) { return combine(op, left, right); }
     case Op::OutputAlignment:
       if (!leaves_.addresses_known) return flawed(Flaw::UnknownAddress);
       return alignment_of(leaves_.outputs[tensor]);
+    case Op::SameAddress:
+      if (!leaves_.addresses_known) return flawed(Flaw::UnknownAddress);
+      return exact(address_of(leaves_.inputs[tensor]) == leaves_.outputs[static_cast<std::size_t>(row.second)] ? 1 : 0);
+    case Op::Occupancy:
+      return exact(leaves_.occupancies[tensor]);
     case Op::Architecture:
       return exact(leaves_.architecture);
     case Op::Multiprocessors:

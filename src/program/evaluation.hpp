@@ -58,6 +58,7 @@ struct Leaves {
   bool addresses_known = false;
   int architecture = 0;
   int multiprocessors = 0;
+  std::span<const std::int64_t> occupancies{};
 };
 
 /// The values of one call.

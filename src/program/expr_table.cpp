@@ -13,8 +13,8 @@ namespace {
 
 constexpr auto kOpNames = std::to_array<std::string_view>(
     {"constant", "axis", "input_alignment", "output_alignment", "architecture", "multiprocessors", "add", "subtract",
-     "multiply", "min", "max", "equal", "less", "floor_div", "ceil_div"});
-static_assert(kOpNames.size() == static_cast<std::size_t>(Expr::Op::CeilDiv) + 1);
+     "multiply", "min", "max", "equal", "less", "floor_div", "ceil_div", "same_address", "occupancy"});
+static_assert(kOpNames.size() == static_cast<std::size_t>(Expr::Op::Occupancy) + 1);
 
 }  // namespace
 

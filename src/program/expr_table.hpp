@@ -17,7 +17,7 @@ namespace opgraft::program {
 /// The position of a row.
 using Slot = std::uint32_t;
 
-constexpr bool is_binary(Expr::Op op) { return op >= Expr::Op::Add; }
+constexpr bool is_binary(Expr::Op op) { return op >= Expr::Op::Add && op <= Expr::Op::CeilDiv; }
 
 /// The operation's name in the payload.
 std::string_view name_of(Expr::Op op);

@@ -15,5 +15,6 @@ inline constexpr std::size_t kMaxListLength = 4096;  ///< inputs, outputs, condi
 inline constexpr std::size_t kMaxPlans = 1024;
 inline constexpr std::size_t kMaxSteps = 4096;  ///< in all plans together
 inline constexpr std::size_t kMaxLiteralBytes = 4096;
+inline constexpr std::size_t kMaxTensorMapRank = 5;
 
 }  // namespace opgraft::program

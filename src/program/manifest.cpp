@@ -64,6 +64,7 @@ class Writer {
     manifest["plans"] = write(program.plans);
     manifest["faults"] = write(program.faults);
     manifest["usage"] = {{"sizes", write(program.usage.sizes)}, {"inputs", write(program.usage.inputs)}};
+    if (!program.occupancies.empty()) manifest["occupancies"] = write(program.occupancies);
     manifest["expressions"] = write(table_.rows());
     check_limits(table_.rows());
     return {manifest.dump(), std::move(blobs_)};
@@ -80,7 +81,10 @@ class Writer {
   Json write(const std::variant<Alternatives...>& choice) {
     return std::visit([this](const auto& alternative) { return write(alternative); }, choice);
   }
-  Json write(const std::optional<Expr>& expr) { return expr ? write(*expr) : Json(); }
+  template <typename Item>
+  Json write(const std::optional<Item>& item) {
+    return item ? write(*item) : Json();
+  }
   Json write(const Expr& expr) { return table_.add(expr); }
   static Json write(const std::string& text) { return encode(text); }
   static Json write(const Row& row) { return Json::array({name_of(row.op), row.first, row.second}); }
@@ -89,7 +93,17 @@ class Writer {
     return {{"name", write(input.name)}, {"dtype", static_cast<int>(input.dtype)}, {"shape", input.shape}};
   }
   Json write(const Output& output) {
-    return {{"name", write(output.name)}, {"dtype", static_cast<int>(output.dtype)}, {"shape", write(output.shape)}};
+    Json result{
+        {"name", write(output.name)}, {"dtype", static_cast<int>(output.dtype)}, {"shape", write(output.shape)}};
+    if (output.exact) result["exact"] = {{"axis", output.exact->axis}, {"count", output.exact->count}};
+    return result;
+  }
+  static Json write(const Occupancy& launch) {
+    return {{"module", launch.module},
+            {"entry", write(launch.entry)},
+            {"threads", launch.threads},
+            {"cluster", launch.cluster},
+            {"shared_bytes", launch.shared_bytes}};
   }
   Json write(const Condition& condition) {
     return {{"holds", write(condition.holds)}, {"message", write(condition.message)}};
@@ -105,6 +119,7 @@ class Writer {
   Json write(const Module& module) {
     Json result{{"source", blob(module.source)}, {"images", write(module.images)}};
     if (module.language != kCudaLanguage) result["language"] = write(module.language);
+    if (!module.targets.emulator) result["emulated"] = false;
     return result;
   }
   Json write(const Image& image) {
@@ -140,6 +155,7 @@ class Writer {
                 {"shared_bytes", write(launch.shared_bytes)},
                 {"arguments", write(launch.arguments)}};
     if (launch.cooperative) result["cooperative"] = true;
+    if (launch.overlaps) result["overlaps"] = true;
     return result;
   }
   Json write(const Fill& fill) {
@@ -149,6 +165,13 @@ class Writer {
     return {
         {"kind", "copy"}, {"target", write(copy.target)}, {"source", write(copy.source)}, {"bytes", write(copy.bytes)}};
   }
+  Json write(const LibraryCall& call) {
+    return {{"kind", "library"},
+            {"function", write(call.function)},
+            {"buffers", write(call.buffers)},
+            {"integers", write(call.integers)}};
+  }
+  static Json write(const Refusal& /*refusal*/) { return {{"kind", "refusal"}}; }
 
   static Json write(const Buffer& buffer) {
     return {{"kind", kBufferKinds.at(static_cast<std::size_t>(buffer.kind))}, {"index", buffer.index}};
@@ -165,6 +188,16 @@ class Writer {
     return {{"kind", "divider"}, {"divisor", write(divider.divisor)}, {"bytes", divider.bytes}};
   }
   static Json write(const StatusWord& /*word*/) { return {{"kind", "status_word"}}; }
+  Json write(const TensorMap& map) {
+    return {{"kind", "tensor_map"},
+            {"buffer", write(map.buffer)},
+            {"offset", write(map.offset)},
+            {"element_bytes", map.element_bytes},
+            {"sizes", write(map.sizes)},
+            {"strides", write(map.strides)},
+            {"box", map.box},
+            {"swizzle_bytes", map.swizzle_bytes}};
+  }
 
   ExprTable table_;
   std::string blobs_;
@@ -232,7 +265,8 @@ class Reader {
         .modules = list(json.at("modules"), &Reader::module),
         .plans = list(json.at("plans"), &Reader::plan),
         .faults = list(json.at("faults"), text),
-        .usage = {list(json.at("usage").at("sizes"), text), list(json.at("usage").at("inputs"), &Reader::input_usage)}};
+        .usage = {list(json.at("usage").at("sizes"), text), list(json.at("usage").at("inputs"), &Reader::input_usage)},
+        .occupancies = list(json.value("occupancies", Json::array()), occupancy)};
     if (!blobs_.empty()) throw Error("it has bytes that belong to no module");
     return program;
   }
@@ -291,7 +325,15 @@ class Reader {
     return {text(json.at("name")), dtype(json.at("dtype")), list(json.at("shape"), integer<std::int64_t>)};
   }
   Output output(const Json& json) {
-    return {text(json.at("name")), dtype(json.at("dtype")), list(json.at("shape"), &Reader::expr)};
+    Output result{text(json.at("name")), dtype(json.at("dtype")), list(json.at("shape"), &Reader::expr)};
+    if (const auto exact = json.find("exact"); exact != json.end()) {
+      result.exact = ExactSize{integer<int>(exact->at("axis")), integer<int>(exact->at("count"))};
+    }
+    return result;
+  }
+  static Occupancy occupancy(const Json& json) {
+    return {integer<int>(json.at("module")), text(json.at("entry")), integer<int>(json.at("threads")),
+            integer<int>(json.at("cluster")), integer<int>(json.at("shared_bytes"))};
   }
   Condition condition(const Json& json) {
     return {expr(json.at("holds")), list(json.at("message"), &Reader::message_part)};
@@ -312,8 +354,10 @@ class Reader {
     return bytes;
   }
   Module module(const Json& json) {
-    return {blob(json.at("source")), list(json.at("images"), &Reader::image),
-            text(json.value("language", Json(kCudaLanguage)))};
+    return {blob(json.at("source")),
+            list(json.at("images"), &Reader::image),
+            text(json.value("language", Json(kCudaLanguage))),
+            {.emulator = json.value("emulated", true)}};
   }
   Image image(const Json& json) {
     return {kind_among<Image::Kind>(kImageKinds, json, "an image of kind"), integer<int>(json.at("architecture")),
@@ -328,7 +372,7 @@ class Reader {
     auto step_action = action(json);
     return {text(json.at("label")), expr(json.at("when")), std::move(step_action)};
   }
-  std::variant<Launch, Fill, Copy> action(const Json& json) {
+  Action action(const Json& json) {
     const std::string& kind = kind_of(json);
     if (kind == "launch") {
       return Launch{.module = integer<int>(json.at("module")),
@@ -338,19 +382,28 @@ class Reader {
                     .cluster = expr(json.at("cluster")),
                     .shared_bytes = expr(json.at("shared_bytes")),
                     .arguments = list(json.at("arguments"), &Reader::argument),
-                    .cooperative = json.value("cooperative", false)};
+                    .cooperative = json.value("cooperative", false),
+                    .overlaps = json.value("overlaps", false)};
     }
     if (kind == "fill") {
       return Fill{buffer(json.at("target")), expr(json.at("bytes")), integer<std::uint8_t>(json.at("value"))};
     }
     if (kind == "copy") return Copy{buffer(json.at("target")), buffer(json.at("source")), expr(json.at("bytes"))};
+    if (kind == "library") {
+      return LibraryCall{text(json.at("function")), list(json.at("buffers"), optional_buffer),
+                         list(json.at("integers"), &Reader::expr)};
+    }
+    if (kind == "refusal") return Refusal{};
     refuse_unknown("a step of kind", kind);
   }
 
   static Buffer buffer(const Json& json) {
     return {kind_among<Buffer::Kind>(kBufferKinds, json, "an argument of kind"), integer<int>(json.at("index"))};
   }
-  [[nodiscard]] Argument argument(const Json& json) const {
+  static std::optional<Buffer> optional_buffer(const Json& json) {
+    return json.is_null() ? std::nullopt : std::optional(buffer(json));
+  }
+  Argument argument(const Json& json) {
     const std::string& kind = kind_of(json);
     if (kind == "integer") return Integer{expr(json.at("value")), integer<int>(json.at("bytes"))};
     if (kind == "signed" || kind == "unsigned") {
@@ -359,6 +412,15 @@ class Reader {
     if (kind == "literal") return Literal{text(json.at("value"))};
     if (kind == "divider") return Divider{expr(json.at("divisor")), integer<int>(json.at("bytes"))};
     if (kind == "status_word") return StatusWord{};
+    if (kind == "tensor_map") {
+      return TensorMap{.buffer = buffer(json.at("buffer")),
+                       .offset = expr(json.at("offset")),
+                       .element_bytes = integer<int>(json.at("element_bytes")),
+                       .sizes = list(json.at("sizes"), &Reader::expr),
+                       .strides = list(json.at("strides"), &Reader::expr),
+                       .box = list(json.at("box"), integer<int>),
+                       .swizzle_bytes = integer<int>(json.at("swizzle_bytes"))};
+    }
     return buffer(json);
   }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <memory>
 #include <new>
 
@@ -88,6 +89,10 @@ std::string decompress(std::string_view frame, std::size_t content_bytes) {
 
 }  // namespace
 
+std::uint32_t format_version(const Program& program) {
+  return std::ranges::any_of(program.outputs, [](const Output& output) { return output.exact.has_value(); }) ? 2 : 1;
+}
+
 std::string write_payload(const Program& program) {
   validate(program);
   const Content content = write_manifest(program);
@@ -95,7 +100,7 @@ std::string write_payload(const Program& program) {
   const std::string frame = compress(content.manifest + content.blobs);
 
   std::string payload(kMagic);
-  append_word(payload, kFormatVersion);
+  append_word(payload, format_version(program));
   append_word(payload, content.manifest.size());
   append_word(payload, content.blobs.size());
   append_word(payload, frame.size());

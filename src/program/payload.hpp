@@ -10,7 +10,10 @@
 
 namespace opgraft::program {
 
-inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint32_t kFormatVersion = 2;
+
+/// The oldest version whose readers either run the Program rightly or name the part that they do not know.
+std::uint32_t format_version(const Program& program);
 
 /// Throws `Error` for a Program that `read_payload` would refuse.
 std::string write_payload(const Program& program);

@@ -11,6 +11,7 @@
 
 #include "opgraft/dtype.hpp"
 #include "opgraft/expr.hpp"
+#include "opgraft/node.hpp"
 
 namespace opgraft::program {
 
@@ -25,7 +26,8 @@ struct Input {
 struct Output {
   std::string name;
   DType dtype;
-  std::vector<Expr> shape;  ///< over axes and constants only
+  std::vector<Expr> shape;  ///< over axes and constants only; the capacity, where `exact` is set
+  std::optional<ExactSize> exact{};
 };
 
 /// Something that must be true of the inputs' sizes. Checked in order, before the outputs' shapes are computed.
@@ -46,10 +48,18 @@ struct Image {
 
 inline constexpr const char* kCudaLanguage = "cuda";
 
+/// The devices that a module's source is written for.
+struct Targets {
+  int architecture = 0;   ///< the oldest GPU: 80 for sm_80
+  bool specific = false;  ///< as for sm_90a: that one architecture
+  bool emulator = true;
+};
+
 struct Module {
   std::string source;  ///< self-contained, for people, and if it is CUDA C++ for the emulator
   std::vector<Image> images;
   std::string language = kCudaLanguage;
+  Targets targets{};  ///< a payload keeps only `emulator`, since the images say the rest
 };
 
 struct Buffer {
@@ -89,7 +99,19 @@ struct Divider {
 /// The address of a 32-bit word. A kernel that meets bad data stores k + 1 there, to report `Program::faults[k]`.
 struct StatusWord {};
 
-using Argument = std::variant<Buffer, Integer, Divider, StatusWord, CheckedInteger, Literal>;
+/// A 128-byte `CUtensorMap` for sm_90's tensor copies, which read zeros outside it. Axes run from the innermost. The
+/// call fails if the tensor leaves its buffer. An empty tensor gives a map of zeros, which the kernel must not use.
+struct TensorMap {
+  Buffer buffer;
+  Expr offset = 0;  ///< in bytes
+  int element_bytes;
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;  ///< in bytes, of all axes but the innermost
+  std::vector<int> box;       ///< the sizes that one copy moves
+  int swizzle_bytes = 0;      ///< 0, 32, 64 or 128
+};
+
+using Argument = std::variant<Buffer, Integer, Divider, StatusWord, CheckedInteger, Literal, TensorMap>;
 
 /// Nothing is launched when the grid is empty.
 struct Launch {
@@ -101,6 +123,9 @@ struct Launch {
   Expr shared_bytes = 0;
   std::vector<Argument> arguments;
   bool cooperative = false;  ///< all blocks run at once, so they may wait for each other
+  /// Code for sm_90 and later may start before the kernel ahead of it ends. It must then execute `griddepcontrol.wait`
+  /// before it touches anything that earlier work reads or writes.
+  bool overlaps = false;
 };
 
 struct Fill {
@@ -115,10 +140,23 @@ struct Copy {
   Expr bytes;
 };
 
+/// A call of one of NVIDIA's libraries. A device that lacks the library passes over the plan. `library_calls.hpp` says
+/// what each function takes.
+struct LibraryCall {
+  std::string function;
+  std::vector<std::optional<Buffer>> buffers;
+  std::vector<Expr> integers;
+};
+
+/// Fails the call, with the step's label as the message.
+struct Refusal {};
+
+using Action = std::variant<Launch, Fill, Copy, LibraryCall, Refusal>;
+
 struct Step {
   std::string label;  ///< "rows, resident, 8 lanes"
   Expr when = 1;      ///< lets one plan hold several versions of a kernel
-  std::variant<Launch, Fill, Copy> action;
+  Action action;
 };
 
 struct Plan {
@@ -127,6 +165,16 @@ struct Plan {
   std::vector<Expr> scratch;  ///< bytes of each scratch buffer; each starts on a 256-byte boundary
   std::vector<Step> steps;
   std::vector<std::string> scratch_names{};  ///< for messages: one for each scratch buffer, or none
+};
+
+/// Asks how many blocks of a launch the device holds at once: 0 if it has no code for the kernel, or cannot launch it
+/// so. Guards and steps read the answer through `Expr::Op::Occupancy`.
+struct Occupancy {
+  int module;
+  std::string entry;
+  int threads;
+  int cluster = 1;
+  int shared_bytes = 0;
 };
 
 /// How the model is expected to call the Program, so that tools can make up inputs. It never affects a run.
@@ -147,6 +195,7 @@ struct Program {
   std::vector<Plan> plans;  ///< the first that the device has code for and whose guard holds is run
   std::vector<std::string> faults;
   Usage usage;
+  std::vector<Occupancy> occupancies{};
 };
 
 }  // namespace opgraft::program

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <string_view>
 #include <utility>
 
@@ -44,8 +45,8 @@ bool is_identifier(std::string_view name) {
 /// Checks expressions over tensors of given ranks, visiting each distinct row once.
 class ExprChecker {
  public:
-  ExprChecker(std::vector<std::size_t> input_ranks, std::size_t outputs)
-      : input_ranks_(std::move(input_ranks)), outputs_(outputs) {}
+  ExprChecker(std::vector<std::size_t> input_ranks, std::size_t outputs, std::size_t occupancies)
+      : input_ranks_(std::move(input_ranks)), outputs_(outputs), occupancies_(occupancies) {}
 
   void check(const Expr& expr, Stage known, std::string_view place) {
     const Slot slot = table_.add(expr);
@@ -71,6 +72,13 @@ class ExprChecker {
       case Expr::Op::OutputAlignment:
         check_index(row.first, outputs_, "output");
         return Stage::Addresses;
+      case Expr::Op::SameAddress:
+        check_index(row.first, input_ranks_.size(), "input");
+        check_index(row.second, outputs_, "output");
+        return Stage::Addresses;
+      case Expr::Op::Occupancy:
+        check_index(row.first, occupancies_, "occupancy");
+        return Stage::Addresses;  // TensorRT wants scratch sizes before any code is loaded
       case Expr::Op::Constant:
         return Stage::Sizes;
       default:
@@ -80,6 +88,7 @@ class ExprChecker {
 
   std::vector<std::size_t> input_ranks_;
   std::size_t outputs_;
+  std::size_t occupancies_;
   ExprTable table_;
   std::vector<Stage> stages_;
 };
@@ -94,12 +103,13 @@ std::vector<std::size_t> input_ranks(const Program& program) {
 class Validator {
  public:
   explicit Validator(const Program& program)
-      : program_(program), expressions_(input_ranks(program), program.outputs.size()) {}
+      : program_(program), expressions_(input_ranks(program), program.outputs.size(), program.occupancies.size()) {}
 
   void run() {
     check_tensors();
     check_conditions();
     check_modules();
+    check_occupancies();
     check_plans();
     check_usage();
     check_count(program_.faults.size(), "faults");
@@ -120,6 +130,16 @@ class Validator {
     for (const Output& output : program_.outputs) {
       check_tensor(output.dtype, output.shape.size());
       for (const Expr& size : output.shape) expressions_.check(size, Stage::Sizes, "an output's shape");
+      if (output.exact) check_exact(*output.exact, output.shape.size());
+    }
+  }
+
+  void check_exact(const ExactSize& exact, std::size_t rank) const {
+    check_index(exact.axis, rank, "axis");
+    check_index(exact.count, program_.outputs.size(), "output");
+    const Output& count = program_.outputs[static_cast<std::size_t>(exact.count)];
+    if (!count.shape.empty() || (count.dtype != DType::Int32 && count.dtype != DType::Int64)) {
+      throw Error(fmt::format("the count {} is not an int32 or int64 scalar", quote(count.name)));
     }
   }
 
@@ -142,6 +162,21 @@ class Validator {
         if (image.architecture <= 0 || image.min_driver < 0 || image.bytes.empty()) {
           throw Error("an image lacks its architecture, its driver version or its code");
         }
+      }
+    }
+  }
+
+  void check_kernel(int module, const std::string& entry) const {
+    check_index(module, program_.modules.size(), "module");
+    if (!is_identifier(entry)) throw Error(fmt::format("{} is not a kernel's name", quote(entry)));
+  }
+
+  void check_occupancies() const {
+    check_count(program_.occupancies.size(), "occupancies");
+    for (const Occupancy& launch : program_.occupancies) {
+      check_kernel(launch.module, launch.entry);
+      if (launch.threads < 1 || launch.cluster < 1 || launch.shared_bytes < 0) {
+        throw Error("it asks for the occupancy of an empty launch");
       }
     }
   }
@@ -171,8 +206,7 @@ class Validator {
   void check_in_step(const Expr& expr) { expressions_.check(expr, Stage::Addresses, "a step"); }
 
   void check(const Launch& launch, const Plan& plan) {
-    check_index(launch.module, program_.modules.size(), "module");
-    if (!is_identifier(launch.entry)) throw Error(fmt::format("{} is not a kernel's name", quote(launch.entry)));
+    check_kernel(launch.module, launch.entry);
     for (const Expr& size : launch.grid) check_in_step(size);
     for (const Expr& size : launch.block) check_in_step(size);
     check_in_step(launch.cluster);
@@ -193,6 +227,16 @@ class Validator {
     check(copy.source, plan);
     check_in_step(copy.bytes);
   }
+
+  void check(const LibraryCall& call, const Plan& plan) {
+    check_count(call.buffers.size() + call.integers.size(), "arguments in one call");
+    for (const std::optional<Buffer>& buffer : call.buffers) {
+      if (buffer) check(*buffer, plan);
+    }
+    for (const Expr& integer : call.integers) check_in_step(integer);
+  }
+
+  static void check(const Refusal& /*refusal*/, const Plan& /*plan*/) {}
 
   void check_target(const Buffer& target, const Plan& plan) const {
     if (target.kind == Buffer::Kind::Input) throw Error("a step writes to an input");
@@ -229,13 +273,31 @@ class Validator {
     if (program_.faults.empty()) throw Error("a kernel takes the status word, but no fault is listed");
   }
 
+  void check(const TensorMap& map, const Plan& plan) {
+    check(map.buffer, plan);
+    check_in_step(map.offset);
+    check_count(map.sizes.size(), "axes in one tensor map", kMaxTensorMapRank);
+    if (map.strides.size() + 1 != map.sizes.size() || map.box.size() != map.sizes.size()) {
+      throw Error("a tensor map's sizes, strides and box differ in rank");
+    }
+    const auto is_power_of_two = [](int value, int low, int high) {
+      return value >= low && value <= high && std::has_single_bit(static_cast<unsigned>(value));
+    };
+    if (!is_power_of_two(map.element_bytes, 1, 8) ||
+        (map.swizzle_bytes != 0 && !is_power_of_two(map.swizzle_bytes, 32, 128))) {
+      throw Error("a tensor map has an unknown element size or swizzle");
+    }
+    for (const Expr& size : map.sizes) check_in_step(size);
+    for (const Expr& stride : map.strides) check_in_step(stride);
+  }
+
   void check_usage() {
     const Usage& usage = program_.usage;
     check_count(usage.sizes.size(), "free sizes");
     if (!usage.inputs.empty() && usage.inputs.size() != program_.inputs.size()) {
       throw Error(fmt::format("its usage covers {} of {} inputs", usage.inputs.size(), program_.inputs.size()));
     }
-    ExprChecker over_free_sizes({usage.sizes.size()}, 0);
+    ExprChecker over_free_sizes({usage.sizes.size()}, 0, 0);
     for (std::size_t index = 0; index < usage.inputs.size(); ++index) {
       const Usage::Input& input = usage.inputs[index];
       if (input.shape.size() != program_.inputs[index].shape.size()) {

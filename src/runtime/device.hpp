@@ -10,6 +10,7 @@
 
 #include "opgraft/operator.hpp"
 #include "program/program.hpp"
+#include "runtime/no_code.hpp"
 
 namespace opgraft::runtime {
 
@@ -21,6 +22,38 @@ struct LaunchShape {
   std::uint32_t cluster;
   std::uint32_t shared_bytes;
   bool cooperative = false;  ///< all blocks run at once, and may wait for each other
+  bool overlaps = false;     ///< as in `program::Launch`
+};
+
+/// A `program::TensorMap` at one call's sizes and addresses.
+struct TiledTensor {
+  const void* address;
+  int element_bytes;
+  std::span<const std::uint64_t> sizes;
+  std::span<const std::uint64_t> strides;
+  std::span<const int> box;
+  int swizzle_bytes;
+};
+
+struct alignas(128) EncodedTensorMap {
+  std::array<std::uint64_t, 16> words;
+};
+
+struct LibraryBuffer {
+  void* address;  ///< null when the buffer is absent or empty
+  std::size_t bytes;
+  bool is_writable;
+};
+
+/// A `program::LibraryCall`, ready to run. It checks its arguments against the buffers' sizes.
+class LibraryFunction {
+ public:
+  virtual ~LibraryFunction() = default;
+
+  /// Returns whether there was anything to do. May be called from several threads at once, and under capture.
+  /// `is_trial` is as in `Context`.
+  virtual bool call(std::span<const LibraryBuffer> buffers, std::span<const std::int64_t> integers, Stream stream,
+                    bool is_trial) const = 0;
 };
 
 class Kernel {
@@ -30,6 +63,8 @@ class Kernel {
   /// Of the image that was chosen, which may be older than the device. 0 in the emulator.
   [[nodiscard]] virtual int architecture() const = 0;
   virtual void launch(const LaunchShape& shape, std::span<void*> arguments, Stream stream) const = 0;
+  /// How many blocks of this shape run at once, whatever its grid. By default, one after another.
+  [[nodiscard]] virtual std::int64_t occupancy(const LaunchShape& shape) const { return shape.cluster == 1 ? 1 : 0; }
 };
 
 /// A word that kernels write and the host reads with no copy and no wait.
@@ -52,10 +87,17 @@ class Device {
   // Before the first run.
   virtual std::shared_ptr<const Kernel> load(const program::Module& module, const std::string& entry) = 0;
   virtual std::unique_ptr<SharedWord> make_shared_word() = 0;
+  /// Throws `NoCode` when the device lacks the library.
+  virtual std::unique_ptr<const LibraryFunction> prepare(const program::LibraryCall& call) {
+    throw NoCode(call.function + " runs only on a GPU");
+  }
 
   // During a run: all of these can be captured in a CUDA graph.
   virtual void fill(void* target, std::uint8_t value, std::size_t bytes, Stream stream) = 0;
   virtual void copy(void* target, const void* source, std::size_t bytes, Stream stream) = 0;
+  virtual void encode(const TiledTensor& /*tensor*/, EncodedTensorMap& /*map*/) const {
+    throw Error("this device has no tensor maps");
+  }
 
   /// For OPGRAFT_DEBUG and our own driver. Does nothing while the stream is being captured.
   virtual void wait(Stream stream) = 0;

@@ -113,6 +113,7 @@ class ProgramOperator final : public Operator {
         status_(faults_.empty() ? nullptr : device_->make_shared_word()),
         multiprocessors_(device_->multiprocessors()) {
     load_plans(program, recorder);
+    for (const program::Occupancy& launch : program.occupancies) occupancies_.push_back(occupancy(program, launch));
     rows_ = table.rows();
   }
 
@@ -173,7 +174,20 @@ class ProgramOperator final : public Operator {
     architecture_ = oldest.value_or(0);
   }
 
-  static LoadedPlan load_plan(const program::Plan& plan, Recorder& guards, const LoadKernel& load_kernel) {
+  [[nodiscard]] std::int64_t occupancy(const program::Program& program, const program::Occupancy& launch) const {
+    const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
+    try {
+      return device_->load(program.modules[static_cast<std::size_t>(launch.module)], launch.entry)
+          ->occupancy({{size(launch.cluster), 1, 1},
+                       {size(launch.threads), 1, 1},
+                       size(launch.cluster),
+                       size(launch.shared_bytes)});
+    } catch (const NoCode&) {
+      return 0;
+    }
+  }
+
+  LoadedPlan load_plan(const program::Plan& plan, Recorder& guards, const LoadKernel& load_kernel) const {
     LoadedPlan loaded;
     loaded.label = plan.label;
     loaded.guard = guards.need(plan.guard.value_or(1));
@@ -188,14 +202,17 @@ class ProgramOperator final : public Operator {
 
     for (std::size_t index = 0; index < plan.steps.size(); ++index) {
       Recorder running = chosen;
-      loaded.steps[index].action = make_action(plan.steps[index], running, load_kernel);
+      loaded.steps[index].action = make_action(plan.steps[index], running, load_kernel, *device_);
       loaded.steps[index].tape = running.cut();
     }
     return loaded;
   }
 
   [[nodiscard]] program::Leaves leaves(std::span<const Tensor> inputs) const {
-    return {.inputs = inputs, .architecture = architecture_, .multiprocessors = multiprocessors_};
+    return {.inputs = inputs,
+            .architecture = architecture_,
+            .multiprocessors = multiprocessors_,
+            .occupancies = occupancies_};
   }
 
   void call(Context& context) const {
@@ -227,7 +244,8 @@ class ProgramOperator final : public Operator {
                       .scratch = scratch.span(),
                       .status_word = status_ ? status_->device_address() : nullptr,
                       .device = *device_,
-                      .stream = context.stream()};
+                      .stream = context.stream(),
+                      .is_trial = context.is_trial()};
     if (debugging_) wait_for_earlier_work(frame.stream);
     for (const LoadedStep& step : plan.steps) run_step(step, values, frame, context, report);
   }
@@ -252,6 +270,8 @@ class ProgramOperator final : public Operator {
         device_->wait(frame.stream);
         if (const auto fault = take_status(); fault && !context.is_trial()) throw Error(*fault);
       }
+    } catch (const Refused&) {
+      throw;
     } catch (const Error& error) {
       throw Error(fmt::format("step {}: {}", program::quote(step.label), error.what()));
     }
@@ -280,6 +300,7 @@ class ProgramOperator final : public Operator {
   std::unique_ptr<SharedWord> status_;
   int multiprocessors_;
   int architecture_ = 0;
+  std::vector<std::int64_t> occupancies_;
   bool debugging_ = debugging_requested();
   std::vector<LoadedPlan> plans_;
   std::vector<program::Row> rows_;
@@ -290,7 +311,8 @@ class ProgramOperator final : public Operator {
 Signature signature_of(const program::Program& program) {
   Signature signature;
   for (const program::Input& input : program.inputs) signature.inputs.push_back(input.dtype);
-  for (const program::Output& output : program.outputs) signature.outputs.push_back({output.dtype, output.shape});
+  for (const program::Output& output : program.outputs)
+    signature.outputs.push_back({output.dtype, output.shape, output.exact});
   return signature;
 }
 

@@ -4,16 +4,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "opgraft/error.hpp"
-#include "program/shape_rules.hpp"
 #include "program/small_buffer.hpp"
-#include "runtime/divider.hpp"
+#include "program/text.hpp"
+#include "runtime/arguments.hpp"
 
 namespace opgraft::runtime {
 namespace {
@@ -29,122 +28,9 @@ constexpr std::array<std::int64_t, 3> kMaxBlock{1024, 1024, 64};
 constexpr std::uint32_t kMaxThreads = 1024;
 constexpr std::int64_t kMaxCluster = 16;
 
-[[noreturn]] void out_of_range(std::string_view what, std::int64_t value, std::int64_t low, std::int64_t high) {
-  throw Error(fmt::format("at these input sizes, {} is {}, outside the range {} to {}", what, value, low, high));
-}
-
-std::int64_t bounded(const Frame& frame, Slot slot, std::int64_t low, std::int64_t high, std::string_view what) {
-  const std::int64_t value = frame.values.number(slot, what);
-  if (value < low || value > high) out_of_range(what, value, low, high);
-  return value;
-}
-
-const void* address_of(const Frame& frame, const Buffer& buffer) {
-  const auto index = static_cast<std::size_t>(buffer.index);
-  if (buffer.kind == Buffer::Kind::Input) return program::address_of(frame.inputs[index]);
-  return (buffer.kind == Buffer::Kind::Output ? frame.outputs : frame.scratch)[index].address;
-}
-
-/// `buffer` is an output or scratch.
-Region writable(const Frame& frame, const Buffer& buffer) {
-  return (buffer.kind == Buffer::Kind::Output ? frame.outputs : frame.scratch)[static_cast<std::size_t>(buffer.index)];
-}
-
-std::size_t bytes_of(const Frame& frame, const Buffer& buffer) {
-  if (buffer.kind != Buffer::Kind::Input) return writable(frame, buffer).bytes;
-  const Tensor& input = frame.inputs[static_cast<std::size_t>(buffer.index)];
-  return program::byte_size(input.dtype, input.shape).value_or(0);
-}
-
 std::size_t transfer_bytes(const Frame& frame, Slot bytes, std::size_t room) {
   return static_cast<std::size_t>(bounded(frame, bytes, 0, static_cast<std::int64_t>(room), "the count of bytes"));
 }
-
-/// Room for any one kernel argument.
-struct Parameter {
-  std::array<std::uint64_t, 3> words;
-
-  template <typename T>
-  void set(const T& value) {
-    static_assert(sizeof(T) <= sizeof(words));
-    std::memcpy(words.data(), static_cast<const void*>(&value), sizeof(T));
-  }
-};
-
-struct IntegerSlot {
-  Slot value;
-  int bytes;
-};
-
-struct RangedSlot {
-  Slot value;
-  std::int64_t low;
-  std::int64_t high;
-  std::string what;
-};
-
-struct DividerSlot {
-  Slot divisor;
-  int bytes;
-};
-
-using Argument = std::variant<Buffer, IntegerSlot, RangedSlot, DividerSlot, program::StatusWord, program::Literal>;
-
-struct ArgumentRecorder {
-  Recorder& recorder;
-  std::size_t position;
-
-  Argument operator()(const Buffer& buffer) const { return buffer; }
-  Argument operator()(const program::Literal& literal) const { return literal; }
-  Argument operator()(const program::CheckedInteger& integer) const {
-    const int bits = 8 * integer.bytes;
-    const int magnitude = std::min(integer.is_signed ? bits - 1 : bits, 63);
-    const auto high = static_cast<std::int64_t>((std::uint64_t{1} << static_cast<unsigned>(magnitude)) - 1);
-    return RangedSlot{recorder.need(integer.value), integer.is_signed ? -high - 1 : 0, high,
-                      fmt::format("the kernel's {}-bit argument {}", bits, position + 1)};
-  }
-  Argument operator()(const program::StatusWord& word) const { return word; }
-  Argument operator()(const program::Integer& integer) const {
-    return IntegerSlot{recorder.need(integer.value), integer.bytes};
-  }
-  Argument operator()(const program::Divider& divider) const {
-    return DividerSlot{recorder.need(divider.divisor), divider.bytes};
-  }
-};
-
-struct ArgumentWriter {
-  const Frame& frame;
-  Parameter& parameter;
-  void*& pointer;  ///< to `parameter`, unless the value lies elsewhere
-
-  void operator()(const program::Literal& literal) const {
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CUDA's launch takes void*, but only reads
-    pointer = const_cast<char*>(literal.bytes.data());
-  }
-  /// A narrower parameter reads the low bytes, which come first.
-  void operator()(const RangedSlot& integer) const {
-    parameter.set(bounded(frame, integer.value, integer.low, integer.high, integer.what));
-  }
-  void operator()(const Buffer& buffer) const { parameter.set(address_of(frame, buffer)); }
-  void operator()(const program::StatusWord& /*word*/) const { parameter.set(frame.status_word); }
-  void operator()(const IntegerSlot& integer) const {
-    const std::int64_t value = frame.values.number(integer.value, "a kernel argument");
-    if (integer.bytes == 8) {
-      parameter.set(value);
-    } else {
-      parameter.set(static_cast<std::uint32_t>(value));
-    }
-  }
-  void operator()(const DividerSlot& divider) const {
-    const std::int64_t divisor = std::max<std::int64_t>(frame.values.number(divider.divisor, "a divisor"), 1);
-    if (divider.bytes == 8) {
-      parameter.set(divider_words(static_cast<std::uint64_t>(divisor)));
-    } else {
-      if (divisor > kMaxInt32) out_of_range("a 32-bit divisor", divisor, 1, kMaxInt32);
-      parameter.set(divider_words(static_cast<std::uint32_t>(divisor)));
-    }
-  }
-};
 
 class LaunchAction final : public Action {
  public:
@@ -152,41 +38,25 @@ class LaunchAction final : public Action {
       : kernel_(std::move(kernel)),
         cluster_(recorder.need(launch.cluster)),
         shared_bytes_(recorder.need(launch.shared_bytes)),
-        cooperative_(launch.cooperative) {
+        cooperative_(launch.cooperative),
+        overlaps_(launch.overlaps),
+        arguments_(launch.arguments, recorder) {
     const auto need = [&](const Expr& size) { return recorder.need(size); };
     std::ranges::transform(launch.grid, grid_.begin(), need);
     std::ranges::transform(launch.block, block_.begin(), need);
-    for (const program::Argument& argument : launch.arguments) {
-      arguments_.push_back(std::visit(ArgumentRecorder{recorder, arguments_.size()}, argument));
-    }
   }
 
   [[nodiscard]] Work run(const Frame& frame) const override {
-    if (is_empty(frame, grid_) || (is_empty(frame, block_) && !has_anything_to_write(frame))) return Work::None;
-    const LaunchShape launch_shape = shape(frame);
-    const program::SmallBuffer<Parameter, kUsualArguments> parameters(arguments_.size());
-    const program::SmallBuffer<void*, kUsualArguments> pointers(arguments_.size());
-    for (std::size_t index = 0; index < arguments_.size(); ++index) {
-      pointers[index] = &parameters[index];
-      std::visit(ArgumentWriter{frame, parameters[index], pointers[index]}, arguments_[index]);
-    }
-    kernel_->launch(launch_shape, pointers.span(), frame.stream);
+    if (is_empty(frame, grid_)) return Work::None;
+    // Otherwise an empty block stays an error: to skip it would leave, say, the sums of empty rows unwritten.
+    if (is_empty(frame, block_) && !arguments_.has_anything_to_write(frame)) return Work::None;
+    arguments_.launch(*kernel_, shape(frame), frame);
     return Work::Kernel;
   }
 
  private:
-  static constexpr std::size_t kUsualArguments = 128;
-
   [[nodiscard]] static bool is_empty(const Frame& frame, const std::array<Slot, 3>& extent) {
     return std::ranges::any_of(extent, [&](Slot size) { return frame.values.value(size).is_zero(); });
-  }
-
-  /// If so, an empty block stays an error: to skip it would leave, say, the sums of empty rows unwritten.
-  [[nodiscard]] bool has_anything_to_write(const Frame& frame) const {
-    return std::ranges::any_of(arguments_, [&](const Argument& argument) {
-      const auto* buffer = std::get_if<Buffer>(&argument);
-      return buffer != nullptr && buffer->kind != Buffer::Kind::Input && writable(frame, *buffer).bytes != 0;
-    });
   }
 
   [[nodiscard]] LaunchShape shape(const Frame& frame) const {
@@ -195,6 +65,7 @@ class LaunchAction final : public Action {
     };
     LaunchShape shape{};
     shape.cooperative = cooperative_;
+    shape.overlaps = overlaps_;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       shape.grid[axis] = size(grid_[axis], 0, kMaxGrid[axis], "a side of the grid");
       shape.block[axis] = size(block_[axis], 1, kMaxBlock[axis], "a side of the block");
@@ -215,7 +86,8 @@ class LaunchAction final : public Action {
   Slot cluster_;
   Slot shared_bytes_;
   bool cooperative_;
-  std::vector<Argument> arguments_;
+  bool overlaps_;
+  Arguments arguments_;
 };
 
 class FillAction final : public Action {
@@ -256,9 +128,50 @@ class CopyAction final : public Action {
   Slot bytes_;
 };
 
+class LibraryAction final : public Action {
+ public:
+  LibraryAction(const program::LibraryCall& call, Recorder& recorder, Device& device)
+      : function_(device.prepare(call)), buffers_(call.buffers) {
+    for (const Expr& integer : call.integers) integers_.push_back(recorder.need(integer));
+  }
+
+  [[nodiscard]] Work run(const Frame& frame) const override {
+    const program::SmallBuffer<LibraryBuffer, kUsualArguments> buffers(buffers_.size());
+    std::ranges::transform(buffers_, buffers.span().begin(), [&](const std::optional<Buffer>& buffer) -> LibraryBuffer {
+      if (!buffer) return {nullptr, 0, false};
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `is_writable` says it instead
+      return {const_cast<void*>(address_of(frame, *buffer)), bytes_of(frame, *buffer),
+              buffer->kind != Buffer::Kind::Input};
+    });
+    const program::SmallBuffer<std::int64_t, kUsualArguments> integers(integers_.size());
+    std::ranges::transform(integers_, integers.span().begin(),
+                           [&](Slot slot) { return frame.values.number(slot, "an argument"); });
+    return function_->call(buffers.span(), integers.span(), frame.stream, frame.is_trial) ? Work::Kernel : Work::None;
+  }
+
+ private:
+  static constexpr std::size_t kUsualArguments = 32;
+
+  std::unique_ptr<const LibraryFunction> function_;
+  std::vector<std::optional<Buffer>> buffers_;
+  std::vector<Slot> integers_;
+};
+
+class RefusalAction final : public Action {
+ public:
+  explicit RefusalAction(std::string_view message) : message_(program::printable(message)) {}
+
+  [[nodiscard]] Work run(const Frame& /*frame*/) const override { throw Refused(message_); }
+
+ private:
+  std::string message_;
+};
+
 struct ActionMaker {
+  const std::string& label;
   Recorder& recorder;
   const LoadKernel& load_kernel;
+  Device& device;
 
   std::unique_ptr<const Action> operator()(const program::Launch& launch) const {
     return std::make_unique<LaunchAction>(launch, recorder, load_kernel(launch));
@@ -269,13 +182,19 @@ struct ActionMaker {
   std::unique_ptr<const Action> operator()(const program::Copy& copy) const {
     return std::make_unique<CopyAction>(copy, recorder);
   }
+  std::unique_ptr<const Action> operator()(const program::LibraryCall& call) const {
+    return std::make_unique<LibraryAction>(call, recorder, device);
+  }
+  std::unique_ptr<const Action> operator()(const program::Refusal& /*refusal*/) const {
+    return std::make_unique<RefusalAction>(label);
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<const Action> make_action(const program::Step& step, Recorder& recorder,
-                                          const LoadKernel& load_kernel) {
-  return std::visit(ActionMaker{recorder, load_kernel}, step.action);
+std::unique_ptr<const Action> make_action(const program::Step& step, Recorder& recorder, const LoadKernel& load_kernel,
+                                          Device& device) {
+  return std::visit(ActionMaker{step.label, recorder, load_kernel, device}, step.action);
 }
 
 }  // namespace opgraft::runtime

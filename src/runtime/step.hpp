@@ -1,33 +1,20 @@
 // One step of a plan, ready to run. A new kind of step is one more class in step.cpp.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
 
-#include "opgraft/operator.hpp"
 #include "program/evaluation.hpp"
 #include "program/program.hpp"
-#include "runtime/device.hpp"
+#include "runtime/frame.hpp"
 
 namespace opgraft::runtime {
 
-struct Region {
-  void* address;  ///< null when `bytes` is 0
-  std::size_t bytes;
-};
-
-/// What the steps of one call share.
-struct Frame {
-  const program::Evaluation& values;
-  std::span<const Tensor> inputs;
-  std::span<const Region> outputs;
-  std::span<const Region> scratch;
-  void* status_word;
-  Device& device;
-  Stream stream;
+/// What a `program::Refusal` throws. Its message is whole, and needs no step's name.
+class Refused : public Error {
+ public:
+  using Error::Error;
 };
 
 enum class Work : std::uint8_t { None, Kernel, Transfer };
@@ -44,6 +31,6 @@ using LoadKernel = std::function<std::shared_ptr<const Kernel>(const program::La
 
 /// The action reads the values of the next tape that is cut from `recorder`.
 std::unique_ptr<const Action> make_action(const program::Step& step, program::Recorder& recorder,
-                                          const LoadKernel& load_kernel);
+                                          const LoadKernel& load_kernel, Device& device);
 
 }  // namespace opgraft::runtime

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "opgraft/error.hpp"
@@ -19,8 +20,13 @@ using program::Image;
 struct Job {
   const std::string* source;
   int architecture;
+  bool specific;
   DeviceCode code;
 };
+
+bool is_written_for(const program::Targets& targets, int architecture) {
+  return targets.specific ? architecture == targets.architecture : architecture >= targets.architecture;
+}
 
 void require_supported(const std::set<int>& architectures, const Nvrtc& nvrtc) {
   const std::vector<int> supported = nvrtc.architectures();
@@ -75,23 +81,30 @@ void compile_modules(std::span<program::Module* const> modules, std::span<const 
   require_supported(targets, nvrtc);
 
   std::vector<Job> jobs;
-  std::map<std::string_view, std::size_t> first_job;
-  for (const program::Module* module : modules) {
-    if (!first_job.emplace(module->source, jobs.size()).second) continue;
-    for (const int architecture : targets) jobs.push_back({.source = &module->source, .architecture = architecture});
+  std::map<std::tuple<std::string_view, int, bool>, std::size_t> known_jobs;
+  std::vector<std::pair<program::Module*, std::size_t>> uses;
+  for (program::Module* module : modules) {
+    module->images.clear();
+    for (const int architecture : targets) {
+      if (module->source.empty() || !is_written_for(module->targets, architecture)) continue;
+      const bool specific = module->targets.specific;
+      const auto [job, is_new] = known_jobs.try_emplace({module->source, architecture, specific}, jobs.size());
+      if (is_new) jobs.push_back({.source = &module->source, .architecture = architecture, .specific = specific});
+      uses.emplace_back(module, job->second);
+    }
   }
   const auto compile = [&](std::size_t index) {
     Job& job = jobs[index];
-    job.code = compile_cached(*job.source, job.architecture, nvrtc, cache);
+    job.code = compile_cached(*job.source, job.architecture, nvrtc, cache, {.specific = job.specific});
   };
   run_in_parallel(jobs.size(), compile, progress);
 
-  for (program::Module* module : modules) {
-    module->images.clear();
-    for (const Job& job : std::span(jobs).subspan(first_job.at(module->source), targets.size())) {
-      module->images.push_back({Image::Kind::Cubin, job.architecture, nvrtc.cubin_driver(), job.code.cubin});
-      module->images.push_back({Image::Kind::Ptx, job.architecture, nvrtc.ptx_driver(), job.code.ptx});
-    }
+  for (const auto& [module, index] : uses) {
+    const Job& job = jobs[index];
+    module->images.push_back(
+        {Image::Kind::Cubin, job.architecture, nvrtc.cubin_driver(), job.code.cubin, job.specific});
+    // PTX is for newer GPUs, which specific code never runs on.
+    if (!job.specific) module->images.push_back({Image::Kind::Ptx, job.architecture, nvrtc.ptx_driver(), job.code.ptx});
   }
 }
 

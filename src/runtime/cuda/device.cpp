@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -10,9 +11,11 @@
 #include <vector>
 
 #include "opgraft/error.hpp"
+#include "program/limits.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/image_choice.hpp"
+#include "runtime/cuda/libraries.hpp"
 #include "runtime/cuda/scopes.hpp"
 
 namespace opgraft::runtime::cuda {
@@ -21,6 +24,7 @@ namespace {
 // What a kernel may use without asking.
 constexpr std::uint32_t kDefaultSharedBytes = 48 * 1024;
 constexpr std::uint32_t kPortableCluster = 8;
+constexpr int kHopper = 90;
 
 class LoadedModule {
  public:
@@ -46,8 +50,8 @@ class LoadedModule {
 class CudaKernel final : public Kernel {
  public:
   CudaKernel(std::shared_ptr<const LoadedModule> module, const std::string& entry, int architecture,
-             int max_shared_bytes)
-      : module_(std::move(module)), architecture_(architecture) {
+             int max_shared_bytes, int multiprocessors)
+      : module_(std::move(module)), architecture_(architecture), multiprocessors_(multiprocessors) {
     const SetUpScope scope(api_, module_->context());
     if (const Result result = api_.find_function(&function_, module_->handle(), entry.c_str()); result != kSuccess) {
       api_.fail(result, fmt::format("load kernel '{}'", entry).c_str());
@@ -62,30 +66,54 @@ class CudaKernel final : public Kernel {
 
   void launch(const LaunchShape& shape, std::span<void*> arguments, Stream stream) const override {
     const ContextScope scope(api_, module_->context());
-    if (shape.shared_bytes > default_shared_bytes_) {
-      if (std::cmp_greater(shape.shared_bytes, max_shared_bytes_)) {
-        throw Error(fmt::format("the kernel needs {} bytes of shared memory, but this GPU gives it at most {}",
-                                shape.shared_bytes, max_shared_bytes_));
-      }
-      opt_in(large_shared_memory_, kFunctionMaxDynamicSharedBytes, max_shared_bytes_);
+    if (std::cmp_greater(shape.shared_bytes, max_shared_bytes_)) {
+      throw Error(fmt::format("the kernel needs {} bytes of shared memory, but this GPU gives it at most {}",
+                              shape.shared_bytes, max_shared_bytes_));
     }
-    if (shape.cluster == 1 && !shape.cooperative) {
+    raise_limits(shape);
+    // Older code has no instruction to wait with.
+    const bool overlaps = shape.overlaps && architecture_ >= kHopper;
+    if (shape.cluster == 1 && !shape.cooperative && !overlaps) {
       api_.check(api_.launch(function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
                              shape.block[2], shape.shared_bytes, stream, arguments.data(), nullptr),
                  "launch the kernel");
       return;
     }
-    if (shape.cluster > kPortableCluster) opt_in(large_clusters_, kFunctionAllowLargeClusters, 1);
-    std::array<LaunchAttribute, 2> attributes{};
+    std::array<LaunchAttribute, 3> attributes{};
     unsigned count = 0;
     if (shape.cluster != 1) attributes[count++] = {kLaunchClusterShape, {shape.cluster, 1, 1}};
     if (shape.cooperative) attributes[count++] = {kLaunchCooperative, {1}};
+    if (overlaps) attributes[count++] = {kLaunchOverlaps, {1}};
     const LaunchConfig config{shape.grid, shape.block, shape.shared_bytes, stream, attributes.data(), count};
     api_.check(api_.launch_with_attributes(&config, function_, arguments.data(), nullptr),
-               shape.cooperative ? "launch the kernel with all its blocks at once" : "launch the kernel in clusters");
+               shape.cooperative    ? "launch the kernel with all its blocks at once"
+               : shape.cluster != 1 ? "launch the kernel in clusters"
+                                    : "launch the kernel");
+  }
+
+  [[nodiscard]] std::int64_t occupancy(const LaunchShape& shape) const override {
+    if (std::cmp_greater(shape.shared_bytes, max_shared_bytes_) || api_.resident_blocks == nullptr) return 0;
+    if (shape.cluster != 1 && (architecture_ < kHopper || api_.resident_clusters == nullptr)) return 0;
+    const SetUpScope scope(api_, module_->context());
+    raise_limits(shape);
+    int count = 0;
+    if (shape.cluster == 1) {
+      const Result result =
+          api_.resident_blocks(&count, function_, static_cast<int>(shape.block[0]), shape.shared_bytes);
+      return result == kSuccess ? std::int64_t{count} * multiprocessors_ : 0;
+    }
+    LaunchAttribute cluster{kLaunchClusterShape, {shape.cluster, 1, 1}};
+    const LaunchConfig config{shape.grid, shape.block, shape.shared_bytes, nullptr, &cluster, 1};
+    return api_.resident_clusters(&count, function_, &config) == kSuccess ? std::int64_t{count} * shape.cluster : 0;
   }
 
  private:
+  void raise_limits(const LaunchShape& shape) const {
+    if (shape.shared_bytes > default_shared_bytes_)
+      opt_in(large_shared_memory_, kFunctionMaxDynamicSharedBytes, max_shared_bytes_);
+    if (shape.cluster > kPortableCluster) opt_in(large_clusters_, kFunctionAllowLargeClusters, 1);
+  }
+
   /// Every caller sets the same value, so racing is harmless; and setting it is allowed during capture.
   void opt_in(std::atomic<bool>& done, int attribute, int value) const {
     if (done.load(std::memory_order_acquire)) return;
@@ -97,6 +125,7 @@ class CudaKernel final : public Kernel {
   std::shared_ptr<const LoadedModule> module_;
   Handle function_ = nullptr;
   int architecture_;
+  int multiprocessors_;
   std::uint32_t default_shared_bytes_ = 0;
   int max_shared_bytes_ = 0;
   mutable std::atomic<bool> large_shared_memory_ = false;
@@ -187,10 +216,31 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<const Kernel> load(const program::Module& module, const std::string& entry) override {
     const program::Image& image = choose_image(module, architecture_, api_.version);
-    return std::make_shared<CudaKernel>(loaded(image.bytes), entry, image.architecture, max_shared_bytes_);
+    return std::make_shared<CudaKernel>(loaded(image.bytes), entry, image.architecture, max_shared_bytes_,
+                                        multiprocessors_);
   }
 
   std::unique_ptr<SharedWord> make_shared_word() override { return std::make_unique<CudaWord>(words_, context_); }
+
+  std::unique_ptr<const LibraryFunction> prepare(const program::LibraryCall& call) override {
+    const SetUpScope scope(api_, context_);
+    return prepare_library_call(call, *this, context_);
+  }
+
+  void encode(const TiledTensor& tensor, EncodedTensorMap& map) const override {
+    if (api_.encode_tensor_map == nullptr) throw Error("this driver has no tensor maps. Update it");
+    // CUDA's codes for the unsigned type of each size, and for each swizzle.
+    const int type = tensor.element_bytes == 8 ? 4 : tensor.element_bytes / 2;
+    const int swizzle = std::min(tensor.swizzle_bytes / 32, 3);
+    std::array<unsigned, program::kMaxTensorMapRank> box{};
+    std::ranges::copy(tensor.box, box.begin());
+    constexpr std::array<unsigned, program::kMaxTensorMapRank> kSteps{1, 1, 1, 1, 1};
+    const ContextScope scope(api_, context_);
+    api_.check(api_.encode_tensor_map(&map, type, static_cast<unsigned>(tensor.sizes.size()), tensor.address,
+                                      tensor.sizes.data(), tensor.strides.data(), box.data(), kSteps.data(), 0, swizzle,
+                                      kTensorMapFetch128Bytes, 0),
+               "describe a tensor to the copy engine");
+  }
 
   void fill(void* target, std::uint8_t value, std::size_t bytes, Stream stream) override {
     const ContextScope scope(api_, context_);

@@ -12,7 +12,7 @@ namespace {
 
 Driver open_driver() {
   Driver result;
-  void* const library = open_driver_library();
+  void* const library = open_library("libcuda.so.1");
   if (library == nullptr) return result;
   stay_loaded();
 
@@ -23,10 +23,12 @@ Driver open_driver() {
   };
 #define OPGRAFT_BIND(name, symbol, parameters) bind(result.name, #symbol);
   OPGRAFT_CUDA_FUNCTIONS(OPGRAFT_BIND)
+  const bool is_usable = complete;
+  OPGRAFT_OPTIONAL_CUDA_FUNCTIONS(OPGRAFT_BIND)
 #undef OPGRAFT_BIND
 
   if (result.get_version == nullptr || result.get_version(&result.version) != kSuccess) return {};
-  if (!complete || result.init(0) != kSuccess || result.device_count(&result.devices) != kSuccess) result.devices = 0;
+  if (!is_usable || result.init(0) != kSuccess || result.device_count(&result.devices) != kSuccess) result.devices = 0;
   return result;
 }
 

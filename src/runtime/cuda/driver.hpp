@@ -23,6 +23,8 @@ inline constexpr int kFunctionMaxDynamicSharedBytes = 8;
 inline constexpr int kFunctionAllowLargeClusters = 14;
 inline constexpr int kLaunchCooperative = 2;
 inline constexpr int kLaunchClusterShape = 4;
+inline constexpr int kLaunchOverlaps = 6;
+inline constexpr int kTensorMapFetch128Bytes = 2;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kCaptureStatusNone = 0;
 inline constexpr unsigned kHostMemoryMapped = 2;
@@ -77,10 +79,19 @@ struct LaunchConfig {
   X(allocate_host, cuMemHostAlloc, (void**, std::size_t, unsigned))                                         \
   X(map_host, cuMemHostGetDevicePointer_v2, (Address*, void*, unsigned))
 
+/// The same for those that a driver may lack. Only the built-ins' fast plans need them.
+#define OPGRAFT_OPTIONAL_CUDA_FUNCTIONS(X)                                                                            \
+  X(resident_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, (int*, Handle, int, std::size_t))                   \
+  X(resident_clusters, cuOccupancyMaxActiveClusters, (int*, Handle, const LaunchConfig*))                             \
+  X(encode_tensor_map, cuTensorMapEncodeTiled,                                                                        \
+    (void*, int, unsigned, const void*, const std::uint64_t*, const std::uint64_t*, const unsigned*, const unsigned*, \
+     int, int, int, int))
+
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define OPGRAFT_MEMBER(name, symbol, parameters) Result(*name) parameters = nullptr;
   OPGRAFT_CUDA_FUNCTIONS(OPGRAFT_MEMBER)
+  OPGRAFT_OPTIONAL_CUDA_FUNCTIONS(OPGRAFT_MEMBER)
 #undef OPGRAFT_MEMBER
 
   int version = 0;  ///< 0 when there is no driver

@@ -4,7 +4,9 @@
 
 namespace opgraft::runtime::cuda {
 
-void* open_driver_library() { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL); }
+void* open_library(const char* name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+
+void* loaded_library(const char* name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD); }
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 

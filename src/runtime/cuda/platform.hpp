@@ -3,8 +3,11 @@
 
 namespace opgraft::runtime::cuda {
 
-/// Opens the NVIDIA driver's library for the life of the process. Null when it is not installed.
-void* open_driver_library();
+/// Opens one of NVIDIA's libraries for the life of the process. Null when it is not installed.
+void* open_library(const char* name);
+
+/// The same, but null unless the process has already loaded it.
+void* loaded_library(const char* name);
 
 /// Null when the library lacks it.
 void* find_symbol(void* library, const char* name);

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "hosts/onnxruntime/exact_sizes.hpp"
 #include "hosts/onnxruntime/node_info.hpp"
 #include "program/graft_names.hpp"
 #include "program/payload.hpp"
@@ -51,7 +53,11 @@ OrtStatus* ORT_API_CALL create_on_cuda(const OrtCustomOp* op, const OrtApi* /*ap
     const program::Program program = runtime::naming_node(name, [&] { return read_program(api, *info); });
     auto device =
         runtime::naming_node(name, [&] { return runtime::cuda::cuda_device(ProviderMemory(api, *info).device_id()); });
-    *kernel = new NodeKernel(api, *info, Provider::Cuda, runtime::make_operator(program, std::move(device), name));
+    auto made = runtime::make_operator(program, device, name);
+    if (std::ranges::any_of(program.outputs, [](const program::Output& output) { return output.exact.has_value(); })) {
+      made = with_exact_sizes(std::move(made), program.outputs.size(), device, name);
+    }
+    *kernel = new NodeKernel(api, *info, Provider::Cuda, std::move(made));
   });
 }
 

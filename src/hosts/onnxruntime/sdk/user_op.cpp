@@ -4,11 +4,11 @@
 #include <memory>
 #include <utility>
 
+#include "hosts/onnxruntime/exact_sizes.hpp"
 #include "hosts/onnxruntime/node_info.hpp"
 #include "hosts/onnxruntime/node_kernel.hpp"
 #include "hosts/onnxruntime/sdk/any_rank.hpp"
 #include "hosts/onnxruntime/sdk/attributes.hpp"
-#include "hosts/onnxruntime/sdk/exact_sizes.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/node_error.hpp"
 

@@ -1,4 +1,4 @@
-#include "hosts/onnxruntime/sdk/exact_sizes.hpp"
+#include "hosts/onnxruntime/exact_sizes.hpp"
 
 #include <fmt/core.h>
 
@@ -102,8 +102,8 @@ class ExactSizes final : public Operator {
     driver.check(driver.capture_status(stream, &status), "query the host's stream");
     if (status != runtime::cuda::kCaptureStatusNone) {
       throw Error(
-          "an output of exact size needs a wait, which a CUDA graph cannot hold. Turn enable_cuda_graph off, or define "
-          "the operator without ExactSize, so that it gives the capacity and a count");
+          "an output of exact size needs a wait, which a CUDA graph cannot hold. Turn enable_cuda_graph off, or ask "
+          "for the capacity and a count: build with --capacity, or define an SDK operator without ExactSize");
     }
   }
 

@@ -1,0 +1,250 @@
+#include "runtime/cuda/cublaslt.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+
+#include "program/library_calls.hpp"
+#include "program/shape_rules.hpp"
+#include "runtime/cuda/libraries.hpp"
+#include "runtime/cuda/platform.hpp"
+#include "runtime/cuda/scopes.hpp"
+
+namespace opgraft::runtime::cuda {
+namespace {
+
+namespace matmul = program::matmul;
+
+// From cublasLt.h, cublas_api.h and library_types.h.
+constexpr int kTypeFloat32 = 0;
+constexpr int kTypeFloat64 = 1;
+constexpr int kTypeFloat16 = 2;
+constexpr int kTypeBFloat16 = 14;
+constexpr int kComputeFloat32 = 68;
+constexpr int kComputeFloat64 = 70;
+constexpr int kComputeTf32 = 77;
+constexpr int kProductTransposesFirst = 3;
+constexpr int kTranspose = 1;
+constexpr int kPreferenceWorkspace = 1;
+constexpr int kPreferenceReductions = 3;
+constexpr std::uint32_t kReduceInComputeType = 2;
+constexpr std::array kPreferenceAlignments{5, 6, 7, 8};
+
+struct Choice {
+  std::array<std::uint64_t, 8> algorithm;
+  std::size_t workspace_bytes;
+  int status;
+  float waves;
+  std::array<int, 4> reserved;
+};
+
+/// X(our name, the library's symbol, parameters)
+#define OPGRAFT_CUBLASLT_FUNCTIONS(X)                                                                                \
+  X(create, cublasLtCreate, (Handle*))                                                                               \
+  X(destroy, cublasLtDestroy, (Handle))                                                                              \
+  X(create_product, cublasLtMatmulDescCreate, (Handle*, int, int))                                                   \
+  X(set_product, cublasLtMatmulDescSetAttribute, (Handle, int, const void*, std::size_t))                            \
+  X(destroy_product, cublasLtMatmulDescDestroy, (Handle))                                                            \
+  X(create_layout, cublasLtMatrixLayoutCreate, (Handle*, int, std::uint64_t, std::uint64_t, std::int64_t))           \
+  X(destroy_layout, cublasLtMatrixLayoutDestroy, (Handle))                                                           \
+  X(create_preference, cublasLtMatmulPreferenceCreate, (Handle*))                                                    \
+  X(set_preference, cublasLtMatmulPreferenceSetAttribute, (Handle, int, const void*, std::size_t))                   \
+  X(destroy_preference, cublasLtMatmulPreferenceDestroy, (Handle))                                                   \
+  X(choose, cublasLtMatmulAlgoGetHeuristic,                                                                          \
+    (Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Choice*, int*))                                    \
+  X(multiply, cublasLtMatmul,                                                                                        \
+    (Handle, Handle, const void*, const void*, Handle, const void*, Handle, const void*, const void*, Handle, void*, \
+     Handle, const void*, void*, std::size_t, Handle))
+
+struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define OPGRAFT_MEMBER(name, symbol, parameters) int(*name) parameters = nullptr;
+  OPGRAFT_CUBLASLT_FUNCTIONS(OPGRAFT_MEMBER)
+#undef OPGRAFT_MEMBER
+};
+
+Api open_api() {
+  void* const library = open_any_library(std::array{"libcublasLt.so.13", "libcublasLt.so.12"});
+  Api api;
+  const auto bind = [&](auto& function, const char* symbol) {
+    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(find_symbol(library, symbol));
+    if (function == nullptr) throw NoCode(fmt::format("cuBLASLt lacks {}. Install version 12 or 13", symbol));
+  };
+#define OPGRAFT_BIND(name, symbol, parameters) bind(api.name, #symbol);
+  OPGRAFT_CUBLASLT_FUNCTIONS(OPGRAFT_BIND)
+#undef OPGRAFT_BIND
+  return api;
+}
+
+void check(int status, const char* attempt) {
+  if (status != 0) throw Error(fmt::format("cannot {}: cuBLASLt error {}", attempt, status));
+}
+
+using Owned = std::unique_ptr<void, int (*)(Handle)>;
+
+template <typename Create, typename... Arguments>
+Owned make(Create create, int (*destroy)(Handle), Arguments... arguments) {
+  Handle handle = nullptr;
+  check(create(&handle, arguments...), "prepare a matrix product");
+  return {handle, destroy};
+}
+
+DType float_type(std::int64_t code) {
+  for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
+    if (code == static_cast<int>(dtype)) return dtype;
+  }
+  throw Error(fmt::format("a matrix product cannot have element type {}", code));
+}
+
+int cuda_type(DType dtype) {
+  if (size_of(dtype) == 2) return dtype == DType::Float16 ? kTypeFloat16 : kTypeBFloat16;
+  return dtype == DType::Float32 ? kTypeFloat32 : kTypeFloat64;
+}
+
+/// All that the choice of a kernel depends on.
+struct Problem {
+  DType operands;
+  DType result;
+  bool allows_tf32;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  std::size_t workspace_bytes;
+  std::uint32_t alignment;
+
+  auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
+};
+
+/// cuBLASLt's matrices are column-major, so it computes the transposed product, with `right` first.
+struct Solution {
+  Owned product;
+  Owned right;
+  Owned left;
+  Owned out;
+  Choice choice{};
+};
+
+/// Returns the bytes that the matrix takes.
+std::size_t check_room(const LibraryBuffer& buffer, DType dtype, std::int64_t rows, std::int64_t columns) {
+  const std::optional<std::size_t> bytes = program::byte_size(dtype, std::array{rows, columns});
+  if (!bytes || *bytes > buffer.bytes) {
+    throw Error(fmt::format("a matrix of {} by {} does not fit its buffer of {} bytes", rows, columns, buffer.bytes));
+  }
+  return *bytes;
+}
+
+class Matmul final : public LibraryFunction {
+ public:
+  explicit Matmul(Handle context) : context_(context), handle_(make(api_.create, api_.destroy)) {}
+  Matmul(const Matmul&) = delete;
+  Matmul& operator=(const Matmul&) = delete;
+  ~Matmul() override {
+    const SetUpScope scope(driver(), context_);
+    handle_.reset();
+  }
+
+  bool call(std::span<const LibraryBuffer> buffers, std::span<const std::int64_t> integers, Stream stream,
+            bool /*is_trial*/) const override {
+    const LibraryBuffer& left = buffers[matmul::Left];
+    const LibraryBuffer& right = buffers[matmul::Right];
+    const LibraryBuffer& out = buffers[matmul::Out];
+    const LibraryBuffer& workspace = buffers[matmul::Workspace];
+    const auto bits = [](const LibraryBuffer& buffer) { return std::bit_cast<std::uintptr_t>(buffer.address); };
+    const Problem problem{float_type(integers[matmul::OperandType]),
+                          float_type(integers[matmul::ResultType]),
+                          integers[matmul::AllowsTf32] != 0,
+                          integers[matmul::Rows],
+                          integers[matmul::Columns],
+                          integers[matmul::Depth],
+                          workspace.is_writable ? workspace.bytes : 0,
+                          1U << static_cast<unsigned>(std::countr_zero(bits(left) | bits(right) | bits(out) | 256U))};
+    check_room(left, problem.operands, problem.rows, problem.depth);
+    check_room(right, problem.operands, problem.columns, problem.depth);
+    const std::size_t out_bytes = check_room(out, problem.result, problem.rows, problem.columns);
+    if (out_bytes == 0) return false;
+    if (!out.is_writable) throw Error("a matrix product would write to an input");
+
+    // The library loads a kernel when it is first used, which must not spoil another thread's capture.
+    const SetUpScope scope(driver(), context_);
+    if (problem.depth == 0) {
+      driver().check(driver().fill(out.address, 0, out_bytes, stream), "fill GPU memory");
+      return true;
+    }
+    const std::shared_ptr<const Solution> solution = solved(problem);
+    static constexpr std::array<float, 2> kSingles{1, 0};
+    static constexpr std::array<double, 2> kDoubles{1, 0};
+    const auto factor = [&](std::size_t index) -> const void* {
+      if (problem.operands == DType::Float64) return &kDoubles[index];
+      return &kSingles[index];
+    };
+    check(api_.multiply(handle_.get(), solution->product.get(), factor(0), right.address, solution->right.get(),
+                        left.address, solution->left.get(), factor(1), out.address, solution->out.get(), out.address,
+                        solution->out.get(), &solution->choice.algorithm, workspace.address, problem.workspace_bytes,
+                        stream),
+          "multiply two matrices");
+    return true;
+  }
+
+ private:
+  static constexpr std::size_t kRememberedProblems = 256;
+
+  std::shared_ptr<const Solution> solved(const Problem& problem) const {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = solutions_.find(problem); known != solutions_.end()) return known->second;
+    if (solutions_.size() == kRememberedProblems) solutions_.clear();
+    return solutions_.emplace(problem, std::make_shared<const Solution>(solve(problem))).first->second;
+  }
+
+  Solution solve(const Problem& problem) const {
+    const bool is_double = problem.operands == DType::Float64;
+    const bool uses_tf32 = problem.allows_tf32 && problem.operands == DType::Float32;
+    const int compute = is_double ? kComputeFloat64 : uses_tf32 ? kComputeTf32 : kComputeFloat32;
+    const auto layout = [&](DType dtype, std::int64_t inner, std::int64_t outer) {
+      return make(api_.create_layout, api_.destroy_layout, cuda_type(dtype), static_cast<std::uint64_t>(inner),
+                  static_cast<std::uint64_t>(outer), inner);
+    };
+    Solution solution{make(api_.create_product, api_.destroy_product, compute, is_double ? kTypeFloat64 : kTypeFloat32),
+                      layout(problem.operands, problem.depth, problem.columns),
+                      layout(problem.operands, problem.depth, problem.rows),
+                      layout(problem.result, problem.columns, problem.rows)};
+    check(api_.set_product(solution.product.get(), kProductTransposesFirst, &kTranspose, sizeof kTranspose),
+          "prepare a matrix product");
+
+    const Owned preference = make(api_.create_preference, api_.destroy_preference);
+    const auto prefer = [&](int attribute, auto value) {
+      check(api_.set_preference(preference.get(), attribute, &value, sizeof value), "prepare a matrix product");
+    };
+    prefer(kPreferenceWorkspace, std::uint64_t{problem.workspace_bytes});
+    prefer(kPreferenceReductions, kReduceInComputeType);  // the others round partial sums to the result's type
+    for (const int attribute : kPreferenceAlignments) prefer(attribute, problem.alignment);
+    int found = 0;
+    check(api_.choose(handle_.get(), solution.product.get(), solution.right.get(), solution.left.get(),
+                      solution.out.get(), solution.out.get(), preference.get(), 1, &solution.choice, &found),
+          "find a kernel for a matrix product");
+    if (found == 0) throw Error("cuBLASLt has no kernel for this matrix product");
+    return solution;
+  }
+
+  Api api_ = open_api();
+  Handle context_;
+  Owned handle_;
+  mutable std::mutex mutex_;
+  mutable std::map<Problem, std::shared_ptr<const Solution>> solutions_;
+};
+
+}  // namespace
+
+std::unique_ptr<const LibraryFunction> prepare_matmul(const program::LibraryCall& call, Handle context) {
+  if (call.buffers.size() != matmul::BufferCount || call.integers.size() != matmul::IntegerCount) {
+    throw Error("the Program is invalid: a matrix product has the wrong number of arguments");
+  }
+  return std::make_unique<const Matmul>(context);
+}
+
+}  // namespace opgraft::runtime::cuda
