@@ -28,14 +28,17 @@ include(cmake/Targets.cmake)
 opgraft_add_library(program opgraft::zstd)
 opgraft_add_library(runtime opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
 opgraft_add_library(compiler opgraft_program)
+opgraft_add_library(builtins opgraft_compiler)
 opgraft_add_library(toolchain opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
 opgraft_add_library(emulator opgraft_runtime opgraft_toolchain)
 opgraft_add_library(sdk opgraft_runtime opgraft_toolchain)
 
-file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
-opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp ${kernel_headers})
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
+opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp kernels
+              ${kernel_headers})
 file(GLOB prelude_headers CONFIGURE_DEPENDS src/emulator/prelude/*.hpp)
-opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude_headers.hpp ${prelude_headers})
+opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude_headers.hpp src/emulator/prelude
+              ${prelude_headers})
 
 opgraft_add_host(onnxruntime opgraft::onnxruntime_headers)
 opgraft_add_host(tensorrt)

@@ -2,7 +2,7 @@
 
 set(cases "")
 foreach(path IN LISTS FILES)
-  get_filename_component(name ${path} NAME)
+  file(RELATIVE_PATH name ${FOLDER} ${path})
   file(READ ${path} text)
   string(APPEND cases "  if (file_name == \"${name}\") return R\"embedded(${text})embedded\";\n")
 endforeach()

@@ -51,14 +51,14 @@ function(opgraft_add_host host)
 endfunction()
 
 # Defines `std::string_view <namespace>::<function>(std::string_view file_name)`, declared in `header`, which
-# returns the text of any of the remaining arguments.
-function(opgraft_embed target namespace function header)
+# returns the text of any of the remaining arguments, by its path below `folder`.
+function(opgraft_embed target namespace function header folder)
   set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
   set(output ${PROJECT_BINARY_DIR}/generated/${function}.cpp)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DNAMESPACE=${namespace} -DFUNCTION=${function} -DHEADER=${header}
-            "-DFILES=${ARGN}" -P ${script}
+            -DFOLDER=${PROJECT_SOURCE_DIR}/${folder} "-DFILES=${ARGN}" -P ${script}
     DEPENDS ${script} ${ARGN}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})

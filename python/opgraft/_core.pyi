@@ -60,6 +60,8 @@ class Graft:
     """Each with its type, its rank and those sizes that are proven."""
     program: Program
     """With source but no device code yet."""
+    builtin: str
+    """The built-in's name, or "" for a generated graft."""
 
 class Grafting:
     grafts: list[Graft]
@@ -68,7 +70,10 @@ class Grafting:
     notes: list[str]
     """Why chosen nodes were left to the host."""
 
-def plan_grafts(graph: Graph, chosen: Sequence[int] | None) -> Grafting:
+class Options:
+    def __init__(self, tf32: bool, plan: str, capacity: int | None, for_tensorrt: bool) -> None: ...
+
+def plan_grafts(graph: Graph, chosen: Sequence[int] | None, options: Options) -> Grafting:
     """Fuses the chosen nodes, or chooses them given None. Raises Error for a chosen node that cannot be grafted."""
 
 def infer_tensors(graph: Graph, proven: bool) -> list[Declared]:
@@ -118,6 +123,9 @@ class Program:
     def input_dtypes(self) -> list[int]: ...
     @property
     def output_dtypes(self) -> list[int]: ...
+    @property
+    def exact_sizes(self) -> list[tuple[int, int] | None]:
+        """For each output whose size the data decides, that axis and the output that holds the count."""
     @property
     def size_names(self) -> list[str]:
         """The free sizes that the inputs' shapes are expected to follow."""

@@ -116,11 +116,20 @@ def _build(
     ] = None,
     kernels: _Kernels = None,
     host: _Host = "onnxruntime",
+    tf32: Annotated[bool, typer.Option("--tf32", help="Let the built-ins use TF32 for float32 products.")] = False,
+    plan: Annotated[
+        str | None, typer.Option("--plan", metavar="NAME", help="Force a plan of the built-ins, such as cudnn.")
+    ] = None,
+    capacity: Annotated[
+        int | None, typer.Option("--capacity", metavar="ROWS", help="The most rows of a sparse tensor.")
+    ] = None,
     as_json: _Json = False,
 ) -> None:
     """Replace nodes with generated or declared kernels. With no -n or -t, opgraft chooses the nodes."""
     with working() as warnings:
-        built = inspection.inspect(opgraft.build(model, output, nodes, op_types, kernels, arch, host))
+        built = inspection.inspect(
+            opgraft.build(model, output, nodes, op_types, kernels, arch, host, tf32=tf32, plan=plan, capacity=capacity)
+        )
     text = f"Wrote {output}: {built.summary()}."
     print_result(text, {"output": output, "warnings": warnings, **built.to_dict()}, as_json=as_json)
 

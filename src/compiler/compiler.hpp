@@ -6,9 +6,12 @@
 #include <vector>
 
 #include "compiler/graph.hpp"
+#include "compiler/options.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::compiler {
+
+struct Builtin;
 
 struct Graft {
   std::vector<int> members;  ///< the chosen nodes that it replaces
@@ -17,6 +20,7 @@ struct Graft {
   std::vector<std::string> constants;  ///< compiled in
   std::vector<Declared> outputs;       ///< with the sizes that are proven
   program::Program program;
+  std::string builtin{};  ///< empty for a generated one
 };
 
 struct Grafting {
@@ -26,7 +30,8 @@ struct Grafting {
 };
 
 /// Chooses the nodes itself when given none. Throws `Error` for a chosen node that cannot be grafted.
-Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen);
+Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options,
+                     const std::vector<Builtin>& builtins);
 
 std::vector<std::string> supported_operators();
 

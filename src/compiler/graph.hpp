@@ -24,8 +24,8 @@ struct Declared {
   std::optional<std::vector<Dim>> shape;
 };
 
-using Attribute =
-    std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>, Constant>;
+using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>,
+                               Constant, std::vector<std::string>>;
 
 struct Node {
   std::string name;

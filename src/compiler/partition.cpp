@@ -51,14 +51,16 @@ class Groups {
 }  // namespace
 
 std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
-                                            const std::vector<int>& chosen) {
+                                            const std::vector<int>& chosen,
+                                            const std::function<bool(int, int)>& may_join) {
   const std::set<int> wanted(chosen.begin(), chosen.end());
   Groups groups(producers.size());
   for (int node = 0; node < std::ssize(producers); ++node) {
     const std::set<int, std::greater<>> nearest_first(producers[node].begin(), producers[node].end());
     for (const int from : nearest_first) groups.add_edge(from, node);
     for (const int from : nearest_first) {
-      if (wanted.contains(node) && wanted.contains(from)) groups.merge_if_convex(from, node);
+      if (wanted.contains(node) && wanted.contains(from) && (!may_join || may_join(from, node)))
+        groups.merge_if_convex(from, node);
     }
   }
   std::vector<std::vector<int>> result;

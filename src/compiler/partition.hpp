@@ -3,12 +3,15 @@
 // A graft is one node, so no path may leave it and come back: fusing both sides of a MatMul would make a cycle.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 namespace opgraft::compiler {
 
 /// `producers[n]` are the nodes that node n waits for, all below n. Each group is sorted, and so is the list.
+/// `may_join`, if given, says which two chosen nodes may share a graft.
 std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
-                                            const std::vector<int>& chosen);
+                                            const std::vector<int>& chosen,
+                                            const std::function<bool(int, int)>& may_join = {});
 
 }  // namespace opgraft::compiler

@@ -59,7 +59,9 @@ std::vector<int> choose_nodes(const Graph& graph, const ModelShapes& shapes, con
     const Node& node = graph.nodes[at];
     const ModelShapes::NodeFacts& facts = shapes.nodes[at];
     if (!facts.refusal.empty() || facts.is_shape_arithmetic || facts.reduces_slowly) continue;
-    if (is_epilogue(graph, connections, node, follows_convolution)) {
+    if (facts.builtin != nullptr) {
+      chosen.push_back(at);
+    } else if (is_epilogue(graph, connections, node, follows_convolution)) {
       follows_convolution[at] = node.op_type == "BatchNormalization";
     } else if (!moves_last_axis(node) && !touches_quantization(graph, connections, node)) {
       chosen.push_back(at);
@@ -94,7 +96,10 @@ std::vector<int> accept_nodes(const Graph& graph, const ModelShapes& shapes, con
 }
 
 bool computes_anything(const Graph& graph, const std::vector<int>& group) {
-  return std::ranges::any_of(group, [&](int at) { return find_rule(graph.nodes[at])->role == Rule::Role::Compute; });
+  return std::ranges::any_of(group, [&](int at) {
+    const Rule* rule = find_rule(graph.nodes[at]);
+    return rule == nullptr || rule->role != Rule::Role::View;
+  });
 }
 
 }  // namespace opgraft::compiler

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "compiler/ops/rules.hpp"
+#include "compiler/builtin.hpp"
 #include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
@@ -58,7 +58,8 @@ class Symbols {
 
 class ShapePass {
  public:
-  ShapePass(const Graph& graph, Symbols& symbols) : graph_(graph), symbols_(symbols) {
+  ShapePass(const Graph& graph, const std::vector<Builtin>& builtins, Symbols& symbols)
+      : graph_(graph), builtins_(builtins), symbols_(symbols) {
     result_.formulas = std::make_unique<Formulas>(Formulas{graph.opset, Sizes(Sizes::Mode::Likely)});
     for (const Declared& declared : graph.declared) declared_[declared.name] = &declared;
     for (const Declared& input : graph.inputs) declared_[input.name] = &input;
@@ -139,7 +140,7 @@ class ShapePass {
     } catch (const Error& error) {
       if (facts.refusal.empty()) facts.refusal = error.what();
     }
-    facts.is_shape_arithmetic = facts.refusal.empty();
+    facts.is_shape_arithmetic = facts.refusal.empty() && facts.builtin == nullptr;
     for (const std::string& output : node.outputs) {
       if (output.empty()) continue;
       if (!result_.tensors.contains(output)) add_declared(output, false);
@@ -148,14 +149,23 @@ class ShapePass {
     return facts;
   }
 
+  [[nodiscard]] std::pair<const Rule*, const Builtin*> rule_and_builtin(const Node& node) const {
+    const std::string name = node.domain.empty() ? node.op_type : node.domain + "::" + node.op_type;
+    for (const Builtin& builtin : builtins_) {
+      if (const auto found = builtin.rules.find(name); found != builtin.rules.end()) return {&found->second, &builtin};
+    }
+    return {find_rule(node), nullptr};
+  }
+
   void apply_rule(const Node& node, ModelShapes::NodeFacts& facts) {
-    const Rule* rule = find_rule(node);
-    if (rule == nullptr || rule->role == Rule::Role::Host) {
+    const Rule* rule = nullptr;
+    std::tie(rule, facts.builtin) = rule_and_builtin(node);
+    if (rule == nullptr || (rule->role == Rule::Role::Host && facts.builtin == nullptr)) {
       facts.refusal = fmt::format("opgraft has no generator for {}{}{}", node.domain,
                                   node.domain.empty() ? "" : "::", node.op_type);
     }
     if (rule == nullptr) return;
-    if (graph_.opset < kFirstOpset && node.inputs.size() > 1) {
+    if (graph_.opset < kFirstOpset && node.inputs.size() > 1 && facts.builtin == nullptr) {
       throw Error(fmt::format("opset {} broadcasts by other rules; convert the model with onnx.version_converter",
                               graph_.opset));
     }
@@ -192,6 +202,7 @@ class ShapePass {
   }
 
   const Graph& graph_;
+  const std::vector<Builtin>& builtins_;
   Symbols& symbols_;
   std::unordered_map<std::string, const Declared*> declared_;
   std::set<const void*> used_;
@@ -200,13 +211,13 @@ class ShapePass {
 
 }  // namespace
 
-ModelShapes infer_shapes(const Graph& graph) {
+ModelShapes infer_shapes(const Graph& graph, const std::vector<Builtin>& builtins) {
   Symbols symbols;
-  ModelShapes shapes = ShapePass(graph, symbols).run();
+  ModelShapes shapes = ShapePass(graph, builtins, symbols).run();
   // Sizes that the nodes expect to be equal share a symbol the second time round.
   bool learned = false;
   for (const auto& [a, b] : shapes.formulas->sizes.equalities()) learned = symbols.unify(a, b) || learned;
-  if (learned) shapes = ShapePass(graph, symbols).run();
+  if (learned) shapes = ShapePass(graph, builtins, symbols).run();
   shapes.symbol_names = symbols.names();
   return shapes;
 }

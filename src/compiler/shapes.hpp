@@ -16,6 +16,8 @@
 
 namespace opgraft::compiler {
 
+struct Builtin;
+
 struct ModelShapes {
   struct TensorFacts {
     Tensor tensor;
@@ -28,6 +30,7 @@ struct ModelShapes {
     std::string refusal;               ///< why it cannot be grafted; empty if it can
     bool is_shape_arithmetic = false;  ///< its outputs follow from constants and sizes
     bool reduces_slowly = false;       ///< over an outer axis, or to a single number: the host has better kernels
+    const Builtin* builtin = nullptr;  ///< the one whose operator it is
   };
 
   std::unique_ptr<Formulas> formulas;
@@ -36,6 +39,6 @@ struct ModelShapes {
   std::vector<std::string> symbol_names;  ///< by symbol id
 };
 
-ModelShapes infer_shapes(const Graph& graph);
+ModelShapes infer_shapes(const Graph& graph, const std::vector<Builtin>& builtins);
 
 }  // namespace opgraft::compiler

@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "builtins/builtins.hpp"
 #include "compiler/ir/arena.hpp"
 #include "compiler/shapes.hpp"
 #include "python/bindings.hpp"
@@ -21,7 +22,7 @@ namespace {
 
 std::vector<compiler::Declared> infer_tensors(const compiler::Graph& graph, bool proven) {
   const compiler::Arena arena;
-  const compiler::ModelShapes shapes = compiler::infer_shapes(graph);
+  const compiler::ModelShapes shapes = compiler::infer_shapes(graph, builtins::all());
   std::vector<compiler::Declared> tensors;
   for (const auto& [name, facts] : shapes.tensors) {
     std::vector<compiler::Declared::Dim> shape(facts.proven.size());
@@ -69,14 +70,24 @@ void bind_compiler(nb::module_& module) {
       .def_ro("inputs", &Graft::inputs)
       .def_ro("constants", &Graft::constants)
       .def_ro("outputs", &Graft::outputs)
-      .def_ro("program", &Graft::program);
+      .def_ro("program", &Graft::program)
+      .def_ro("builtin", &Graft::builtin);
 
   nb::class_<Grafting>(module, "Grafting")
       .def_ro("grafts", &Grafting::grafts)
       .def_ro("removed", &Grafting::removed)
       .def_ro("notes", &Grafting::notes);
 
-  module.def("plan_grafts", &plan_grafts, "graph"_a, "chosen"_a.none(), nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<bool, std::string, std::optional<std::int64_t>, bool>(), "tf32"_a, "plan"_a, "capacity"_a.none(),
+           "for_tensorrt"_a);
+
+  module.def(
+      "plan_grafts",
+      [](const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options) {
+        return plan_grafts(graph, chosen, options, builtins::all());
+      },
+      "graph"_a, "chosen"_a.none(), "options"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("infer_tensors", infer_tensors, "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("supported_operators", &supported_operators);
 }

@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -23,6 +24,14 @@ std::vector<int> dtype_codes(const std::vector<Tensor>& tensors) {
   std::vector<int> codes;
   for (const Tensor& tensor : tensors) codes.push_back(static_cast<int>(tensor.dtype));
   return codes;
+}
+
+std::vector<std::optional<std::pair<int, int>>> exact_sizes(const Program& self) {
+  std::vector<std::optional<std::pair<int, int>>> sizes;
+  for (const program::Output& output : self.outputs) {
+    sizes.push_back(output.exact ? std::optional(std::pair(output.exact->axis, output.exact->count)) : std::nullopt);
+  }
+  return sizes;
 }
 
 std::vector<std::string> sources(const Program& self) {
@@ -61,6 +70,7 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("sources", sources)
       .def_prop_ro("input_dtypes", [](const Program& self) { return dtype_codes(self.inputs); })
       .def_prop_ro("output_dtypes", [](const Program& self) { return dtype_codes(self.outputs); })
+      .def_prop_ro("exact_sizes", exact_sizes)
       .def_prop_ro("size_names", [](const Program& self) { return self.usage.sizes; })
       .def(
           "input_shapes",

@@ -28,6 +28,10 @@ def build(
     kernels: Kernels = None,
     arch: Architectures = None,
     host: str = "onnxruntime",
+    *,
+    tf32: bool = False,
+    plan: str | None = None,
+    capacity: int | None = None,
 ) -> ModelProto:
     """Returns a copy of `model` in which the chosen nodes are replaced by generated or declared kernels.
 
@@ -40,11 +44,17 @@ def build(
         arch: One or several of "sm_90", "90" or 90. By default the local GPUs, or else sm_75, sm_80 and sm_90.
             An empty list compiles no GPU code, which suits the emulator.
         host: "onnxruntime" or "tensorrt". The result runs in both, but only "tensorrt" keeps to what its plugins take.
+        tf32: Lets the built-ins round the operands of float32 products to TF32.
+        plan: Keeps only the built-ins' plans whose label starts with this, such as "cudnn".
+        capacity: The most rows of a sparse tensor.
 
     Raises:
         Error: The model cannot be read or written, or a chosen node cannot be grafted.
     """
     check_host(host)
+    if capacity is not None and not 0 < capacity < 2**31:
+        raise _core.Error(f"The capacity is {capacity}, but it must be from 1 to {2**31 - 1}.")
+    options = _core.Options(tf32, plan or "", capacity, host == "tensorrt")
     declarations = load_kernels(kernels)
     edited = _files.load_copy(model)
     if output is not None:
@@ -60,13 +70,13 @@ def build(
     if chosen is not None:
         chosen = [index for index in chosen if index not in declared]
 
-    def plan(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
-        return _core.plan_grafts(to_core_graph(edited, operators), chosen)
+    def plan_grafts(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
+        return _core.plan_grafts(to_core_graph(edited, operators), chosen, options)
 
     if host == "tensorrt":
-        operators, grafting, notes = plan_for_tensorrt(edited, operators, chosen, plan)
+        operators, grafting, notes = plan_for_tensorrt(edited, operators, chosen, plan_grafts)
     else:
-        grafting, notes = plan(operators, chosen), []
+        grafting, notes = plan_grafts(operators, chosen), []
     for note in [*notes, *grafting.notes]:
         warn(note)
 

@@ -122,17 +122,37 @@ def _function(
 
     baked = set(graft.constants)
     for node in body:
-        assert node.domain in STANDARD_DOMAINS
         for name in node.input:
             if name in baked and name not in renamed:
                 add_constant(name, inline(fixed[name]))
         copy = add(node.op_type, node.input, node.output)
+        if node.domain not in STANDARD_DOMAINS:
+            copy.domain = node.domain
+            if all(entry.domain != node.domain for entry in function.opset_import):
+                function.opset_import.extend(each for each in model.proto.opset_import if each.domain == node.domain)
         for attribute in _spelled_out(node, opset):
             is_tensor = attribute.HasField("t")
             copy.attribute.append(
                 onnx.helper.make_attribute(attribute.name, inline(attribute.t)) if is_tensor else attribute
             )
+    for count, (output, axis) in _missing_counts(graft, body).items():
+        shape, at, size = (f"{prefix}{part}{len(function.node)}" for part in ("shape", "axis", "size"))
+        add("Shape", [output], [shape])
+        add_constant(at, onnx.helper.make_tensor("", TensorProto.INT64, [], [axis]))
+        add("Gather", [shape, at], [size])
+        dtype = graft.outputs[count].dtype
+        add("Cast", [size], [graft.outputs[count].name]).attribute.append(onnx.helper.make_attribute("to", dtype))
     return function
+
+
+def _missing_counts(graft: _core.Graft, body: Sequence[NodeProto]) -> dict[int, tuple[str, int]]:
+    """The outputs that hold an exact size and that no node writes, each with a tensor and axis of that size."""
+    written = {name for node in body for name in node.output}
+    return {
+        exact[1]: (output.name, exact[0])
+        for output, exact in zip(graft.outputs, graft.program.exact_sizes, strict=True)
+        if exact and graft.outputs[exact[1]].name not in written
+    }
 
 
 def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
@@ -142,7 +162,7 @@ def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
     """
     attributes = {}
     # ONNX Runtime has LayerNormalization at opsets before ONNX's own.
-    versions = range(opset, onnx.defs.onnx_opset_version() + 1)
+    versions = range(opset, onnx.defs.onnx_opset_version() + 1) if node.domain in STANDARD_DOMAINS else ()
     if version := next((version for version in versions if onnx.defs.has(node.op_type, version)), None):
         schema = onnx.defs.get_schema(node.op_type, version)
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]

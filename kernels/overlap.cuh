@@ -1,0 +1,18 @@
+// For a launch that overlaps the kernel ahead of it (`program::Launch::overlaps`). Before sm_90 nothing overlaps.
+namespace og {
+
+/// Returns when the kernel ahead has ended and its writes are visible.
+OG_INLINE void wait_for_previous_kernel() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Once every block has said this or ended, the next kernel may start.
+OG_INLINE void let_next_kernel_start() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+}  // namespace og

@@ -1,0 +1,16 @@
+// The list of our hand-written operators. Each has a folder here, and its device code one in kernels/.
+#pragma once
+
+#include <vector>
+
+#include "compiler/builtin.hpp"
+
+namespace opgraft::builtins {
+
+const std::vector<compiler::Builtin>& all();
+
+compiler::Builtin sparse_conv_builtin();
+compiler::Builtin recurrent_builtin();
+compiler::Builtin sparse_attention_builtin();
+
+}  // namespace opgraft::builtins

@@ -1,0 +1,44 @@
+// How a hand-written operator plugs into the compiler: it brings shape rules, and turns its nodes into a Program.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "compiler/connections.hpp"
+#include "compiler/ops/rules.hpp"
+#include "compiler/options.hpp"
+#include "program/program.hpp"
+
+namespace opgraft::compiler {
+
+/// All that is known about the model being built.
+struct Model {
+  const Graph& graph;
+  const ModelShapes& shapes;
+  const Connections& connections;
+  const Options& options;
+};
+
+struct Builtin {
+  std::string name;  ///< that of its folder
+  /// By op type, after "domain::" unless that is ONNX's own. A rule returns opaque tensors, and reads or ignores every
+  /// attribute. Its `Op::fail` is the reason why the node cannot be grafted.
+  Rules rules;
+  /// The Program for `members`, which are sorted. Its inputs and outputs are named after the model's tensors. It writes
+  /// at least `outputs`; the count of an exact size is one more output, under an unused name. Throws `Error`.
+  std::function<program::Program(const Model&, const std::vector<int>& members,
+                                 const std::vector<std::string>& outputs)>
+      compile;
+  /// Given its own nodes, the standard ones that it takes over too. All of those that touch then share a graft, as far
+  /// as convexity allows. Without this, each node is a graft.
+  std::function<std::vector<int>(const Model&, const std::vector<int>& own)> absorb{};
+  /// No host runs its nodes, so they are grafted whatever the user chooses, and a refusal is an error.
+  bool is_required = false;
+};
+
+/// Drops the plans whose label does not start with `prefix`, and refuses the calls that only those would serve. Leaves
+/// a Program that has no such plan as it is, and returns false.
+bool keep_only_plans(program::Program& program, const std::string& prefix);
+
+}  // namespace opgraft::compiler
