@@ -32,7 +32,7 @@ class Node:
         inputs: Sequence[str],
         outputs: Sequence[str],
         captures: Sequence[str],
-        attributes: dict[str, int | float | str | list[int] | list[float] | Constant],
+        attributes: dict[str, int | float | str | list[int] | list[float] | Constant | list[str]],
     ) -> None:
         """`captures` are the outer tensors that the node's subgraphs read. Absent inputs and outputs are ""."""
 

@@ -55,13 +55,13 @@ void bind_compiler(nb::module_& module) {
       .def_ro("dtype", &Declared::dtype)
       .def_ro("shape", &Declared::shape);
 
-  nb::class_<Node>(module, "Node")
+  nb::class_<compiler::Node>(module, "Node")
       .def(nb::init<std::string, std::string, std::string, Names, Names, Names, std::map<std::string, Attribute>>(),
            "name"_a, "op_type"_a, "domain"_a, "inputs"_a, "outputs"_a, "captures"_a, "attributes"_a);
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<int, std::vector<Declared>, Names, std::map<std::string, Constant>, std::vector<Declared>,
-                    std::vector<Node>>(),
+                    std::vector<compiler::Node>>(),
            "opset"_a, "inputs"_a, "outputs"_a, "constants"_a, "declared"_a, "nodes"_a);
 
   nb::class_<Graft>(module, "Graft")
