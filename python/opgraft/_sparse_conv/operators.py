@@ -7,7 +7,9 @@ from typing import Any, Literal
 import onnx
 from onnx import NodeProto
 
+from .._core import Error
 from .._grafts import DOMAIN
+from .._graphs import label
 
 CONV, INVERSE, POOL, TO_DENSE = "SparseConv", "SparseInverseConv", "SparseMaxPool", "SparseToDense"
 
@@ -27,6 +29,10 @@ Axes = tuple[int, ...]
 
 def is_sparse(node: NodeProto) -> bool:
     return node.domain == DOMAIN and node.op_type in DEFAULTS
+
+
+def node_error(node: NodeProto, problem: str) -> Error:
+    return Error(f"Cannot graft {label(node)!r} ({node.op_type}): {problem}.")
 
 
 def given_attributes(node: NodeProto) -> dict[str, Any]:
