@@ -70,6 +70,8 @@ def export(
         raise Error(f"Exporting needs {' and '.join(missing)}. Install with `pip install opgraft[torch]`.")
     import torch
 
+    from .torch_spconv import recording_spconv, with_plain_inputs
+
     if not isinstance(module, torch.nn.Module):
         raise Error(f"opgraft.export takes a torch.nn.Module, and was given a {type(module).__name__}.")
     if not options.pop("dynamo", True):
@@ -83,7 +85,9 @@ def export(
     token = _used.set(used)
     try:
         examples = tuple(args) if isinstance(args, tuple | list) else (args,)
-        exported = torch.onnx.export(module, examples, dynamo=True, **{"verbose": False, **options})
+        module, examples, options = with_plain_inputs(module, examples, options)
+        with recording_spconv(module):
+            exported = torch.onnx.export(module, examples, dynamo=True, **{"verbose": False, **options})
     except torch.onnx.errors.OnnxExporterError as error:
         cause = error.__cause__ or error
         raise Error(str(cause) if isinstance(cause, Error) else f"PyTorch cannot export the model: {cause}") from error

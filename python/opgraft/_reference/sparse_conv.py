@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from .._arrays import Array, float_limits, numpy_type
-from .._sparse_conv.operators import DEFAULTS, INVERSE, POOL, TO_DENSE, Axes, Geometry
-from .tensor import Tensor
+from .._grafts import DOMAIN
+from .._sparse_conv.operators import DEFAULTS, INVERSE, POOL, TO_DENSE, WEIGHT_INPUT, Axes, Geometry
+from .tensor import Formula, Tensor, unknown_where
 
 Links = list[tuple[Array, Array]]
 """For each tap, input rows and the output rows that they go to. An output row appears once in a tap."""
@@ -44,7 +45,7 @@ def compute(op_type: str, attributes: Mapping[str, Any], *inputs: Array) -> list
     return [result] if op_type == INVERSE else [result, targets, np.array(active.sum(), np.int32)]
 
 
-def formula(op_type: str, attributes: Mapping[str, Any], *inputs: Tensor) -> list[Tensor]:
+def _formula(op_type: str, *inputs: Tensor, attributes: Mapping[str, Any]) -> list[Tensor]:
     """Kernels keep features in the model's type between layers, and may round a weight that takes in a batch norm."""
     x, arrays = inputs[0], [tensor.data for tensor in inputs]
     result, *others = compute(op_type, attributes, *arrays)
@@ -52,7 +53,7 @@ def formula(op_type: str, attributes: Mapping[str, Any], *inputs: Tensor) -> lis
     if op_type in (POOL, TO_DENSE):
         slack = None if x.slack is None else compute(op_type, attributes, x.slack + step * abs(x.data), *arrays[1:])[0]
     else:
-        first = 3 if op_type == INVERSE else 2
+        first = WEIGHT_INPUT[op_type]
         weight, *bias = arrays[first:]
         rounding = _STEPS * (step + 2 * x.unit * math.sqrt(math.prod(weight.shape[1:])))
         smallest = float(float_limits(numpy_type(x.dtype)).smallest_normal)
@@ -61,7 +62,16 @@ def formula(op_type: str, attributes: Mapping[str, Any], *inputs: Tensor) -> lis
         slack = np.sqrt(
             compute(op_type, attributes, variance, *arrays[1:first], *squares)[0] + (rounding * result) ** 2
         )
-    return [Tensor(result, x.dtype, slack), *map(Tensor.exact, others)]
+    features = Tensor(result, x.dtype, slack)
+    if op_type == INVERSE or attributes.get("submanifold") or "capacity" in attributes:
+        # A graft may leave anything in a padding row, if it takes in the standard nodes that follow.
+        sites = others[0] if others else arrays[2]
+        active = (sites[:, 0] >= 0) if "capacity" in attributes else is_active(sites, attributes["spatial_shape"])
+        features = unknown_where(~active[:, None], features)
+    return [features, *map(Tensor.exact, others)]
+
+
+FORMULAS: dict[str, Formula] = {f"{DOMAIN}::{op_type}": partial(_formula, op_type) for op_type in DEFAULTS}
 
 
 def is_active(coordinates: Array, grid: Sequence[int]) -> Array:
