@@ -27,17 +27,18 @@ class Sparse:
 class Builder:
     """Writes layers as ONNX nodes."""
 
-    def __init__(self, dtype: DTypeLike = np.float16, seed: int = 0) -> None:
+    def __init__(self, dtype: DTypeLike = np.float16, seed: int = 0, index_type: DTypeLike = np.int32) -> None:
         self.nodes: list[NodeProto] = []
         self._weights: list[TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._dtype, self._random = np.dtype(dtype), np.random.default_rng(seed)
         self.element_type = helper.np_dtype_to_tensor_dtype(self._dtype)
+        self.index_type = helper.np_dtype_to_tensor_dtype(np.dtype(index_type))
 
-    def input(self, channels: int, grid: Sequence[int], index_type: int = TensorProto.INT32) -> Sparse:
+    def input(self, channels: int, grid: Sequence[int]) -> Sparse:
         self._inputs += [
             helper.make_tensor_value_info("features", self.element_type, ["voxels", channels]),
-            helper.make_tensor_value_info("coordinates", index_type, ["voxels", 4]),
+            helper.make_tensor_value_info("coordinates", self.index_type, ["voxels", 4]),
         ]
         return Sparse("features", "coordinates", channels, list(grid))
 

@@ -63,10 +63,11 @@ def _formula(op_type: str, *inputs: Tensor, attributes: Mapping[str, Any]) -> li
             compute(op_type, attributes, variance, *arrays[1:first], *squares)[0] + (rounding * result) ** 2
         )
     features = Tensor(result, x.dtype, slack)
-    if op_type == INVERSE or attributes.get("submanifold") or "capacity" in attributes:
+    keeps_rows = op_type == INVERSE or attributes.get("submanifold")
+    if keeps_rows or "capacity" in attributes:
         # A graft may leave anything in a padding row, if it takes in the standard nodes that follow.
         sites = others[0] if others else arrays[2]
-        active = (sites[:, 0] >= 0) if "capacity" in attributes else is_active(sites, attributes["spatial_shape"])
+        active = is_active(sites, attributes["spatial_shape"]) if keeps_rows else sites[:, 0] >= 0
         features = unknown_where(~active[:, None], features)
     return [features, *map(Tensor.exact, others)]
 

@@ -46,8 +46,8 @@ class Writer:
         return self("Size", self("NonZero", truths))
 
     def checked(self, x: str, excess: str, problem: str) -> str:
-        """`x`, if the integer `excess` is 0. ONNX has no assertion, but an index out of range names its node."""
-        return self("Add", x, self("Gather", [0], self("Abs", excess), name=f"{problem} ({self._new_name()})"))
+        """`x`, if the integer `excess` is 0. ONNX has no assertion, but a Reshape that fails names its node."""
+        return self("Add", x, self("Reshape", [0], self("Add", excess, [1]), name=f"{problem} ({self._new_name()})"))
 
     def loop(
         self,
