@@ -4,7 +4,7 @@ Hosts tell functions apart by name alone and the library registers a fixed pool 
 only in their names share one function.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 import onnx.compose
@@ -18,6 +18,12 @@ from .._files import Model
 from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
 from .._kernels.fallback import flat_nodes
+from .._sparse_conv.function import expand as expand_sparse_conv
+
+_REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
+    "sparse_conv": expand_sparse_conv,
+}
+"""For a built-in whose nodes no host can run as they are. Each edits the function, given a prefix for new tensors."""
 
 
 class OpTypes:
@@ -60,6 +66,8 @@ def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence
     op_types = []
     for graft in grafts:
         function = _function(model, [operators[index] for index in graft.body], graft, fixed, pool.prefix)
+        if rewrite := _REWRITES.get(graft.builtin):
+            rewrite(function, graft, pool.prefix)
         try:
             op_types.append(pool.of_function(function))
         except Error as error:

@@ -51,9 +51,10 @@ def export(
     *,
     arch: Architectures = None,
     host: str = "onnxruntime",
+    capacity: int | None = None,
     **options: Any,
 ) -> ModelProto:
-    """Exports a PyTorch module to ONNX, with a graft for each call of an `opgraft.Kernel`.
+    """Exports a PyTorch module to ONNX, with a graft for each call of an `opgraft.Kernel` and for spconv's layers.
 
     Args:
         module: A `torch.nn.Module`.
@@ -61,6 +62,7 @@ def export(
         output: Where to write the result as well. A model over 2 GB needs it.
         arch: As for `build`.
         host: As for `build`.
+        capacity: As for `build`.
         options: Those of `torch.onnx.export`, such as `dynamic_shapes`, `input_names` and `opset_version`.
 
     Raises:
@@ -98,7 +100,7 @@ def export(
 
     kernels = list(used.values())
     if output is None:
-        return build(exported.model_proto, kernels=kernels, arch=architectures, host=host)
+        return build(exported.model_proto, kernels=kernels, arch=architectures, host=host, capacity=capacity)
     with tempfile.TemporaryDirectory() as folder:
         exported.save(path := Path(folder, Path(output).name))  # it keeps the weights apart only when it must
-        return build(path, output, kernels=kernels, arch=architectures, host=host)
+        return build(path, output, kernels=kernels, arch=architectures, host=host, capacity=capacity)

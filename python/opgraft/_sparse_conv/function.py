@@ -2,29 +2,26 @@
 
 import base64
 import binascii
-from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import FunctionProto
 
-from .._core import Error, Program
+from .._core import Error, Graft
 from .fallback import standard_nodes
-from .operators import is_sparse
 
 _MARK = "The sparse operators that this function expands, as a FunctionProto in base64: "
 
 
-def expand(function: FunctionProto, program: Program, prefix: str) -> None:
-    """Replaces the sparse nodes, if it has any. `program` is the graft's, and `prefix` is for new tensors' names."""
-    if not any(map(is_sparse, function.node)):
-        return
-    names: Sequence[str] = [*function.input, *function.output]
+def expand(function: FunctionProto, graft: Graft, prefix: str) -> None:
+    program = graft.program
+    names = [*function.input, *function.output]
     types = dict(zip(names, [*program.input_dtypes, *program.output_dtypes], strict=True))
     shapes = dict(zip(function.input, program.input_shapes([1] * len(program.size_names)), strict=True))
     nodes = standard_nodes(function, types, shapes, prefix)
     function.doc_string = _MARK + base64.b64encode(function.SerializeToString(deterministic=True)).decode()
     del function.node[:]
     function.node.extend(nodes)
+    del function.opset_import[1:]  # the first is ONNX's own
 
 
 def original(function: FunctionProto) -> FunctionProto:

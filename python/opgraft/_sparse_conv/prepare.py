@@ -28,8 +28,6 @@ _INPUTS = {
 
 def prepare(model: Model, capacity: int | None, declared: Collection[str] = ()) -> None:
     """Edits `model`. `declared` are the op types for which the user has kernels, and which stay as they are."""
-    if capacity is not None and not _is_within(capacity, 1, _MOST):
-        raise Error(f"The capacity is a number of rows from 1 to {_MOST}, not {capacity!r}.")
     for convention in (libspconv, autoware):
         if (found := {node.op_type for node in model.proto.graph.node if convention.owns(node)}) and found.isdisjoint(
             declared
