@@ -11,6 +11,7 @@ from .._graphs import given_names, is_constant, sorted_nodes
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._messages import progress, warn
+from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
 from .._tensorrt.planning import plan_for_tensorrt, require_statable
 from .._toolchain import Architectures, cache_folder, choose_architectures, find_nvrtc
 from .convert import to_core_graph
@@ -62,6 +63,7 @@ def build(
     architectures = choose_architectures(arch)
     nvrtc_library = find_nvrtc(architectures).library if architectures else ""
 
+    prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
     graph = edited.proto.graph
     operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
     chosen = choose_nodes(edited.proto, operators, nodes, op_types)
