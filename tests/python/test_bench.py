@@ -7,7 +7,10 @@ import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._samples import make_feeds
-from opgraft._tools.bench import Timing, bound_run, checked_difference, median_microseconds
+from opgraft._timing.clock import median_microseconds
+from opgraft._timing.difference import checked_difference
+from opgraft._timing.hosts import bound_run
+from opgraft._tools.bench import Timing
 from small_models import graft, normal, parse
 
 

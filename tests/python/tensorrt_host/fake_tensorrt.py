@@ -218,6 +218,8 @@ class IExecutionContext:
         if name in self._shapes:
             return self._shapes[name]
         declared = declared_shape(self._engine._tensors[name])
+        if declared is None:
+            return [-1]
         return [size if isinstance(size, int) else sizes.get(size, -1) for size in declared]
 
     def set_tensor_address(self, name, memory):
@@ -277,8 +279,8 @@ class Driver:
         self.context = context.value
 
     def cuStreamCreate(self, result, flags):
-        result[0] = 1 << 41
-        self.live[1 << 41] = "stream"
+        result[0] = min(set(range(1 << 41, (1 << 41) + 8)) - self.live.keys())
+        self.live[result[0]] = "stream"
 
     def cuMemAlloc_v2(self, result, size):
         if self.is_full or not self.context or not size.value:

@@ -14,6 +14,7 @@ from opgraft._tensorrt import gpu, package
 from opgraft._tensorrt.engine import build_engine
 from opgraft._tensorrt.execution import Execution
 from opgraft._tensorrt.verify_host import TensorRtHost
+from opgraft._timing import clock
 from opgraft._tools import bench, doctor
 from small_models import assert_same, graft, graft_nodes, normal, parse, stock_run
 
@@ -35,7 +36,7 @@ def state(monkeypatch, driver):
     monkeypatch.setattr(bench, "require_gpu", lambda *_: SimpleNamespace(name="No GPU"))
     monkeypatch.setattr(bench, "require_served", lambda _: None)
     monkeypatch.setattr(bench, "launch_count", lambda _: made.launches)
-    monkeypatch.setattr(bench, "_SECONDS_A_ROUND", 0.002)
+    monkeypatch.setattr(clock, "_SECONDS_A_ROUND", 0.002)
     return made
 
 
@@ -45,7 +46,8 @@ def timed(example):
 
 def test_bench_times_the_plugins_beside_the_functions(state, driver):
     timing = timed(EXAMPLES["bool from graft to graft"])
-    assert (timing.launches, state.builds, state.libraries) == (2, 2, [opgraft.library_path("tensorrt")])
+    assert (timing.launches, state.libraries) == (2, [opgraft.library_path("tensorrt")])
+    assert [each.original_us > 0 for each in timing.grafts] == [True, True]
     assert timing.difference < 1e-6 < timing.speedup
     assert "TensorRT 10.16" in str(timing)
     assert not driver.live

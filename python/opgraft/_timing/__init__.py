@@ -1,0 +1,1 @@
+"""Times models in a host on the GPU, for `bench` and `build --tune`."""
