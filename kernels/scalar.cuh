@@ -193,19 +193,6 @@ OG_INLINE double at_least(double x, double limit) { return fmax(x, limit); }
 OG_INLINE float at_most(float x, float limit) { return fminf(x, limit); }
 OG_INLINE double at_most(double x, double limit) { return fmin(x, limit); }
 
-/// The position from 0 to `last` that is nearest to the whole number `x`.
-template <class Index, class T>
-OG_INLINE Index clamped(T x, Index last) {
-  if constexpr (is_float<T>) {
-#ifdef __CUDA_ARCH__
-    if constexpr (is_same<T, float> && sizeof(Index) == 4) return minimum(__float2uint_rz(x), last);
-#endif
-    return minimum(cast<Index>(x), last);
-  } else {
-    return less(x, T(0)) ? Index(0) : Index(minimum(uint64(x), uint64(last)));
-  }
-}
-
 template <class T>
 OG_INLINE T divide(T a, T b) {
   if constexpr (is_float<T>) {

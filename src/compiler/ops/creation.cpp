@@ -34,6 +34,16 @@ Outputs constant_of_shape(Op& op) {
   return {op.define(supported_dtype(fill.dtype), shape, [&](const Coords&) { return elements[0]; })};
 }
 
+Outputs eye_like(Op& op) {
+  const Tensor x = op.input(0);
+  if (x.rank() != 2) Op::fail("its input must have rank 2");
+  const DType dtype = supported_dtype(op.integer("dtype", static_cast<int>(x->dtype)));
+  const Value diagonal = integer(DType::Int64, op.integer("k", 0));
+  return {op.define(dtype, x->shape, [&](const Coords& at) {
+    return cast(call("equal", {position(at[1]) - position(at[0]), diagonal}), compute_type(dtype));
+  })};
+}
+
 std::optional<double> constant_scalar(Tensor tensor) {
   return tensor.is_known() ? as_number(tensor(Coords(tensor.rank()))) : std::nullopt;
 }
@@ -84,6 +94,7 @@ void add_creation_rules(Rules& rules) {
   rules["Shape"] = {shape_of};
   rules["Size"] = {size_of_tensor};
   rules["ConstantOfShape"] = {constant_of_shape};
+  rules["EyeLike"] = {eye_like};
   rules["Range"] = {count_up};
 }
 

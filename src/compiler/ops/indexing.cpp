@@ -71,6 +71,23 @@ Outputs one_hot(Op& op) {
   })};
 }
 
+Outputs reverse_sequence(Op& op) {
+  const Tensor x = op.input(0);
+  const Tensor lengths = op.input(1);
+  const int batch = op.axis(op.integer("batch_axis", 1), x.rank());
+  const int time = op.axis(op.integer("time_axis", 0), x.rank());
+  if (batch == time || lengths.rank() != 1) Op::fail("it needs two different axes, and lengths of rank 1");
+  op.same(lengths.size(0), x.size(batch), Message("has lengths of ", lengths->shape, " for an input of ", x->shape));
+  const Index too_long = x.size(time) + 1;
+  op.note_index_use(lengths, too_long);
+  return {op.define(x->dtype, x->shape, [&](const Coords& at) {
+    const Value given = cast(lengths({at[batch]}), DType::Int64);
+    const Index length = op.checked(select(given < 0.0, position(too_long), given), too_long,
+                                    "a length that is out of range; each must lie in [0, size] of its time axis");
+    return x(replaced(at, time, select(less(at[time], length), length - 1 - at[time], at[time])));
+  })};
+}
+
 }  // namespace
 
 void add_indexing_rules(Rules& rules) {
@@ -78,6 +95,7 @@ void add_indexing_rules(Rules& rules) {
   rules["GatherElements"] = {gather_elements};
   rules["GatherND"] = {gather_nd};
   rules["OneHot"] = {one_hot};
+  rules["ReverseSequence"] = {reverse_sequence};
 }
 
 }  // namespace opgraft::compiler

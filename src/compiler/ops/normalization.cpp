@@ -8,14 +8,6 @@ namespace {
 
 using Formula = Tensors::Formula;
 
-Tensor float_input(Op& op, int min_rank) {
-  const Tensor x = op.input(0);
-  if (!is_float(x->dtype) || x.rank() < min_rank) {
-    Op::fail("its input must be a float of rank " + std::to_string(min_rank) + " or more");
-  }
-  return x;
-}
-
 double epsilon(Op& op) { return op.real("epsilon", 1e-5F); }
 Value inverse_root(Value x) { return 1 / call("sqrt", {x}); }
 
@@ -43,7 +35,7 @@ Value per_channel(Op& op, int input, Index channel, Index channels) {
 }
 
 Outputs layer_norm(Op& op) {
-  const Tensor x = float_input(op, 1);
+  const Tensor x = op.float_input(0, 1);
   const DType stash = supported_dtype(op.integer("stash_type", 1));
   Statistics over(op, x->shape, axes_between(op.axis(op.integer("axis", -1), x.rank()), x.rank()));
   const Standardized normal = standardize(over, x, epsilon(op));
@@ -60,7 +52,7 @@ Outputs layer_norm(Op& op) {
 
 Outputs rms_norm(Op& op) {
   op.ignore("stash_type");
-  const Tensor x = float_input(op, 1);
+  const Tensor x = op.float_input(0, 1);
   const Tensor scale = op.input(1);
   Statistics over(op, x->shape, axes_between(op.axis(op.integer("axis", -1), x.rank()), x.rank()));
   const Formula power = over.mean([&](const Coords& at) { return x(at) * x(at); });
@@ -71,7 +63,7 @@ Outputs rms_norm(Op& op) {
 }
 
 Outputs instance_norm(Op& op) {
-  const Tensor x = float_input(op, 2);
+  const Tensor x = op.float_input(0, 2);
   Statistics over(op, x->shape, axes_between(2, x.rank()));
   const Standardized normal = standardize(over, x, epsilon(op));
   return {op.define(x->dtype, x->shape, [&](const Coords& at) {
@@ -81,7 +73,7 @@ Outputs instance_norm(Op& op) {
 
 Outputs group_norm(Op& op) {
   op.ignore("stash_type");
-  const Tensor x = float_input(op, 2);
+  const Tensor x = op.float_input(0, 2);
   const Index groups = op.integer("num_groups");
   op.require(less(0, groups) * equal(mod(x.size(1), max(groups, 1)), 0),
              Message("cannot split the channels of ", x->shape, " into ", groups, " groups"));
@@ -99,7 +91,7 @@ Outputs group_norm(Op& op) {
 }
 
 Outputs batch_norm(Op& op) {
-  const Tensor x = float_input(op, 1);
+  const Tensor x = op.float_input(0, 1);
   const Index channels = x.rank() > 1 ? x.size(1) : 1;
   const auto given = [&](int input) -> Formula {
     return [&op, input, channels](const Coords& at) {
@@ -133,7 +125,7 @@ Outputs batch_norm(Op& op) {
 }
 
 Outputs mean_variance_norm(Op& op) {
-  const Tensor x = float_input(op, 1);
+  const Tensor x = op.float_input(0, 1);
   if (x->dtype == DType::Float16)
     Op::fail("ONNX Runtime could not load its float16 form as a fallback; cast its input to float32");
   const auto axes = op.axes(1, x.rank());
@@ -146,7 +138,7 @@ Outputs mean_variance_norm(Op& op) {
 }
 
 Outputs lp_norm(Op& op) {
-  const Tensor x = float_input(op, 1);
+  const Tensor x = op.float_input(0, 1);
   const std::int64_t p = op.integer("p", 2);
   if (p != 1 && p != 2) Op::fail("its p must be 1 or 2");
   Statistics over(op, x->shape, {op.axis(op.integer("axis", -1), x.rank())});
@@ -159,7 +151,7 @@ Outputs lp_norm(Op& op) {
 }
 
 Outputs local_response_norm(Op& op) {
-  const Tensor x = float_input(op, 2);
+  const Tensor x = op.float_input(0, 2);
   const std::int64_t size = op.integer("size");
   if (size < 1) Op::fail("its size must be positive");
   const Tensor power = op.define(compute_type(x->dtype), x->shape, [&](const Coords& at) {

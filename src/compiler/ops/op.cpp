@@ -24,6 +24,13 @@ Tensor Op::input(int input) const {
   return *tensor;
 }
 
+Tensor Op::float_input(int input, int min_rank) const {
+  const Tensor x = this->input(input);
+  if (!is_float(x->dtype)) fail(fmt::format("its input '{}' must be a float", node_.inputs[input]));
+  if (x.rank() < min_rank) fail(fmt::format("its input '{}' must have rank {} or more", node_.inputs[input], min_rank));
+  return x;
+}
+
 void Op::fail(const std::string& reason) { throw Error(reason); }
 
 std::int64_t Op::integer(const std::string& name, std::optional<std::int64_t> fallback) {
@@ -164,12 +171,15 @@ Index Op::lookup(Tensor indices, const Coords& coords, Index extent) {
   }
   require(either(less(0, extent), equal(count(indices->shape), 0)), Message("indexes into an empty axis"));
   note_index_use(indices, extent);
-  const std::string fault =
-      describe(node_) +
-      " met an index that is out of range; each must lie in [-size, size) of the axis that it indexes";
+  return checked(element, extent,
+                 "an index that is out of range; each must lie in [-size, size) of the axis that it indexes");
+}
+
+Index Op::checked(Value value, Index extent, const std::string& what) {
+  const std::string fault = describe(node_) + " met " + what;
   auto& faults = formulas_.faults;
   if (faults.empty() || faults.back() != fault) faults.push_back(fault);
-  return checked_index(element, extent, static_cast<int>(faults.size()) - 1);
+  return checked_index(value, extent, static_cast<int>(faults.size()) - 1);
 }
 
 Value choose(Index which, int count, const std::function<Value(int)>& element) {

@@ -43,6 +43,7 @@ class Op {
   [[nodiscard]] int output_count() const { return static_cast<int>(node_.outputs.size()); }
   [[nodiscard]] bool has(int input) const;
   [[nodiscard]] Tensor input(int input) const;
+  [[nodiscard]] Tensor float_input(int input, int min_rank = 0) const;
 
   /// An attribute. One that no rule reads is refused, never ignored.
   template <class T>
@@ -78,6 +79,8 @@ class Op {
   Value read_broadcast(Tensor tensor, const Coords& coords, const Shape& shape);
   /// An element of `indices` as a position along an axis of `extent`. A bad one is a fault.
   Index lookup(Tensor indices, const Coords& coords, Index extent);
+  /// The same for any value, where a bad one has "met `what`". A negative one counts from the end.
+  Index checked(Value value, Index extent, const std::string& what);
   void note_index_use(Tensor indices, Index limit) { formulas_.index_uses.push_back({indices, limit}); }
 
   Tensor define(DType dtype, Shape shape, const Tensors::Formula& formula) {
@@ -85,6 +88,8 @@ class Op {
   }
   /// An output of an operator that stays with the host.
   Tensor opaque(DType dtype, Shape shape) { return formulas_.tensors.in_memory(dtype, std::move(shape)); }
+  /// Tells the choice of index width that positions get this far, although no tensor is that large.
+  void reach(Index position) { opaque(DType::Int64, {position}); }
 
  private:
   const Node& node_;

@@ -37,6 +37,10 @@ void add_slicing_rules(Rules& rules);
 void add_indexing_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 void add_normalization_rules(Rules& rules);
+void add_window_rules(Rules& rules);
+void add_resize_rules(Rules& rules);
+void add_sampling_rules(Rules& rules);
+void add_quantization_rules(Rules& rules);
 void add_host_rules(Rules& rules);
 
 }  // namespace opgraft::compiler

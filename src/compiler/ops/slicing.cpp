@@ -156,8 +156,7 @@ Outputs pad(Op& op) {
     const Index cut = max(-before, 0);
     const Index kept = x.size(axis) - cut - max(-after, 0);
     op.require(either(less(0, kept), equal(shape[axis], 0)), Message("has nothing of ", x->shape, " to pad with"));
-    // Never read: it tells the choice of index width that positions here reach past the tensor's own size.
-    op.opaque(x->dtype, {shape[axis] + 4 * kept});
+    op.reach(shape[axis] + 4 * kept);
     at[axis] = cut + pad_source(mode, at[axis] - cut, kept, max(before, 0));
   }
   return {op.define(x->dtype, shape, [&](const Coords&) { return select(truth(inside), x(at), fill); })};

@@ -1,0 +1,139 @@
+"""ONNX's own node tests, for every operator that we generate.
+
+As a command it prints each refusal and failure, and the counts: python tests/python/operators/node_tests.py --help
+"""
+
+import argparse
+import fnmatch
+import multiprocessing
+import os
+import sys
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+import opgraft
+from opgraft import _core
+from opgraft._arrays import KERNEL_TYPES
+
+# ONNX defines these as functions of operators that we generate.
+EXPANDED = set()
+# The inputs that decide a shape. Real models hold them as constants.
+SHAPE_INPUTS = {
+    "Col2Im": [1, 2],
+    "ConstantOfShape": [0],
+    "MaxUnpool": [2],
+    "Pad": [1, 3],
+    "Range": [0, 1, 2],
+    "Resize": [2, 3],
+    "Slice": [1, 2, 3, 4],
+    **{op: [0] for op in ("BlackmanWindow", "HammingWindow", "HannWindow")},
+    **{op: [1] for op in ("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "LogCumSumExp", "OneHot", "Upsample")},
+    **{op: [1] for op in ("Expand", "Reshape", "Split", "Squeeze", "Tile", "Unpack", "Unsqueeze")},
+    **{op: [1] for op in _core.supported_operators() if op.startswith("Reduce")},
+}
+# The last axis of this input is the length of an index tuple, which decides a rank.
+TUPLE_INPUTS = {"GatherND": 1, "ScatterND": 1}
+
+
+@cache
+def cases():
+    """Those of one node, and of the types that kernels have."""
+    operators = set(_core.supported_operators()) | EXPANDED
+
+    def applies(graph):
+        types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+        return len(graph.node) == 1 and graph.node[0].op_type in operators and types <= KERNEL_TYPES
+
+    with warnings.catch_warnings(action="ignore"):
+        return {case.name: case for case in collect_testcases(None) if applies(case.model.graph)}
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def deployable(case):
+    """The model with its shape inputs constant, and with symbols for the sizes above 1. Also its other inputs."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    graph, node = model.graph, model.graph.node[0]
+    feeds = {value.name: as_array(array) for value, array in zip(graph.input, case.data_sets[0][0], strict=True)}
+    fixed = {node.input[at] for at in SHAPE_INPUTS.get(node.op_type, []) if at < len(node.input)} - {""}
+    graph.initializer.extend(onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed))
+    for value in [value for value in graph.input if value.name in fixed]:
+        graph.input.remove(value)
+    for at, value in enumerate(graph.input):
+        for dim in value.type.tensor_type.shape.dim[: -1 if TUPLE_INPUTS.get(node.op_type) == at else None]:
+            if dim.dim_value != 1:
+                dim.dim_param = f"size{dim.dim_value}"
+    model.ir_version = max(model.ir_version, 4)
+    return model, feeds
+
+
+def build(name, arch):
+    """Raises opgraft.Error for a case that is refused."""
+    model, feeds = deployable(cases()[name])
+    grafted = opgraft.build(model, op_types=["*"], arch=arch)
+    assert [node.domain for node in grafted.graph.node] == ["dev.opgraft"]
+    return grafted, feeds
+
+
+def check(name, outputs):
+    for got, wanted in zip(outputs.values(), cases()[name].data_sets[0][1], strict=True):
+        expected = as_array(wanted)
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, expected)
+        else:
+            # The expected values were themselves rounded after each step, in the tensor's own type.
+            rtol, atol = {"float16": (2e-3, 1e-3), "bfloat16": (2e-2, 1e-2)}.get(expected.dtype.name, (1e-4, 2e-6))
+            if cases()[name].model.graph.node[0].op_type in {"AveragePool", "GridSample", "RoiAlign"}:
+                atol = max(atol, 1e-4)  # these are written down with four decimals
+            np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol=rtol, atol=atol)
+
+
+def outcome(name, device):
+    try:
+        grafted, feeds = build(name, [] if device == "emulator" else None)
+    except opgraft.Error as error:
+        return "refused", str(error)
+    try:
+        check(name, opgraft.run(grafted, feeds, device=device))
+    except (AssertionError, opgraft.Error) as error:
+        return "FAILED", " ".join(str(error).split())[:400]
+    return "passed", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("patterns", nargs="*", default=["*"], help="op types or names of cases, with wildcards")
+    parser.add_argument("--device", choices=["emulator", "cuda"], default="emulator")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    names = [
+        name
+        for name, case in cases().items()
+        if any(fnmatch.filter([name, case.model.graph.node[0].op_type], pattern) for pattern in options.patterns)
+    ]
+    counts = Counter()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        results = pool.map(partial(outcome, device=options.device), names, chunksize=4)
+        for name, (verdict, reason) in zip(names, results, strict=True):
+            counts[verdict] += 1
+            if reason:
+                print(f"{verdict} {name}: {reason}", flush=True)
+    print(
+        f"onnx {onnx.__version__}, {options.device}: {len(names)} node tests, {counts['passed']} passed "
+        f"({counts['passed'] / max(len(names), 1):.1%}), {counts['refused']} refused, {counts['FAILED']} failed"
+    )
+    return 1 if counts["FAILED"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
