@@ -20,6 +20,7 @@ from .._arrays import FLOAT_TYPES
 from .._constants import constant_value
 from .._core import Error
 from .._graphs import STANDARD_DOMAINS, is_constant, label
+from .._sparse_conv.function import original
 from .tensor import LIBRARY, Formula, Tensor, deviation, rounded
 
 __all__ = ["Refused", "Tensor", "evaluate"]
@@ -38,6 +39,7 @@ class Refused(Error):
 
 
 def evaluate(function: FunctionProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+    function = original(function)
     if len(inputs) != len(function.input):
         raise Refused(f"it takes {len(function.input)} inputs, not {len(inputs)}")
     opsets = {
@@ -69,10 +71,11 @@ def _evaluate_node(node: NodeProto, inputs: list[Tensor | None], opsets: dict[st
     if formula is None:
         return _evaluate_by_onnx(node, inputs, opsets)
     defaults = _defaults(node.op_type, opsets[""]) if is_standard else {}
-    if any(attributes[name] != defaults.get(name) for name in attributes.keys() - _parameters(formula)):
+    unasked = () if "attributes" in _parameters(formula) else attributes.keys() - _parameters(formula)
+    if any(attributes[name] != defaults.get(name) for name in unasked):
         return _evaluate_by_onnx(node, inputs, opsets)
     # A formula asks for what it needs by naming it. An attribute that later became an input is one parameter.
-    offered = defaults | attributes | {"opset": opsets.get(""), "outputs": len(node.output)}
+    offered = defaults | attributes | {"opset": opsets.get(""), "outputs": len(node.output), "attributes": attributes}
     while inputs and inputs[-1] is None:
         inputs.pop()
     results = formula(*inputs, **{name: offered[name] for name in _parameters(formula) & offered.keys()})
