@@ -33,8 +33,12 @@ class Node:
         outputs: Sequence[str],
         captures: Sequence[str],
         attributes: dict[str, int | float | str | list[int] | list[float] | Constant | list[str]],
+        expand: Callable[[list[tuple[int, int]]], Graph | None] | None = None,
     ) -> None:
-        """`captures` are the outer tensors that the node's subgraphs read. Absent inputs and outputs are ""."""
+        """`captures` are the outer tensors that the node's subgraphs read. Absent inputs and outputs are "".
+
+        `expand` gives the function that the node calls, from the element type (0 if absent) and rank of each input.
+        """
 
 class Graph:
     def __init__(

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -27,6 +29,10 @@ struct Declared {
 using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>,
                                Constant, std::vector<std::string>>;
 
+struct Graph;
+/// ONNX's code for an element type, 0 for an absent input, and a rank.
+using TensorType = std::pair<int, int>;
+
 struct Node {
   std::string name;
   std::string op_type;
@@ -35,6 +41,8 @@ struct Node {
   std::vector<std::string> outputs;
   std::vector<std::string> captures;  ///< outer tensors that its subgraphs read
   std::map<std::string, Attribute> attributes;
+  /// For a node that calls a function: what it stands for, given its inputs' types. ONNX may define none for them.
+  std::function<std::optional<Graph>(const std::vector<TensorType>&)> expand{};
 };
 
 struct Graph {

@@ -1,8 +1,10 @@
 // Binds the compiler.
 #include "compiler/compiler.hpp"
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -56,8 +58,10 @@ void bind_compiler(nb::module_& module) {
       .def_ro("shape", &Declared::shape);
 
   nb::class_<compiler::Node>(module, "Node")
-      .def(nb::init<std::string, std::string, std::string, Names, Names, Names, std::map<std::string, Attribute>>(),
-           "name"_a, "op_type"_a, "domain"_a, "inputs"_a, "outputs"_a, "captures"_a, "attributes"_a);
+      .def(nb::init<std::string, std::string, std::string, Names, Names, Names, std::map<std::string, Attribute>,
+                    decltype(compiler::Node::expand)>(),
+           "name"_a, "op_type"_a, "domain"_a, "inputs"_a, "outputs"_a, "captures"_a, "attributes"_a,
+           "expand"_a.none() = nb::none());
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<int, std::vector<Declared>, Names, std::map<std::string, Constant>, std::vector<Declared>,

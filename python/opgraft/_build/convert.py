@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from .. import _core
 from .._arrays import KERNEL_TYPES
-from .._constants import Stored, constants, element_type, is_small, values
+from .._constants import Stored, constant_value, constants, element_type, is_small, values
+from .._expansion import LocalFunctions, TensorType, has_standard_function, standard_function
 from .._files import Model
-from .._graphs import STANDARD_DOMAINS, captures, declared_shape, label, standard_opset
+from .._graphs import STANDARD_DOMAINS, captures, declared_shape, is_constant, label, standard_opset
 
-_Attribute = int | float | str | list[int] | list[float] | _core.Constant
+_Attribute = int | float | str | list[int] | list[float] | _core.Constant | list[str]
 
 # What ONNX's inference calls a size that it knows nothing about.
 _MADE_UP_SIZE = "unk__"
@@ -29,13 +31,14 @@ def to_core_graph(model: Model, operators: Sequence[NodeProto], given: Sequence[
         for value in [*graph.value_info, *graph.output, *_infer(model, operators, inputs, fixed)]
         if value.name in written and value.type.tensor_type.elem_type
     }
+    nodes = _Nodes(model)
     return _core.Graph(
         standard_opset(model.proto),
         [_core.Declared(value.name, value.type.tensor_type.elem_type, declared_shape(value)) for value in inputs],
         [value.name for value in graph.output],
         {name: _constant(model, stored) for name, stored in fixed.items()},
         [_hint(value) for value in known.values()],
-        [_node(model, node) for node in operators],
+        [nodes.convert(node, label(node), standard_opset(model.proto)) for node in operators],
     )
 
 
@@ -79,17 +82,42 @@ def _constant(model: Model, stored: Stored) -> _core.Constant:
     return _core.Constant(dtype, list(stored.dims), data)
 
 
-def _node(model: Model, node: NodeProto) -> _core.Node:
-    attributes = {attribute.name: _attribute(model, attribute) for attribute in node.attribute}
-    return _core.Node(
-        label(node),
-        node.op_type,
-        "" if node.domain in STANDARD_DOMAINS else node.domain,
-        list(node.input),
-        list(node.output),
-        captures(node),
-        {name: value for name, value in attributes.items() if value is not None},
-    )
+class _Nodes:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._local = LocalFunctions(model.proto)
+
+    def convert(self, node: NodeProto, name: str, opset: int) -> _core.Node:
+        attributes = {attribute.name: _attribute(self._model, attribute) for attribute in node.attribute}
+        local = self._local.called_by(node)
+
+        @cache
+        def body(*inputs: TensorType) -> _core.Graph | None:
+            function = local if local is not None else standard_function(node, opset, inputs)
+            return None if function is None else self._body(function, name, opset)
+
+        return _core.Node(
+            name,
+            node.op_type,
+            "" if node.domain in STANDARD_DOMAINS else node.domain,
+            list(node.input),
+            list(node.output),
+            captures(node),
+            {key: value for key, value in attributes.items() if value is not None},
+            (lambda inputs: body(*inputs)) if local is not None or has_standard_function(node, opset) else None,
+        )
+
+    def _body(self, function: FunctionProto, caller: str, opset: int) -> _core.Graph:
+        opset = next((entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS), opset)
+        fixed = [node for node in function.node if is_constant(node) and node.output and node.attribute]
+        return _core.Graph(
+            opset,
+            [_core.Declared(name, 0, None) for name in function.input],
+            list(function.output),
+            {node.output[0]: _constant(self._model, constant_value(node)) for node in fixed},
+            [],
+            [self.convert(node, f"{caller}/{label(node)}", opset) for node in function.node if not is_constant(node)],
+        )
 
 
 def _attribute(model: Model, attribute: AttributeProto) -> _Attribute | None:
@@ -105,6 +133,8 @@ def _attribute(model: Model, attribute: AttributeProto) -> _Attribute | None:
             return list(attribute.ints)
         case AttributeProto.FLOATS:
             return list(attribute.floats)
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in attribute.strings]
         case AttributeProto.TENSOR:
             return _constant(model, attribute.t)
     return None

@@ -104,8 +104,8 @@ void add_host_rules(Rules& rules) {
   add(stft, {"STFT"});
   add(top_k, {"TopK"});
   add(non_zero, {"NonZero"});
-  add(same_shape, {"Bernoulli", "CumSum", "Dropout", "RandomNormalLike", "RandomUniformLike", "RotaryEmbedding",
-                   "Scatter", "ScatterElements", "ScatterND"});
+  add(same_shape, {"Bernoulli", "CumSum", "Dropout", "RandomNormalLike", "RandomUniformLike", "Scatter",
+                   "ScatterElements", "ScatterND"});
 }
 
 }  // namespace opgraft::compiler

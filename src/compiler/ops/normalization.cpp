@@ -126,14 +126,14 @@ Outputs batch_norm(Op& op) {
 
 Outputs mean_variance_norm(Op& op) {
   const Tensor x = op.float_input(0, 1);
-  if (x->dtype == DType::Float16)
-    Op::fail("ONNX Runtime could not load its float16 form as a fallback; cast its input to float32");
   const auto axes = op.axes(1, x.rank());
   Statistics over(op, x->shape, axes ? *axes : Axes{0, op.axis(2, x.rank()), op.axis(3, x.rank())});
   const Formula mean = over.mean(x);
   const Formula variance = over.variance(x, mean);
   return {op.define(x->dtype, x->shape, [&](const Coords& at) {
-    return (x(at) - mean(at)) / (call("sqrt", {variance(at)}) + op.real("epsilon", 1e-9F));
+    const Value y = (x(at) - mean(at)) / (call("sqrt", {variance(at)}) + op.real("epsilon", 1e-9F));
+    // The fallback of a half type computes in float32 and ends with a Cast.
+    return cast(cast(y, x->dtype), y->dtype);
   })};
 }
 

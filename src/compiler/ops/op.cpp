@@ -118,9 +118,13 @@ Index Op::same(Index a, Index b, const Message& otherwise) {
   return b.constant() ? b : a;
 }
 
-Index Op::unknown_size(const std::string& reason) {
+void Op::refuse(const std::string& reason) {
   if (!formulas_.fresh_symbol) fail(reason);
   refusal_ = reason;
+}
+
+Index Op::unknown_size(const std::string& reason) {
+  refuse(reason);
   return formulas_.fresh_symbol();
 }
 

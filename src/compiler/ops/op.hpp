@@ -38,6 +38,9 @@ class Op {
   Op(const Node& node, std::vector<std::optional<Tensor>> inputs, Formulas& formulas)
       : node_(node), inputs_(std::move(inputs)), formulas_(formulas) {}
 
+  [[nodiscard]] const Node& node() const { return node_; }
+  /// For a node of the function that this one calls.
+  Formulas& formulas() { return formulas_; }
   [[nodiscard]] int opset() const { return formulas_.opset; }
   [[nodiscard]] int input_count() const { return static_cast<int>(inputs_.size()); }
   [[nodiscard]] int output_count() const { return static_cast<int>(node_.outputs.size()); }
@@ -72,6 +75,8 @@ class Op {
   [[noreturn]] static void fail(const std::string& reason);
   /// A size that data decides, which the shape pass can carry on with but no graft can.
   Index unknown_size(const std::string& reason);
+  /// The same for anything else that keeps the node from a graft but leaves its shapes known.
+  void refuse(const std::string& reason);
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
 
   Shape broadcast(const std::vector<Shape>& shapes);

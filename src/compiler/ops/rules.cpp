@@ -18,7 +18,9 @@ const Rules& rules() {
 const Rule* find_rule(const Node& node) {
   const auto found = rules().find(node.op_type);
   const bool is_standard = node.domain.empty() || node.domain == "ai.onnx";
-  return is_standard && found != rules().end() ? &found->second : nullptr;
+  if (is_standard && found != rules().end()) return &found->second;
+  static const Rule by_expansion{.apply = expand_function, .is_estimate = true};
+  return node.expand ? &by_expansion : nullptr;
 }
 
 }  // namespace opgraft::compiler

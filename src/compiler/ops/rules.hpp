@@ -29,6 +29,9 @@ const Rules& rules();
 /// Null for a node that we know nothing about.
 const Rule* find_rule(const Node& node);
 
+/// Applies the rules of the nodes of the function that the node calls.
+Outputs expand_function(Op& op);
+
 // One for each file of this folder.
 void add_elementwise_rules(Rules& rules);
 void add_creation_rules(Rules& rules);

@@ -124,7 +124,7 @@ Outputs average_pool(Op& op) {
   const bool counts_padding = op.flag("count_include_pad");
   const Integers dilations = op.attribute<Integers>("dilations").value_or(Integers());
   if (counts_padding && op.flag("ceil_mode") && std::ranges::any_of(dilations, [](auto each) { return each > 1; })) {
-    Op::fail(
+    op.refuse(
         "with dilations, ceil_mode and count_include_pad, ONNX and ONNX Runtime divide its last window differently");
   }
   const Tensor sum = pool.combine("add", [&](const Coords&, const Coords& source) { return x(source); });

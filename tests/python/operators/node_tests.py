@@ -22,7 +22,10 @@ from opgraft import _core
 from opgraft._arrays import KERNEL_TYPES
 
 # ONNX defines these as functions of operators that we generate.
-EXPANDED = set()
+EXPANDED = {
+    *("BlackmanWindow", "CenterCropPad", "DynamicQuantizeLinear", "GeGLU", "HammingWindow", "HannWindow"),
+    *("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU"),
+} & {schema.name for schema in onnx.defs.get_all_schemas()}
 # The inputs that decide a shape. Real models hold them as constants.
 SHAPE_INPUTS = {
     "Col2Im": [1, 2],
@@ -33,8 +36,8 @@ SHAPE_INPUTS = {
     "Resize": [2, 3],
     "Slice": [1, 2, 3, 4],
     **{op: [0] for op in ("BlackmanWindow", "HammingWindow", "HannWindow")},
-    **{op: [1] for op in ("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "LogCumSumExp", "OneHot", "Upsample")},
-    **{op: [1] for op in ("Expand", "Reshape", "Split", "Squeeze", "Tile", "Unpack", "Unsqueeze")},
+    **{op: [1] for op in ("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "OneHot", "Upsample")},
+    **{op: [1] for op in ("Expand", "Reshape", "Split", "Squeeze", "Tile", "Unsqueeze")},
     **{op: [1] for op in _core.supported_operators() if op.startswith("Reduce")},
 }
 # The last axis of this input is the length of an index tuple, which decides a rank.

@@ -1,0 +1,39 @@
+"""Restates the few nodes that would not serve, as they are, in a graft's function."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from onnx import NodeProto, TensorProto, helper
+
+from .. import _core
+from .._arrays import HALF_TYPES
+from .._expansion import LocalFunctions
+from .._files import Model
+from .._graphs import STANDARD_DOMAINS
+from .convert import to_core_graph
+
+
+class Portable:
+    def __init__(self, model: Model, operators: Sequence[NodeProto], prefix: str) -> None:
+        """No tensor of the model has a name that starts with `prefix`."""
+        self._model, self._operators, self._prefix = model, operators, prefix
+        self._local = LocalFunctions(model.proto)
+
+    def nodes(self, body: Sequence[NodeProto]) -> Iterator[NodeProto]:
+        """Calls of the model's own functions are written out, so that the result stands alone."""
+        for node in self._local.inlined(body, f"{self._prefix}call"):
+            is_affected = node.op_type == "MeanVarianceNormalization" and node.domain in STANDARD_DOMAINS
+            if not is_affected or (dtype := self._types.get(node.input[0])) not in HALF_TYPES:
+                yield node
+                continue
+            # ONNX's definition of it adds a float32 epsilon to any type, which ONNX Runtime then refuses.
+            wide_input, wide_output = (f"{self._prefix}wide_{side}_{node.output[0]}" for side in ("in", "out"))
+            yield helper.make_node("Cast", node.input, [wide_input], to=TensorProto.FLOAT)
+            yield NodeProto(op_type=node.op_type, input=[wide_input], output=[wide_output], attribute=node.attribute)
+            yield helper.make_node("Cast", [wide_output], node.output, to=dtype)
+
+    @cached_property
+    def _types(self) -> dict[str, int]:
+        return {
+            each.name: each.dtype for each in _core.infer_tensors(to_core_graph(self._model, self._operators), False)
+        }
