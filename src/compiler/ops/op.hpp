@@ -77,6 +77,8 @@ class Op {
   Index unknown_size(const std::string& reason);
   /// The same for anything else that keeps the node from a graft but leaves its shapes known.
   void refuse(const std::string& reason);
+  /// A size that data decides, for a built-in that counts it on the device.
+  Index counted_size() { return formulas_.fresh_symbol(); }
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
 
   Shape broadcast(const std::vector<Shape>& shapes);
