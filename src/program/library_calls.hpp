@@ -18,4 +18,30 @@ enum Integers : std::uint8_t { OperandType, ResultType, AllowsTf32, Rows, Column
 
 }  // namespace matmul
 
+/// cuDNN 9: one direction of a recurrent layer, forwards over sequences of equal length. X is [steps, batch, input
+/// size], Y [steps, batch, hidden size] and the states [batch, hidden size]. W, R and B are ONNX's, for all directions.
+namespace recurrence {
+
+inline constexpr const char* kFunction = "cudnn.recurrence";
+
+/// The GRU is ONNX's with linear_before_reset.
+enum Cell : std::uint8_t { Relu, Tanh, Lstm, Gru };
+/// B and the states may be absent. The workspace must hold cuDNN's own and a copy of the weights.
+enum Buffers : std::uint8_t { X, W, R, B, InitialH, InitialC, Y, FinalH, FinalC, Workspace, BufferCount };
+/// All but the last two are constants. Constant weights are packed for cuDNN once, and others in every call.
+enum Integers : std::uint8_t {
+  CellKind,
+  ElementType,
+  AllowsTf32,
+  InputSize,
+  HiddenSize,
+  Direction,
+  ConstantWeights,
+  Steps,
+  Batch,
+  IntegerCount,
+};
+
+}  // namespace recurrence
+
 }  // namespace opgraft::program

@@ -5,13 +5,15 @@
 #include "program/library_calls.hpp"
 #include "program/text.hpp"
 #include "runtime/cuda/cublaslt.hpp"
+#include "runtime/cuda/cudnn_recurrence.hpp"
 #include "runtime/cuda/platform.hpp"
 
 namespace opgraft::runtime::cuda {
 
-std::unique_ptr<const LibraryFunction> prepare_library_call(const program::LibraryCall& call, Device& /*device*/,
+std::unique_ptr<const LibraryFunction> prepare_library_call(const program::LibraryCall& call, Device& device,
                                                             Handle context) {
   if (call.function == program::matmul::kFunction) return prepare_matmul(call, context);
+  if (call.function == program::recurrence::kFunction) return prepare_recurrence(call, device, context);
   throw NoCode(
       fmt::format("this version does not know the function {}. Upgrade opgraft", program::quote(call.function)));
 }

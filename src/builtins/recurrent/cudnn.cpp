@@ -1,0 +1,144 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "builtins/expressions.hpp"
+#include "builtins/recurrent/plans.hpp"
+#include "compiler/emit/kernel_headers.hpp"
+#include "program/library_calls.hpp"
+
+namespace opgraft::builtins::recurrent {
+namespace {
+
+namespace call = program::recurrence;
+using program::Buffer;
+
+constexpr int kThreads = 256;
+constexpr int kMostSteps = 65535;
+
+constexpr std::string_view kKernels = R"(
+extern "C" __global__ void recurrent_gather(OG_RNN_PARAMETERS(Layer), int direction, Layer::T* inputs,
+                                            Layer::T* weights, Layer::T* hidden, Layer::T* cell) {
+  og::rnn::gather<Layer, kWidth>(OG_RNN_TENSORS(Layer), direction, inputs, weights, hidden, cell);
+}
+
+extern "C" __global__ void recurrent_scatter(OG_RNN_PARAMETERS(Layer), int direction, const Layer::T* outputs,
+                                             const Layer::T* final_cell) {
+  og::rnn::scatter(OG_RNN_TENSORS(Layer), direction, outputs, final_cell);
+}
+)";
+
+/// Empty if cuDNN has no cell with this direction's activations.
+std::optional<call::Cell> cell_of(const Layer& layer, int direction) {
+  const auto uses = [&](std::initializer_list<std::string_view> functions) {
+    const auto first = layer.activations.begin() + (direction * std::ssize(functions));
+    return std::ranges::equal(first, first + std::ssize(functions), functions.begin(), functions.end(), {},
+                              &Activation::function);
+  };
+  if (layer.cell == Cell::Lstm && uses({"Sigmoid", "Tanh", "Tanh"})) return call::Lstm;
+  if (layer.cell == Cell::Gru && layer.linear_before_reset && uses({"Sigmoid", "Tanh"})) return call::Gru;
+  if (layer.cell == Cell::Rnn && uses({"Tanh"})) return call::Tanh;
+  if (layer.cell == Cell::Rnn && uses({"Relu"})) return call::Relu;
+  return std::nullopt;
+}
+
+/// What cuDNN reads and writes: the node's own tensors, or rearranged copies.
+struct Operands {
+  Buffer x, w, y;
+  std::optional<Buffer> initial_h, initial_c, y_h, y_c;
+  int width;
+  bool constant_weights;
+};
+
+/// Room for the packed weights, and more than cuDNN 9 has been seen to ask for. The call checks that it is enough.
+Expr workspace_bytes(const Layer& layer, int width) {
+  constexpr std::int64_t kFixed = std::int64_t{48} << 20;
+  const Expr units = round_up(layer.hidden, 8);
+  const Expr weights = layer.gates() * units * (units + width + 10);
+  const Expr sums = (layer.steps + 4) * round_up(layer.batch, 8) * ((layer.gates() + 4) * units + width);
+  return kFixed + (2 * weights * size_of(layer.dtype)) + (sums * layer.real_bytes());
+}
+
+program::Step library_step(const Layer& layer, int direction, call::Cell cell, const Operands& operands,
+                           Buffer workspace) {
+  return {"cuDNN", 1,
+          program::LibraryCall{call::kFunction,
+                               {operands.x, operands.w, layer.r, layer.b, operands.initial_h, operands.initial_c,
+                                operands.y, operands.y_h, operands.y_c, workspace},
+                               {cell, static_cast<int>(layer.dtype), layer.tf32 ? 1 : 0, operands.width, layer.hidden,
+                                direction, operands.constant_weights ? 1 : 0, layer.steps, layer.batch}}};
+}
+
+}  // namespace
+
+std::optional<Expr> where_cudnn_wins(const Layer& layer) {
+  if (layer.hidden <= 1024) return std::nullopt;
+  return 1;
+}
+
+std::optional<program::Plan> cudnn_plan(const Layer& layer, const Expr& wanted, ProgramBuilder& builder) {
+  std::vector<call::Cell> cells;
+  for (int direction = 0; direction < layer.directions(); ++direction) {
+    if (const auto cell = cell_of(layer, direction)) cells.push_back(*cell);
+  }
+  const int input_size = layer.fixed_input_size.value_or(0);
+  if (std::ssize(cells) != layer.directions() || layer.clip || layer.input_forget || layer.p || input_size == 0) {
+    return std::nullopt;
+  }
+  const bool marks_padding = layer.lengths && layer.y_c;
+  const int width = marks_padding ? (input_size / 8 * 8) + 8 : input_size;
+  const Expr rows = layer.steps * layer.batch;
+  const Expr row_bytes = Expr(layer.hidden) * size_of(layer.dtype);
+  const Expr widest = rows * std::max(width, layer.gates() * layer.hidden);
+
+  program::Plan plan{layer.tf32 ? "cudnn, tf32" : "cudnn", std::nullopt, {}, {}};
+  Expr serves = all_of({wanted, less(0, rows), at_most(layer.steps, kMostSteps),
+                        less(widest, std::numeric_limits<std::int32_t>::max())});
+  const Buffer workspace = add_scratch(plan, "cuDNN's workspace", workspace_bytes(layer, width));
+
+  if (layer.direction == Direction::Forward && !layer.batch_first && !layer.lengths) {
+    const Buffer y = layer.y ? *layer.y : add_scratch(plan, "outputs", rows * row_bytes);
+    for (const auto& buffer :
+         {std::optional(layer.x), layer.initial_h, layer.initial_c, layer.y, layer.y_h, layer.y_c}) {
+      if (buffer) serves = serves * is_aligned(*buffer, 16);
+    }
+    const Operands own{layer.x,   layer.w,   y,     layer.initial_h,       layer.initial_c,
+                       layer.y_h, layer.y_c, width, layer.constant_weights};
+    plan.steps.push_back(library_step(layer, 0, cells.front(), own, workspace));
+    plan.guard = serves;
+    return plan;
+  }
+
+  const Buffer inputs = add_scratch(plan, "inputs by step", rows * width * size_of(layer.dtype));
+  const Buffer outputs = add_scratch(plan, "outputs by step", rows * row_bytes);
+  const Buffer marking = add_scratch(plan, "weights with the mark",
+                                     row_bytes * (marks_padding ? width : 0) * layer.gates() * layer.directions());
+  const Buffer hidden = add_scratch(plan, "initial hidden state", layer.batch * row_bytes);
+  const Buffer cell = add_scratch(plan, "initial cell state", layer.batch * row_bytes);
+  const Buffer final_cell = add_scratch(plan, "final cell state", layer.batch * row_bytes);
+  const Operands copies{
+      inputs, marks_padding ? marking : layer.w,       outputs, hidden, cell, std::nullopt, final_cell,
+      width,  layer.constant_weights && !marks_padding};
+
+  const int module =
+      builder.module({}, fmt::format("{}{}\nconstexpr int kWidth = {};\n{}", device_source(layer),
+                                     compiler::kernel_header("recurrent/rearrange.cuh"), width, kKernels));
+  const auto launch = [&](const char* entry, std::initializer_list<program::Argument> arguments) {
+    return program::Launch{.module = module,
+                           .entry = entry,
+                           .grid = {8 * multiprocessors(), 1, 1},
+                           .block = {kThreads, 1, 1},
+                           .arguments = layer.arguments(arguments)};
+  };
+  for (int direction = 0; direction < layer.directions(); ++direction) {
+    const program::Integer which{direction, 4};
+    plan.steps.push_back({"gather", 1, launch("recurrent_gather", {which, inputs, marking, hidden, cell})});
+    plan.steps.push_back(library_step(layer, direction, cells[static_cast<std::size_t>(direction)], copies, workspace));
+    plan.steps.push_back({"scatter", 1, launch("recurrent_scatter", {which, outputs, final_cell})});
+  }
+  plan.guard = serves;
+  return plan;
+}
+
+}  // namespace opgraft::builtins::recurrent

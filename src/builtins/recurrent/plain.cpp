@@ -1,0 +1,70 @@
+#include <fmt/core.h>
+
+#include "builtins/expressions.hpp"
+#include "builtins/recurrent/plans.hpp"
+#include "compiler/emit/kernel_headers.hpp"
+
+namespace opgraft::builtins::recurrent {
+namespace {
+
+// As in plain.cuh.
+constexpr int kTile = 64;
+constexpr int kProductThreads = 256;
+constexpr int kStepThreads = 512;
+constexpr int kSequences = 8;
+
+constexpr std::string_view kKernels = R"(
+extern "C" __global__ void __launch_bounds__(og::rnn::plain::kProductThreads)
+recurrent_plain_product(OG_RNN_PARAMETERS(Layer), Layer::Real* products) {
+  og::rnn::plain::multiply_inputs(OG_RNN_TENSORS(Layer), products);
+}
+
+extern "C" __global__ void __launch_bounds__(og::rnn::plain::kStepThreads)
+recurrent_plain_steps(OG_RNN_PARAMETERS(Layer), const Layer::Real* products, Layer::Real* states, unsigned* arrivals) {
+  og::rnn::plain::take_steps(OG_RNN_TENSORS(Layer), products, states, arrivals);
+}
+)";
+
+}  // namespace
+
+program::Plan plain_plan(const Layer& layer, ProgramBuilder& builder) {
+  const int module =
+      builder.module({}, fmt::format("{}{}{}{}", device_source(layer), compiler::kernel_header("memory.cuh"),
+                                     compiler::kernel_header("recurrent/plain.cuh"), kKernels));
+  const Expr rows = layer.steps * layer.batch;
+  const Expr units = layer.directions() * layer.hidden;
+  const Expr columns = units * layer.gates();
+
+  program::Plan plan{"plain", std::nullopt, {}, {}};
+  const program::Buffer products = add_scratch(plan, "input products", rows * columns * layer.real_bytes());
+  const program::Buffer states = add_scratch(plan, "states", 3 * layer.batch * units * layer.real_bytes());
+  const program::Buffer arrivals = add_scratch(plan, "barrier", 4);
+
+  // A block on each multiprocessor at most: more would only lengthen the barrier.
+  const Expr resident = builder.occupancy({module, "recurrent_plain_steps", kStepThreads});
+  const Expr wanted = ceil_div(ceil_div(layer.batch, kSequences) * units, kStepThreads / 32);
+  const Expr blocks = min(wanted, max(min(resident, multiprocessors()), 1));
+  const Expr is_spread = less(1, blocks);
+  const auto steps = [&](bool cooperative) {
+    return program::Launch{.module = module,
+                           .entry = "recurrent_plain_steps",
+                           .grid = {blocks, 1, 1},
+                           .block = {kStepThreads, 1, 1},
+                           .arguments = layer.arguments({products, states, arrivals}),
+                           .cooperative = cooperative};
+  };
+  plan.steps = {
+      {"input product", 1,
+       program::Launch{.module = module,
+                       .entry = "recurrent_plain_product",
+                       .grid = {ceil_div(rows, kTile) * ceil_div(columns, kTile), 1, 1},
+                       .block = {kProductThreads, 1, 1},
+                       .arguments = layer.arguments({products})}},
+      {"steps, in one block", negation(is_spread), steps(false)},
+      {"clear the barrier", is_spread, program::Fill{arrivals, 4, 0}},
+      {"steps, across the GPU", is_spread, steps(true)},
+  };
+  return plan;
+}
+
+}  // namespace opgraft::builtins::recurrent
