@@ -1,0 +1,109 @@
+"""Has an installed host load one-node models, in another process, since hosts crash on some nodes."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ModelProto
+
+from .._core import Error
+from .._messages import progress
+from .._onnxruntime import CPU, CUDA, has_cuda_provider, onnxruntime
+from .._tensorrt import package
+
+_FATAL_ONLY = 4
+_STARTED = "started"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    error: str = ""
+    """Empty if the host took the model."""
+
+
+def ask(probe: str, models: Sequence[ModelProto | None]) -> list[Loaded | None]:
+    """`probe` is "cpu" or "cuda" for one of ONNX Runtime's providers alone, or "tensorrt" for its parser."""
+    report = progress("Asking the host")
+    with tempfile.TemporaryDirectory(prefix="opgraft-check-") as name:
+        folder, present = Path(name), [model for model in models if model is not None]
+        for index, model in enumerate(present):
+            (folder / f"{index}.onnx").write_bytes(model.SerializeToString())
+        answers: list[Loaded] = []
+        while len(answers) < len(present):
+            report(len(answers), len(present))
+            command = [
+                sys.executable,
+                "-P",
+                "-c",
+                f"import {__name__}; {__name__}.serve()",
+                probe,
+                name,
+                str(len(answers)),
+                str(len(present)),
+            ]
+            child = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            if not (folder / _STARTED).exists():
+                raise Error(f"The host could not be asked: {child.stderr.strip()[-500:]}")
+            (folder / _STARTED).unlink()
+            while (path := folder / f"{len(answers)}.json").exists():
+                answers.append(Loaded(**json.loads(path.read_text())))
+            if len(answers) < len(present):
+                answers.append(Loaded(f"the host crashes on it, with exit status {child.returncode}"))
+    remaining = iter(answers)
+    return [None if model is None else next(remaining) for model in models]
+
+
+def _onnxruntime_loader(provider: str) -> Callable[[Path], Loaded]:
+    runtime = onnxruntime()
+    runtime.set_default_logger_severity(_FATAL_ONLY)
+    if provider == CUDA:
+        has_cuda_provider()
+
+    def load(path: Path) -> Loaded:
+        options = runtime.SessionOptions()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        if provider == CUDA:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        try:
+            runtime.InferenceSession(str(path), options, providers=[provider], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's exceptions share no other base
+            return Loaded(_shortened(str(error).replace(f"Load model from {path} failed:", "")))
+        return Loaded()
+
+    return load
+
+
+def _tensorrt_loader() -> Callable[[Path], Loaded]:
+    trt = package.tensorrt()
+    builder = trt.Builder(package.logger())
+
+    def load(path: Path) -> Loaded:
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, package.logger())
+        if parser.parse(path.read_bytes(), str(path)):
+            return Loaded()
+        return Loaded(_shortened(str(parser.get_error(0))) if parser.num_errors else "its parser gives no reason")
+
+    return load
+
+
+def _shortened(message: str) -> str:
+    """Without the hosts' status codes, and the places in their source."""
+    noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |^In node .*?\): [A-Z_]+: |/\S+\.(?:cc|h):\d+ .*\)(?: const)? (?=\S)"
+    return " ".join(re.sub(noise, "", message).split()).rstrip(".") or "it gives no reason"
+
+
+def serve() -> None:
+    """The other process. It writes the answer about each N.onnx in a folder to N.json."""
+    probe, folder, first, count = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
+    load = _tensorrt_loader() if probe == "tensorrt" else _onnxruntime_loader(CUDA if probe == "cuda" else CPU)
+    (folder / _STARTED).touch()
+    for index in range(first, count):
+        answer = load(folder / f"{index}.onnx")
+        (folder / f"{index}.json").write_text(json.dumps(vars(answer)))

@@ -1,0 +1,122 @@
+"""The operators and types that ONNX Runtime's CUDA provider does not take, as measured on a machine where it starts.
+
+python -m opgraft._hosts.cuda_gaps > python/opgraft/_hosts/cuda_gaps.json     measures them again
+"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, ModelProto, TensorProto, ValueInfoProto
+from onnx.defs import OpSchema
+
+from .._onnxruntime import onnxruntime
+from .asking import ask
+
+# In the order in which they stand in for the types that are not varied.
+_TYPES = ("int64", "float", "bool", "int32", "uint8", "int8", "float16", "bfloat16", "double", "int16", "string")
+_OLDEST_OPSET = 7
+_PROCESSES = 6
+_SAMPLE_ATTRIBUTES: dict[int, Any] = {
+    AttributeProto.INT: 1,
+    AttributeProto.INTS: [1, 1],
+    AttributeProto.FLOAT: 1.0,
+    AttributeProto.FLOATS: [1.0],
+    AttributeProto.STRING: "LEFT",
+}
+NO_KERNEL = "Could not find an implementation"
+_NOT_TAKEN = ("assigned to the default CPU EP", NO_KERNEL)
+
+
+@cache
+def _measured() -> dict[str, Any]:
+    measured: dict[str, Any] = json.loads(Path(__file__).with_suffix(".json").read_text())
+    return measured
+
+
+def measured_version() -> str:
+    return str(_measured()["version"])
+
+
+def varied_parameter(schema: OpSchema) -> str | None:
+    """The type parameter that picks a kernel: the first that allows several types."""
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    formals = (formal.type_str for formal in [*schema.inputs, *schema.outputs])
+    return next((name for name in formals if len(allowed.get(name, ())) > 1), None)
+
+
+def gap(schema: OpSchema, dtype: int | None) -> str | None:
+    """What the provider lacks for a node whose varied parameter has that type, if anything."""
+    lacking = _measured()["gaps"].get(f"{schema.name}-{schema.since_version}", "")
+    if lacking == "*":
+        return f"{schema.name}-{schema.since_version}"
+    name = TensorProto.DataType.Name(dtype).lower() if dtype else None
+    return f"{schema.name} on {name}" if name in lacking.split() else None
+
+
+def _allowed(schema: OpSchema, parameter: str) -> list[str]:
+    texts = next(
+        (each.allowed_type_strs for each in schema.type_constraints if each.type_param_str == parameter), [parameter]
+    )
+    return [name for name in _TYPES if f"tensor({name})" in texts]
+
+
+def _model(schema: OpSchema, varied_type: str) -> ModelProto | None:
+    """The node with only what it requires. None when we cannot make that up."""
+    required = [each for each in schema.inputs if each.option != OpSchema.FormalParameterOption.Optional]
+    types = [
+        [varied_type] if each.type_str == varied_parameter(schema) else _allowed(schema, each.type_str)
+        for each in required
+    ]
+    attributes = {
+        name: _SAMPLE_ATTRIBUTES.get(int(each.type)) for name, each in schema.attributes.items() if each.required
+    }
+    if not all(types) or None in attributes.values():
+        return None
+    inputs = [
+        onnx.helper.make_tensor_value_info(f"x{index}", TensorProto.DataType.Value(names[0].upper()), None)
+        for index, names in enumerate(types)
+    ]
+    outputs = [ValueInfoProto(name=f"y{index}") for index in range(max(schema.min_output, 1))]
+    node = onnx.helper.make_node(
+        schema.name, [each.name for each in inputs], [each.name for each in outputs], **attributes
+    )
+    opset = onnx.helper.make_opsetid("", max(schema.since_version, _OLDEST_OPSET))
+    return onnx.helper.make_model(
+        onnx.helper.make_graph([node], "g", inputs, outputs), ir_version=10, opset_imports=[opset]
+    )
+
+
+def _measure() -> dict[str, str]:
+    schemas = [
+        each
+        for each in onnx.defs.get_all_schemas_with_history()
+        if not each.domain
+        and each.name != "Constant"
+        and onnx.defs.get_schema(each.name, max(each.since_version, _OLDEST_OPSET)).since_version == each.since_version
+    ]
+    cases = [
+        (f"{schema.name}-{schema.since_version}", name, model)
+        for schema in schemas
+        for name in _allowed(schema, varied_parameter(schema) or "tensor(float)")
+        if (model := _model(schema, name))
+    ]
+    shares = [cases[first::_PROCESSES] for first in range(_PROCESSES)]
+    with ThreadPoolExecutor(_PROCESSES) as pool:
+        answers = pool.map(lambda share: ask("cuda", [model for *_, model in share]), shares)
+    is_lacking: dict[str, dict[str, bool]] = {}
+    for share, loaded in zip(shares, answers, strict=True):
+        for (key, name, _), each in zip(share, loaded, strict=True):
+            is_lacking.setdefault(key, {})[name] = bool(each and any(text in each.error for text in _NOT_TAKEN))
+    return {
+        key: "*" if all(types.values()) else " ".join(sorted(filter(types.__getitem__, types)))
+        for key, types in sorted(is_lacking.items())
+        if any(types.values())
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps({"version": onnxruntime().__version__, "gaps": _measure()}, indent=0))

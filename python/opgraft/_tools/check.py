@@ -1,0 +1,132 @@
+"""Reports the nodes that each host refuses or sends to the CPU, and the command that grafts them."""
+
+import shlex
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from onnx import NodeProto
+
+from .. import _files
+from .._build import build
+from .._build.convert import to_core_graph
+from .._core import Error
+from .._graphs import given_names, is_constant, label, sorted_nodes
+from .._hosts import onnxruntime_support, tensorrt_support
+from .._hosts.questions import Question, questions_about
+from .._hosts.verdict import Answers, Verdict
+from .._library import check_host
+from .._messages import counted, listed
+
+_HOSTS: dict[str, tuple[str, Callable[[Sequence[Question]], Answers]]] = {
+    "onnxruntime": ("ONNX Runtime", onnxruntime_support.answer),
+    "tensorrt": ("TensorRT", tensorrt_support.answer),
+}
+_OUTCOMES = {"refused": "refused", "cpu": "on the CPU"}
+_NESTED = "it is inside a subgraph, where nothing can be grafted. Move it out, or write an SDK operator for it."
+
+
+@dataclass(frozen=True)
+class Problem:
+    op_type: str
+    nodes: list[str]
+    outcome: str
+    reason: str
+    obstacle: str | None
+    """Why the command leaves these nodes as they are."""
+
+    def lines(self) -> list[str]:
+        lines = [f"  {self.op_type}, {_OUTCOMES[self.outcome]}: {self.reason}.", f"    {listed(self.nodes, limit=4)}"]
+        return lines + ([f"    Not grafted: {self.obstacle}"] if self.obstacle else [])
+
+
+@dataclass(frozen=True)
+class HostReport:
+    host: str
+    source: str
+    problems: list[Problem]
+    command: str | None
+
+    def __str__(self) -> str:
+        counts = {
+            word: sum(len(each.nodes) for each in self.problems if each.outcome == key)
+            for key, word in _OUTCOMES.items()
+        }
+        found = ", ".join(f"{counted(count, 'node')} {word}" for word, count in counts.items() if count)
+        lines = [
+            f"{_HOSTS[self.host][0]}: {found or 'no node is refused or sent to the CPU'}.",
+            f"  From {self.source}.",
+        ]
+        lines += [line for problem in self.problems for line in problem.lines()]
+        return "\n".join(lines + ([f"  Fix: {self.command}"] if self.command else []))
+
+
+@dataclass(frozen=True)
+class Checkup:
+    hosts: list[HostReport]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.hosts))
+
+
+def check(path: str, host: str | None = None) -> Checkup:
+    """For both hosts, unless one is named."""
+    if host is not None:
+        check_host(host)
+    model = _files.load(path)
+    graph = model.proto.graph
+    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    questions = questions_about(model, operators, to_core_graph(model, operators))
+    return Checkup([_report(path, operators, questions, each) for each in ([host] if host else _HOSTS)])
+
+
+def _report(path: str, operators: Sequence[NodeProto], questions: Sequence[Question], host: str) -> HostReport:
+    answers = _HOSTS[host][1](questions)
+    groups: dict[tuple[str, Verdict, bool], list[int]] = {}
+    for question, verdict in zip(questions, answers.verdicts, strict=True):
+        if verdict:
+            groups.setdefault((question.node.op_type, verdict, question.is_nested), []).extend(question.positions)
+
+    problems, fixed = [], []
+    for (op_type, verdict, is_nested), positions in groups.items():
+        nodes = [operators[position] for position in sorted(set(positions))]
+        names = [label(node) for node in nodes]
+        obstacle = _NESTED if is_nested else _obstacle(path, names, host)
+        if verdict.outcome == "cpu" and obstacle and "only works on shapes" in obstacle:
+            continue  # the host keeps shape arithmetic on the CPU on purpose
+        problems.append(Problem(op_type, names, verdict.outcome, verdict.reason, obstacle))
+        fixed += [] if obstacle else nodes
+    return HostReport(host, answers.source, problems, _command(path, operators, fixed, host) if fixed else None)
+
+
+def _obstacle(path: str, names: Sequence[str], host: str) -> str | None:
+    """Builds without GPU code, so that the command that we give is known to work."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            build(path, nodes=names, arch=[], host=host)
+    except Error as error:
+        return str(error).replace(
+            "Leave it out of the chosen nodes, and the host will run it.",
+            "Give it a kernel of your own with --kernels.",
+        )
+    return None
+
+
+def _command(path: str, operators: Sequence[NodeProto], fixed: Sequence[NodeProto], host: str) -> str:
+    """Names op types where all their nodes are meant, since that is shorter."""
+    names = dict.fromkeys(map(label, fixed))
+    whole = {node.op_type for node in fixed} - {node.op_type for node in operators if label(node) not in names}
+    single = [label(node) for node in fixed if node.op_type not in whole]
+    words = ["opgraft", "build", path, "-o", str(Path(path).with_suffix(".grafted.onnx"))]
+    words += ["--host", host] if host != "onnxruntime" else []
+    words += ["-t", *sorted(whole)] if whole else []
+    # Otherwise such a name would be read as an option, or as the model.
+    is_plain = not any(name.startswith("-") or name.endswith(".onnx") for name in single)
+    words += ["-n", *single] if single and is_plain else [f"--nodes={name}" for name in single]
+    return shlex.join(words)
