@@ -23,7 +23,7 @@ thread_local bool is_capturing = false;
 /// For the driver's functions that the product has no use for.
 template <typename... Arguments>
 void call(const char* name, Arguments... arguments) {
-  void* const function = cuda::find_symbol(cuda::open_driver_library(), name);
+  void* const function = cuda::find_symbol(cuda::open_library("libcuda.so.1"), name);
   cuda::driver().check(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...), name);
 }
 
