@@ -15,7 +15,7 @@ from .._arrays import FLOAT_TYPES
 from .._constants import Stored, constants, values
 from .._core import Error
 from .._files import Model
-from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX
+from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX, is_graft
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
 from .._kernels.fallback import flat_nodes
 from .._sparse_conv.function import expand as expand_sparse_conv
@@ -65,14 +65,35 @@ def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence
     pool, fixed = OpTypes(model.proto), constants(model)
     op_types = []
     for graft in grafts:
-        function = _function(model, [operators[index] for index in graft.body], graft, fixed, pool.prefix)
-        if rewrite := _REWRITES.get(graft.builtin):
-            rewrite(function, graft, pool.prefix)
+        function = _finished_function(model, operators, graft, fixed, pool.prefix)
         try:
             op_types.append(pool.of_function(function))
         except Error as error:
             raise Error(f"Cannot graft {label(operators[graft.members[0]])!r}: {error}") from None
     return op_types
+
+
+def without_room(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[_core.Graft]:
+    """The grafts to give up, being of the kinds that save least, so that the pool has a name for all the others."""
+    taken = {node.op_type for node in [*model.proto.graph.node, *inner_nodes(model.proto)] if is_graft(node)}
+    room = _core.GRAFT_NAMES - len(taken)
+    if len(grafts) <= room:
+        return []
+    fixed, prefix = constants(model), _unused_prefix(model.proto)
+    kinds: dict[bytes, list[_core.Graft]] = {}
+    for graft in grafts:
+        kinds.setdefault(_identity(_finished_function(model, operators, graft, fixed, prefix)), []).append(graft)
+    ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].builtin, -sum(graft.saving for graft in alike)))
+    return [graft for alike in ranked[room:] for graft in alike]
+
+
+def _finished_function(
+    model: Model, operators: Sequence[NodeProto], graft: _core.Graft, fixed: Mapping[str, Stored], prefix: str
+) -> FunctionProto:
+    function = _function(model, [operators[index] for index in graft.body], graft, fixed, prefix)
+    if rewrite := _REWRITES.get(graft.builtin):
+        rewrite(function, graft, prefix)
+    return function
 
 
 def function_of_model(reference: ModelProto, model: ModelProto, prefix: str) -> FunctionProto:
