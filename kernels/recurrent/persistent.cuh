@@ -1,0 +1,275 @@
+// All the steps of a layer in one kernel. It follows overlap.cuh, product.cuh and exchange.cuh.
+//
+// A step's critical path is: receive the states, multiply, one barrier, add up the splits, the cell, send. Whatever
+// touches the layer's tensors comes after the send, and so overlaps the exchange.
+namespace og::rnn {
+
+/// Within a few units in the last place of the C library's functions, with no branch and no division.
+template <class T>
+struct BranchlessMath {
+  static OG_INLINE float sigmoid(float x) { return reciprocal(1.0f + normal_exp2(x * -1.44269504f)); }
+
+  static OG_INLINE float tanh(float x) {
+    const float far = fmaf(-2.0f, reciprocal(1.0f + normal_exp2(x * 2.88539008f)), 1.0f);
+    // That cancels near 0, where the Taylor series takes over.
+    if constexpr (is_half<T>) return fabsf(x) < 0x1p-7f ? x : far;
+    const float square = x * x;
+    float series = fmaf(square, -1382.0f / 155925, 62.0f / 2835);
+    series = fmaf(series, square, -17.0f / 315);
+    series = fmaf(series, square, 2.0f / 15);
+    series = fmaf(series, square, -1.0f / 3);
+    return fabsf(x) < 0.4f ? fmaf(series, square * x, x) : far;
+  }
+
+ private:
+  static OG_INLINE float reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return 1.0f / x;
+#endif
+  }
+};
+
+template <bool TensorCores>
+struct ProductOn {
+  template <class N, class Team, int FirstGate, int Gates>
+  using Type = TensorProduct<N, Team, FirstGate, Gates>;
+};
+template <>
+struct ProductOn<false> {
+  template <class N, class Team, int FirstGate, int Gates>
+  using Type = ScalarProduct<N, Team, FirstGate, Gates>;
+};
+
+/// One thread's share of a job.
+template <class N, class Team>
+class Recurrence {
+  using Math = BranchlessMath<typename N::T>;
+  using Formula = Unit<N, Math>;
+  template <int FirstGate, int Gates>
+  using Product = typename ProductOn<Team::kTensorCores>::template Type<N, Team, FirstGate, Gates>;
+
+  static constexpr int kGates = N::kGates;
+  /// The candidate's product needs every unit's reset gate, so a step takes two rounds.
+  static constexpr bool kResetsFirst = N::kCell == Cell::Gru && !N::kLinearBeforeReset;
+  /// Whether a step can be over sooner than a load from memory.
+  static constexpr bool kReadsAhead = Team::kReach != Reach::Grid;
+
+ public:
+  struct Shared {
+    typename Exchange<Team>::Shared exchange;
+    alignas(16) typename Team::Sums sums;
+  };
+
+  OG_INLINE Recurrence(const Tensors<N>& tensors, const float* projection, Chunk* history, Shared& shared, const Job& job)
+      : tensors_(tensors), projection_(projection), job_(job), sums_(shared.sums), exchange_(shared.exchange, job, history, tensors.batch) {}
+
+  OG_INLINE void run() {
+    if constexpr (kResetsFirst) {
+      const Product<0, 2> gates(tensors_, job_.direction);
+      const Product<2, 1> candidate(tensors_, job_.direction);
+      run_steps([&](int step) {
+        multiply(2 * step, gates);
+        for_cells([&](int index, Slot& slot) {
+          float sums[2];
+          gather(index, sums);
+          slot.update = Formula::gru_gate(job_.direction, input(slot, 0) + sums[0]);
+          send(2 * step + 1, index, Formula::gru_gate(job_.direction, input(slot, 1) + sums[1]) * slot.hidden);
+        });
+        multiply(2 * step + 1, candidate);
+      });
+    } else {
+      const Product<0, kGates> product(tensors_, job_.direction);
+      run_steps([&](int step) { multiply(step, product); });
+    }
+  }
+
+ private:
+  /// One unit of one sequence.
+  struct Slot {
+    int sequence;  ///< in the batch
+    int length;    ///< 0 where there is no such unit or sequence
+    float hidden, cell, update;
+    float inputs[kGates];    ///< this step's x W
+    float upcoming[kGates];  ///< the next step's, which may still be loading
+  };
+
+  /// `multiply_step` leaves the sums that `advance` needs.
+  template <class MultiplyStep>
+  OG_INLINE void run_steps(const MultiplyStep& multiply_step) {
+    const int steps = longest();
+    start();
+    exchange_.open();
+    if (steps > 0) for_cells([&](int index, Slot& slot) { send(0, index, slot.hidden); });
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      for_cells([&](int, Slot& slot) { take_inputs(slot, step); });
+      multiply_step(step);
+      for_cells([&](int index, Slot& slot) {
+        advance(index, slot, step);
+        // Nothing may be sent that is not waited for: its block could be gone.
+        if (step + 1 < steps) send((step + 1) * (kResetsFirst ? 2U : 1U), index, slot.hidden);
+      });
+      for_cells([&](int index, Slot& slot) {
+        if (exists(index)) tensors_.store_step(job_.direction, slot.sequence, unit(), step, slot.length, slot.hidden);
+      });
+    }
+    for_cells([&](int index, Slot& slot) {
+      if (!exists(index)) return;
+      tensors_.store_final(job_.direction, slot.sequence, unit(), slot.length, slot.hidden, slot.cell);
+      for (int step = steps; step < tensors_.steps; ++step) {
+        tensors_.store_step(job_.direction, slot.sequence, unit(), step, slot.length, 0.0f);
+      }
+    });
+  }
+
+  static OG_INLINE int unit() { return Team::first_unit() + Team::unit_of(threadIdx.x); }
+  static OG_INLINE bool is_unit() { return Team::kBlocks * Team::kUnits == N::kHidden || unit() < N::kHidden; }
+  OG_INLINE bool exists(int index) const { return is_unit() && Team::sequence_of(threadIdx.x, index) < job_.count; }
+
+  /// Whole warps take part or stay out, since they send together.
+  template <class Visit>
+  OG_INLINE void for_cells(const Visit& visit) {
+#pragma unroll
+    for (int index = 0; index < Team::kCells; ++index) {
+      if (Team::sequence_of(warp_start_, index) < job_.count) visit(index, slots_[index]);
+    }
+  }
+
+  OG_INLINE int longest() const {
+    if constexpr (!N::kHasLengths) return tensors_.steps;
+    int steps = 0;
+    for (int at = Team::lane(); at < job_.count; at += 32) steps = max(steps, tensors_.length(job_.first + at));
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) steps = max(steps, __shfl_xor_sync(~0U, steps, distance));
+    return steps;
+  }
+
+  OG_INLINE void start() {
+    const int known = min(unit(), N::kHidden - 1);
+#pragma unroll
+    for (int gate = 0; gate < kGates; ++gate) biases_[gate] = tensors_.input_bias(job_.direction, gate * N::kHidden + known);
+    reset_bias_ = tensors_.reset_bias(job_.direction, known);
+    peepholes_ = tensors_.template peepholes<Math>(job_.direction, known);
+    for_cells([&](int index, Slot& slot) {
+      slot.sequence = job_.first + Team::sequence_of(threadIdx.x, index);
+      if (!exists(index)) return;
+      slot.length = tensors_.length(slot.sequence);
+      slot.hidden = tensors_.first_hidden(job_.direction, slot.sequence, unit());
+      slot.cell = tensors_.first_cell(job_.direction, slot.sequence, unit());
+    });
+    wait_for_previous_kernel();
+    if constexpr (kReadsAhead) for_cells([&](int, Slot& slot) { request_inputs(slot, 0, slot.upcoming); });
+  }
+
+  OG_INLINE void request_inputs(const Slot& slot, int step, float* inputs) const {
+    if (step >= slot.length) return;
+    const int64 row = tensors_.x_row(Tensors<N>::time(job_.direction, step, slot.length), slot.sequence);
+    const float* from = projection_ + (row * N::kDirections + job_.direction) * Tensors<N>::kRows + unit();
+#pragma unroll
+    for (int gate = 0; gate < kGates; ++gate) inputs[gate] = from[gate * N::kHidden];
+  }
+
+  OG_INLINE void take_inputs(Slot& slot, int step) const {
+    if constexpr (kReadsAhead) {
+#pragma unroll
+      for (int gate = 0; gate < kGates; ++gate) slot.inputs[gate] = slot.upcoming[gate] + biases_[gate];
+      request_inputs(slot, step + 1, slot.upcoming);
+    } else {
+      request_inputs(slot, step, slot.inputs);
+    }
+  }
+
+  /// This step's x W with its biases.
+  OG_INLINE float input(const Slot& slot, int gate) const {
+    return kReadsAhead ? slot.inputs[gate] : slot.inputs[gate] + biases_[gate];
+  }
+
+  template <class AnyProduct>
+  OG_INLINE void multiply(uint32 round, const AnyProduct& product) {
+    exchange_.receive(round, product, sums_);
+    __syncthreads();
+  }
+
+  /// A unit past the last sends 0, whatever its activations make of zero weights.
+  OG_INLINE void send(uint32 round, int index, float value) {
+    exchange_.send(round, index, Team::operand(is_unit() ? value : 0.0f));
+  }
+
+  /// Adds up the splits, pairwise.
+  template <int Gates>
+  OG_INLINE void gather(int index, float (&sums)[Gates]) const {
+    struct alignas(Gates == 3 ? 4 : 4 * Gates) Part {
+      float gates[Gates];
+    };
+    const int sequence = min(Team::sequence_of(threadIdx.x, index), job_.count - 1);
+    Part parts[Team::kSplits];
+#pragma unroll
+    for (int split = 0; split < Team::kSplits; ++split) {
+      parts[split] = reinterpret_cast<const Part*>(sums_[split][sequence])[Team::unit_of(threadIdx.x)];
+    }
+#pragma unroll
+    for (int gate = 0; gate < Gates; ++gate) {
+#pragma unroll
+      for (int half = Team::kSplits / 2; half > 0; half /= 2) {
+#pragma unroll
+        for (int split = 0; split < half; ++split) parts[split].gates[gate] += parts[split + half].gates[gate];
+      }
+      sums[gate] = parts[0].gates[gate];
+    }
+  }
+
+  OG_INLINE void advance(int index, Slot& slot, int step) const {
+    const int direction = job_.direction;
+    float sums[kResetsFirst ? 1 : kGates];
+    gather(index, sums);
+    float hidden, cell = slot.cell;
+    if constexpr (N::kCell == Cell::Rnn) {
+      hidden = Formula::rnn(direction, input(slot, 0) + sums[0]);
+    } else if constexpr (kResetsFirst) {
+      hidden = Formula::gru(direction, slot.update, input(slot, 2) + sums[0], slot.hidden);
+    } else if constexpr (N::kCell == Cell::Gru) {
+      const float update = Formula::gru_gate(direction, input(slot, 0) + sums[0]);
+      const float reset = Formula::gru_gate(direction, input(slot, 1) + sums[1]);
+      hidden = Formula::gru(direction, update, input(slot, 2) + reset * (sums[2] + reset_bias_), slot.hidden);
+    } else {
+      hidden = Formula::lstm(direction, input(slot, 0) + sums[0], input(slot, 1) + sums[1], input(slot, 2) + sums[2],
+                             input(slot, 3) + sums[3], peepholes_, cell);
+    }
+    const bool is_running = !N::kHasLengths || step < slot.length;
+    slot.hidden = is_running ? hidden : slot.hidden;
+    slot.cell = is_running ? cell : slot.cell;
+  }
+
+  const Tensors<N>& tensors_;
+  const float* projection_;
+  const Job job_;
+  typename Team::Sums& sums_;
+  Exchange<Team> exchange_;
+  /// The shuffle tells the compiler that the whole warp has the same value, and so never diverges on it.
+  const int warp_start_ = __shfl_sync(~0U, threadIdx.x, 0);
+  float biases_[kGates];
+  float reset_bias_;
+  typename Formula::Peepholes peepholes_;
+  Slot slots_[Team::kCells] = {};
+};
+
+/// `projection` is X W^T. The batch is cut into jobs of `per_job` sequences for each direction. A team across the grid
+/// takes one job after another; of the other teams there is one for each job.
+template <class N, class P>
+OG_INLINE void persist(const Tensors<N>& tensors, const float* projection, Chunk* history, int per_job) {
+  using Worker = Recurrence<N, Team<N, P>>;
+  static_assert(sizeof(typename Worker::Shared) <= P::kSharedBytes);
+  extern __shared__ Chunk memory[];
+  const uint32 jobs = ((tensors.batch - 1) / per_job + 1) * uint32(N::kDirections);
+  for (uint32 index = blockIdx.x / P::kBlocks; index < jobs; index += gridDim.x / P::kBlocks) {
+    const int first = index / N::kDirections * per_job;
+    const Job job{int(index % N::kDirections), first, min(per_job, tensors.batch - first)};
+    Worker(tensors, projection, history, *reinterpret_cast<typename Worker::Shared*>(memory), job).run();
+    if constexpr (P::kReach != Reach::Grid) break;
+  }
+}
+
+}  // namespace og::rnn

@@ -1,0 +1,165 @@
+// R h for the units of one block, with R in registers. It follows team.cuh.
+//
+// A product covers `Gates` gates from `FirstGate` on. Its row `unit * Gates + gate` goes to that place in the sums.
+namespace og::rnn {
+
+/// Zeros stand for what lies past the end of R.
+template <class N, class Team, int FirstGate, int Gates, class Rows>
+OG_INLINE Chunk load_weights(const Tensors<N>& tensors, int direction, int row, int group) {
+  const int unit = Team::first_unit() + row / Gates;
+  const int column = Team::chunk(group) * Team::kLanes;
+  if (Team::kUnits * Gates % Rows::kRowsAtOnce != 0 && row >= Team::kUnits * Gates) return {};
+  if (N::kHidden % Team::kUnits != 0 && unit >= N::kHidden) return {};
+  if (Team::kChunksRead * Team::kLanes > N::kHidden && column >= N::kHidden) return {};
+  const auto* from = tensors.recurrent_weights(direction, (FirstGate + row % Gates) * N::kHidden + unit) + column;
+  if constexpr (N::kHidden % Team::kLanes == 0) {
+    return *reinterpret_cast<const Chunk*>(from);
+  } else {
+    return load_lanes(from, N::kHidden - column);
+  }
+}
+
+/// The rows of a product, in bands of `Height` that are dealt to the warps of each split.
+template <class Team, int Gates, int Height>
+struct Bands {
+  static constexpr int kRowsAtOnce = Height * Team::kWarps / Team::kSplits;
+  static constexpr int kEach = (Team::kUnits * Gates + kRowsAtOnce - 1) / kRowsAtOnce;
+  static_assert(kEach * kRowsAtOnce <= Team::kSumStride);
+
+  static OG_INLINE int first_row(int band) { return (threadIdx.x / 32 / Team::kSplits * kEach + band) * Height; }
+};
+
+/// On tensor cores, with R's rows on the instruction's long side and the sequences on its short one.
+template <class N, class Team, int FirstGate, int Gates>
+class TensorProduct {
+  using T = typename N::T;
+  using Rows = Bands<Team, Gates, 16>;
+
+ public:
+  OG_INLINE TensorProduct(const Tensors<N>& tensors, int direction) {
+#pragma unroll
+    for (int band = 0; band < Rows::kEach; ++band) {
+#pragma unroll
+      for (int group = 0; group < Team::kGroups; ++group) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const Chunk chunk = for_tensor_cores<T>(load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, group));
+#pragma unroll
+          for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = chunk.words[word];
+        }
+      }
+    }
+  }
+
+  OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums) const {
+#pragma unroll 1
+    for (int first = 0; first < (Team::kSequences > kTile ? count : 1); first += kTile) {
+      // A quad with no sequence repeats the last, which costs shared memory nothing and gives sums that go unread.
+      const Chunk* state = states[min(first + Team::quad(), count - 1)];
+      Fragment<Team> fragment;
+#pragma unroll
+      for (int group = 0; group < Team::kGroups; ++group) fragment.groups[group] = state[Team::chunk(group)];
+      multiply(fragment, first, sums);
+    }
+  }
+
+  OG_INLINE void multiply(const Fragment<Team>& fragment, int first, typename Team::Sums& sums) const {
+    // With few bands, two chains for each keep the tensor core from waiting for its own results.
+    constexpr int kChains = Rows::kEach < 3 ? 2 : 1;
+    float totals[Rows::kEach][kChains][4] = {};
+#pragma unroll
+    for (int group = 0; group < Team::kGroups; ++group) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint32* state = fragment.groups[group].words + 2 * half;
+#pragma unroll
+        for (int band = 0; band < Rows::kEach; ++band) {
+          mma::multiply<T>(totals[band][half % kChains], weights_[band][group][half], state[0], state[1]);
+        }
+      }
+    }
+#pragma unroll
+    for (int band = 0; band < Rows::kEach; ++band) {
+      const auto total = [&](int at) { return kChains == 1 ? totals[band][0][at] : totals[band][0][at] + totals[band][kChains - 1][at]; };
+#pragma unroll
+      for (int column = 0; column < 2; ++column) {
+        float* to = &sums[Team::split()][first + Team::lane() % 4 * 2 + column][row(band)];
+        *reinterpret_cast<Pair*>(to) = {total(column), total(column + 2)};
+      }
+    }
+  }
+
+ private:
+  struct alignas(8) Pair {
+    float first, second;
+  };
+
+  /// The instruction gives a quad its rows q and q + 8. They stand for two neighbours, which one store can write.
+  static OG_INLINE int row(int band) { return Rows::first_row(band) + 2 * Team::quad(); }
+
+  uint32 weights_[Rows::kEach][Team::kGroups][2][4];
+};
+
+/// In float32 throughout. A quad shares four rows, and each of its lanes takes a quarter of the columns.
+template <class N, class Team, int FirstGate, int Gates>
+class ScalarProduct {
+  using Rows = Bands<Team, Gates, 32>;
+
+ public:
+  OG_INLINE ScalarProduct(const Tensors<N>& tensors, int direction) {
+#pragma unroll
+    for (int band = 0; band < Rows::kEach; ++band) {
+#pragma unroll
+      for (int slot = 0; slot < 4; ++slot) {
+        // In this order each lane's own row comes first, and the sum over a quad needs no selects.
+        const int row = Rows::first_row(band) + (Team::lane() ^ slot);
+#pragma unroll
+        for (int group = 0; group < Team::kGroups; ++group) {
+          weights_[band][slot][group] = load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, group);
+        }
+      }
+    }
+  }
+
+  /// `states` are those of sequences `first` on.
+  OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums, int first = 0) const {
+    int done = 0;
+#pragma unroll 1
+    for (; done + 2 <= count; done += 2) multiply_some<2>(states + done, first + done, sums);
+    if (done < count) multiply_some<1>(states + done, first + done, sums);
+  }
+
+ private:
+  template <int Count>
+  OG_INLINE void multiply_some(const typename Team::State* states, int first, typename Team::Sums& sums) const {
+    float totals[Count][Rows::kEach][4] = {};
+#pragma unroll
+    for (int group = 0; group < Team::kGroups; ++group) {
+#pragma unroll
+      for (int sequence = 0; sequence < Count; ++sequence) {
+        const Chunk state = states[sequence][Team::chunk(group)];
+#pragma unroll
+        for (int word = 0; word < 4; ++word) {
+#pragma unroll
+          for (int at = 0; at < 4 * Rows::kEach; ++at) {
+            float& total = totals[sequence][at / 4][at % 4];
+            total = fmaf(__uint_as_float(weights_[at / 4][at % 4][group].words[word]), __uint_as_float(state.words[word]), total);
+          }
+        }
+      }
+    }
+#pragma unroll
+    for (int sequence = 0; sequence < Count; ++sequence) {
+#pragma unroll
+      for (int band = 0; band < Rows::kEach; ++band) {
+        const float* slots = totals[sequence][band];
+        sums[Team::split()][first + sequence][Rows::first_row(band) + Team::lane()] =
+            (slots[0] + __shfl_xor_sync(~0U, slots[1], 1)) + (__shfl_xor_sync(~0U, slots[2], 2) + __shfl_xor_sync(~0U, slots[3], 3));
+      }
+    }
+  }
+
+  Chunk weights_[Rows::kEach][4][Team::kGroups];
+};
+
+}  // namespace og::rnn

@@ -1,0 +1,55 @@
+// The team of blocks that keeps one direction's R in its registers, and takes a few sequences through all their steps.
+// It follows tensors.cuh and chunk.cuh.
+//
+// A block owns a run of hidden units, with every gate of each. Its warps split first the columns of R and then the
+// rows. `P` is the struct that `recurrent::Placement` writes, and `N` the layer.
+namespace og::rnn {
+
+/// How far the state must travel to reach the whole team.
+enum class Reach { Block, Cluster, Grid };
+
+/// Sequences that tensor cores take at once, one for each quad of a warp.
+constexpr int kTile = 8;
+
+template <class N, class P>
+struct Team : P {
+  using T = typename N::T;
+  static constexpr int kDirections = N::kDirections;
+  static constexpr int kThreads = 32 * P::kWarps;
+  static constexpr int kLanes = 16 / sizeof(T);                       ///< of a chunk
+  static constexpr int kChunks = P::kBlocks * P::kUnits / kLanes;     ///< of a state, which the blocks produce
+  static constexpr int kChunksRead = 4 * P::kGroups * P::kSplits;     ///< those past kChunks are zeros
+  static constexpr int kSequencesAtOnce = kThreads / P::kUnits;       ///< when each thread takes a unit of one
+  static constexpr int kCells = (P::kSequences + kSequencesAtOnce - 1) / kSequencesAtOnce;  ///< of each thread
+
+  /// Each split's part of R h. A unit's gates are neighbours.
+  using Sums = float[P::kSplits][P::kSequences][P::kSumStride];
+  using State = Chunk[P::kStateStride];
+
+  static OG_INLINE int lane() { return threadIdx.x % 32; }
+  static OG_INLINE int quad() { return lane() / 4; }
+  static OG_INLINE int split() { return threadIdx.x / 32 % P::kSplits; }
+  static OG_INLINE int rank() { return blockIdx.x % P::kBlocks; }
+  static OG_INLINE int first_unit() { return rank() * P::kUnits; }
+
+  /// The calling thread's chunk of one of its warp's groups.
+  static OG_INLINE int chunk(int group) { return (split() * P::kGroups + group) * 4 + lane() % 4; }
+
+  /// Where a thread's cells are: all in one unit of the block, and each in another of the team's sequences.
+  static OG_INLINE int unit_of(uint32 thread) { return thread % P::kUnits; }
+  static OG_INLINE int sequence_of(uint32 thread, int cell) { return thread / P::kUnits + cell * kSequencesAtOnce; }
+
+  /// A value as the product takes it.
+  static OG_INLINE T operand(float value) {
+    if constexpr (is_same<T, float> && P::kTensorCores) return __uint_as_float(mma::to_tf32(value));
+    return cast<T>(value);
+  }
+};
+
+/// A warp's columns of a tile of states: each quad has one sequence.
+template <class Team>
+struct Fragment {
+  Chunk groups[Team::kGroups];
+};
+
+}  // namespace og::rnn
