@@ -1,0 +1,182 @@
+#include "builtins/recurrent/persistent.hpp"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "builtins/expressions.hpp"
+#include "builtins/recurrent/placement.hpp"
+#include "compiler/emit/kernel_headers.hpp"
+#include "program/library_calls.hpp"
+
+namespace opgraft::builtins::recurrent {
+namespace {
+
+using program::Buffer;
+using program::Integer;
+
+constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
+constexpr std::int64_t kLargestCount = std::numeric_limits<std::int32_t>::max();
+
+constexpr const char* kProjection = R"(
+using T = {};
+extern "C" __global__ void __launch_bounds__(128)
+    recurrent_projection(const T* x, const T* w, float* out, og::int64 rows, int columns, int depth) {{
+  og::rnn::Projection<T, {}>::run(x, w, out, rows, columns, depth);
+}}
+)";
+
+constexpr const char* kRecurrence = R"(
+{}
+extern "C" __global__ void __launch_bounds__({}, 1)
+    {}(OG_RNN_PARAMETERS(Layer), const float* projection, og::rnn::Chunk* history, int per_job) {{
+  og::rnn::persist<Layer, Placement>(OG_RNN_TENSORS(Layer), projection, history, per_job);
+}}
+)";
+
+const char* name_of(Reach reach) {
+  return reach == Reach::Block ? "block" : reach == Reach::Cluster ? "cluster" : "grid";
+}
+
+/// The rows and columns of X W^T.
+Expr rows(const Layer& layer) { return layer.steps * layer.batch; }
+std::int64_t columns(const Layer& layer) { return std::int64_t{layer.directions()} * layer.gates() * layer.hidden; }
+Expr squares(const Layer& layer) { return ceil_div(rows(layer), 64) * ceil_div(columns(layer), 64); }
+
+program::Step own_projection(const Layer& layer, Buffer out, ProgramBuilder& builder) {
+  const int module =
+      builder.module({"scalar.cuh", "mma.cuh", "overlap.cuh", "recurrent/chunk.cuh", "recurrent/projection.cuh"},
+                     fmt::format(kProjection, device_type(layer.dtype), uses_tensor_cores(layer)), {kAmpere});
+  return {"input projection", 1,
+          program::Launch{.module = module,
+                          .entry = "recurrent_projection",
+                          .grid = {squares(layer), 1, 1},
+                          .block = {128, 1, 1},
+                          .arguments = {layer.x, layer.w, out, Integer{rows(layer), 8}, Integer{columns(layer), 4},
+                                        Integer{layer.input_size, 4}}}};
+}
+
+program::Step library_projection(const Layer& layer, Buffer out, program::Plan& plan) {
+  const Buffer workspace = add_scratch(plan, "cuBLASLt's workspace", 4 << 20);
+  return {"input projection", 1,
+          program::LibraryCall{program::matmul::kFunction,
+                               {layer.x, layer.w, out, workspace},
+                               {static_cast<int>(layer.dtype), static_cast<int>(DType::Float32), layer.tf32 ? 1 : 0,
+                                rows(layer), columns(layer), layer.input_size}}};
+}
+
+/// A placement's kernel, and how a call's batch is shared among its teams.
+class Teams {
+ public:
+  Teams(const Layer& layer, const Placement& team, ProgramBuilder& builder)
+      : layer_(layer), team_(team), builder_(builder), entry_(fmt::format("recurrent_{}", name_of(team.reach))) {
+    std::string source = device_source(layer);
+    for (const char* header : {"mma.cuh", "overlap.cuh", "recurrent/chunk.cuh", "recurrent/team.cuh",
+                               "recurrent/product.cuh", "recurrent/exchange.cuh", "recurrent/persistent.cuh"}) {
+      source += compiler::kernel_header(header);
+    }
+    module_ = builder.module({}, source + fmt::format(kRecurrence, team.source(), team.threads(), entry_),
+                             {team.reach == Reach::Cluster ? kHopper : kAmpere, false, team.reach == Reach::Block});
+    // Blocks that share a multiprocessor slow each other down, so each is counted once.
+    resident_ = multiprocessors();
+    if (team.reach != Reach::Block) {
+      const Expr blocks = builder.occupancy({module_, entry_, team.threads(), cluster(), team.shared_bytes});
+      resident_ = floor_div(min(blocks, resident_), team.blocks);
+    }
+  }
+
+  /// Whether all the work fits on the GPU at once, with at most `sequences` to a team.
+  [[nodiscard]] Expr hold_batch(int sequences) const {
+    return at_most(ceil_div(layer_.batch, sequences) * layer_.directions(), resident_);
+  }
+
+  /// cuBLASLt is optional, so there is a plan with it and one without.
+  void add_plans(const Expr& is_wanted, std::vector<program::Plan>& plans) const {
+    const Expr serves = all_of({is_wanted, less(0, resident_), less(0, rows(layer_)), less(0, layer_.input_size),
+                                is_aligned(layer_.r, 16), less(jobs() * team_.blocks, kLargestCount),
+                                less(squares(layer_), kLargestCount)});
+    // Below this, starting the steps early gains more than the library's faster product.
+    const Expr is_large = less(std::int64_t{1} << (team_.tensor_cores ? 29 : 26), rows(layer_) * columns(layer_) * layer_.input_size);
+    plans.push_back(plan(serves * is_large, true));
+    plans.push_back(plan(serves, false));
+  }
+
+ private:
+  [[nodiscard]] int cluster() const { return team_.reach == Reach::Cluster ? team_.blocks : 1; }
+
+  /// The fewest sequences to a job that need no more waves of teams than the most would.
+  [[nodiscard]] Expr per_job() const {
+    const Expr at_once = max(floor_div(resident_, layer_.directions()), 1);
+    const Expr waves = ceil_div(layer_.batch, at_once * team_.sequences);
+    return ceil_div(layer_.batch, at_once * waves);
+  }
+  [[nodiscard]] Expr jobs() const { return ceil_div(layer_.batch, per_job()) * layer_.directions(); }
+
+  [[nodiscard]] program::Plan plan(const Expr& guard, bool with_library) const {
+    const bool is_grid = team_.reach == Reach::Grid;
+    const std::string size = team_.reach == Reach::Block ? "" : fmt::format(" of {}", team_.blocks);
+    program::Plan plan{fmt::format("{}{}, {}", name_of(team_.reach), size, with_library ? "cuBLASLt" : "own projection"), guard, {}, {}};
+    const Buffer projection = add_scratch(plan, "projected inputs", rows(layer_) * columns(layer_) * 4);
+    plan.steps.push_back(with_library ? library_projection(layer_, projection, plan) : own_projection(layer_, projection, builder_));
+
+    program::Argument history = Integer{0, 8};
+    if (is_grid) {
+      const int rounds = layer_.cell == Cell::Gru && !layer_.linear_before_reset ? 2 : 1;
+      const Expr bytes = rows(layer_) * layer_.directions() * rounds * team_.blocks * team_.units * size_of(layer_.dtype);
+      const Buffer states = add_scratch(plan, "every step's states", bytes);
+      plan.steps.push_back({"mark the states as unsent", 1, program::Fill{states, bytes, 0xff}});
+      history = states;
+    }
+    plan.steps.push_back({"all steps", 1,
+         program::Launch{.module = module_,
+                         .entry = entry_,
+                         .grid = {(is_grid ? min(jobs(), resident_) : jobs()) * team_.blocks, 1, 1},
+                         .block = {team_.threads(), 1, 1},
+                         .cluster = cluster(),
+                         .shared_bytes = team_.shared_bytes,
+                         .arguments = layer_.arguments({projection, history, Integer{per_job(), 4}}),
+                         .cooperative = is_grid,
+                         // The kernel reads the layer's inputs before it waits, and only our projection is known to
+                         // start after they are complete.
+                         .overlaps = !is_grid && !with_library}});
+    return plan;
+  }
+
+  const Layer& layer_;
+  Placement team_;
+  ProgramBuilder& builder_;
+  std::string entry_;
+  int module_;
+  Expr resident_;  ///< teams that run at once
+};
+
+}  // namespace
+
+std::vector<program::Plan> persistent_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
+  const auto if_allowed = [&](const std::optional<Placement>& team) {
+    const std::string_view name = team ? name_of(team->reach) : "";
+    return name.starts_with(forced) || forced.starts_with(name) ? team : std::nullopt;
+  };
+  const auto block = if_allowed(smallest_team(layer, Reach::Block));
+  const auto wide = if_allowed(largest_team(layer, Reach::Cluster));
+  const auto narrow = if_allowed(smallest_team(layer, Reach::Cluster));
+  const auto grid = if_allowed(smallest_team(layer, Reach::Grid));
+
+  std::vector<program::Plan> plans;
+  // With so few weights, a block's whole product takes less time than an exchange between blocks.
+  const bool is_tiny = block && block->registers * block->threads() <= 8192;
+  if (wide && !is_tiny) {
+    const Teams teams(layer, *wide, builder);
+    teams.add_plans(block || wide != narrow ? teams.hold_batch(wide->tensor_cores ? 8 : 2) : 1, plans);
+  }
+  if (block) {
+    Teams(layer, *block, builder).add_plans(1, plans);
+    return plans;
+  }
+  if (narrow && narrow != wide) Teams(layer, *narrow, builder).add_plans(1, plans);
+  if (grid) Teams(layer, *grid, builder).add_plans(1, plans);
+  return plans;
+}
+
+}  // namespace opgraft::builtins::recurrent

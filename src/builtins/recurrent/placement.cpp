@@ -1,0 +1,119 @@
+#include "builtins/recurrent/placement.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+namespace opgraft::builtins::recurrent {
+namespace {
+
+constexpr int kChunkBytes = 16;
+constexpr int kTile = 8;                     // sequences that tensor cores take at once
+constexpr int kMostRegisters = 128;          // of a thread's 255
+constexpr int kMostGroupsInFlight = 8;       // a warp of a grid holds two tiles of them in registers
+constexpr int kMostCells = 8;                // of a thread
+constexpr int kMostSharedBytes = 99 << 10;   // what every GPU since sm_80 can give a block
+constexpr int kLargestCluster = 16;
+constexpr int kLargestGrid = 192;
+constexpr int kLargestHidden = 8192;  // beyond all of the above, and small enough for arithmetic in `int`
+
+int ceil_div(int size, int part) { return (size + part - 1) / part; }
+
+std::optional<Placement> place(const Layer& layer, Reach reach, int units, int warps, int splits) {
+  const int lanes = kChunkBytes / static_cast<int>(size_of(layer.dtype));
+  const bool is_grid = reach == Reach::Grid;
+  Placement team{};
+  team.reach = reach;
+  team.tensor_cores = uses_tensor_cores(layer);
+  team.units = units;
+  team.blocks = ceil_div(layer.hidden, units);
+  team.warps = warps;
+  team.splits = splits;
+  team.groups = ceil_div(layer.hidden, 4 * lanes * splits);
+
+  // Without linear_before_reset, a GRU has one product for its gates and another for its candidate.
+  const bool resets_first = layer.cell == Cell::Gru && !layer.linear_before_reset;
+  const int band = team.tensor_cores ? 16 : 32;
+  const int rows_at_once = band * warps / splits;
+  const int bands = ceil_div(units * (resets_first ? 2 : layer.gates()), rows_at_once);
+  team.registers = (bands + (resets_first ? ceil_div(units, rows_at_once) : 0)) * team.groups * band / 2;
+  if (team.registers > kMostRegisters || units > team.threads()) return std::nullopt;
+  if (is_grid && (splits != warps || team.groups > kMostGroupsInFlight)) return std::nullopt;
+
+  // Both strides keep the accesses of neighbouring quads in different banks.
+  const int chunks = std::max(4 * team.groups * splits, team.blocks * units / lanes);
+  team.state_stride = (ceil_div(chunks + 4, 8) * 8) - 4;
+  team.sum_stride = (bands * rows_at_once) + 4;
+
+  // A step across the grid waits so long that more sequences are worth taking along.
+  const int most = is_grid ? std::clamp(2 * team.threads() / units, kTile, 8 * kTile) : kTile;
+  for (team.sequences = most; team.sequences >= kTile; team.sequences /= 2) {
+    const int cells = ceil_div(team.sequences * units, team.threads());
+    const int outgoing = cells * team.threads() / lanes;
+    const int exchange = is_grid                 ? team.state_stride * (team.tensor_cores ? 1 : kTile)
+                         : reach == Reach::Block ? team.state_stride * team.sequences
+                                                 : (2 * team.state_stride * team.sequences) + outgoing + 1;
+    team.shared_bytes = (exchange * kChunkBytes) + (splits * team.sequences * team.sum_stride * 4);
+    if (cells <= kMostCells && team.shared_bytes <= kMostSharedBytes) return team;
+  }
+  return std::nullopt;
+}
+
+/// Roughly the cycles of a step that depend on how a block's warps share its work.
+int cost(const Placement& team) {
+  const int turns = team.warps / 4;  // of each scheduler
+  const int product = team.registers * turns * (team.tensor_cores ? 2 : 1);
+  const int reading_state = 2 * team.groups * team.warps;
+  return product + reading_state + (6 * team.splits) + (8 * turns);
+}
+
+/// From the most blocks to the fewest.
+std::vector<Placement> teams(const Layer& layer, Reach reach) {
+  std::vector<Placement> found;
+  if (layer.dtype == DType::Float64 || layer.hidden > kLargestHidden) return found;
+  const int most_blocks = reach == Reach::Block ? 1 : reach == Reach::Cluster ? kLargestCluster : kLargestGrid;
+  for (int units = 8; units <= 256; units *= 2) {
+    const int blocks = ceil_div(layer.hidden, units);
+    if (blocks > most_blocks) continue;
+    if (blocks == 1 && reach != Reach::Block) break;
+    std::optional<Placement> best;
+    for (const int warps : {4, 8}) {
+      for (int splits = 1; splits <= warps; splits *= 2) {
+        const auto team = place(layer, reach, units, warps, splits);
+        if (team && (!best || cost(*team) < cost(*best))) best = team;
+      }
+    }
+    if (best) found.push_back(*best);
+    if (blocks == 1) break;
+  }
+  return found;
+}
+
+}  // namespace
+
+std::string Placement::source() const {
+  constexpr std::array kReaches{"Block", "Cluster", "Grid"};
+  return fmt::format(R"(struct Placement {{
+  static constexpr auto kReach = og::rnn::Reach::{};
+  static constexpr bool kTensorCores = {};
+  static constexpr int kUnits = {}, kBlocks = {}, kWarps = {}, kSplits = {}, kGroups = {}, kSequences = {};
+  static constexpr int kStateStride = {}, kSumStride = {}, kSharedBytes = {};
+}};
+)",
+                     kReaches.at(static_cast<std::size_t>(reach)), tensor_cores, units, blocks, warps, splits, groups,
+                     sequences, state_stride, sum_stride, shared_bytes);
+}
+
+std::optional<Placement> largest_team(const Layer& layer, Reach reach) {
+  const std::vector<Placement> found = teams(layer, reach);
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
+std::optional<Placement> smallest_team(const Layer& layer, Reach reach) {
+  const std::vector<Placement> found = teams(layer, reach);
+  return found.empty() ? std::nullopt : std::optional(found.back());
+}
+
+}  // namespace opgraft::builtins::recurrent
