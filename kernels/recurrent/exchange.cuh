@@ -12,6 +12,13 @@ struct Job {
   int count;
 };
 
+/// Into L2.
+OG_INLINE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 template <class Team, Reach = Team::kReach>
 class Exchange;
 
@@ -35,7 +42,7 @@ class Exchange<Team, Reach::Block> {
     typename Team::State states[Team::kSequences];
   };
 
-  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* /*history*/, int /*batch*/)
+  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* /*history*/, int /*batch*/, uint32 /*rounds*/)
       : shared_(shared), count_(job.count) {
     clear_padding<Team>(shared.states, count_);
   }
@@ -73,7 +80,7 @@ class Exchange<Team, Reach::Cluster> {
     uint64 arrivals[2];
   };
 
-  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* /*history*/, int /*batch*/)
+  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* /*history*/, int /*batch*/, uint32 /*rounds*/)
       : shared_(shared), count_(job.count) {
     for (auto& states : shared.states) clear_padding<Team>(states, count_);
     if (threadIdx.x == 0) {
@@ -157,6 +164,7 @@ template <class Team>
 class Exchange<Team, Reach::Grid> {
   using T = typename Team::T;
   static constexpr uint32 kUnsent = ~0U;  ///< a NaN in every type
+  static constexpr uint32 kAhead = 3;
   static_assert(Team::kSplits == Team::kWarps, "no two warps may read the same columns");
 
  public:
@@ -165,9 +173,10 @@ class Exchange<Team, Reach::Grid> {
   };
 
   /// `history` is [round][direction][sequence] states.
-  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* history, int batch)
+  OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* history, int batch, uint32 rounds)
       : shared_(shared),
         count_(job.count),
+        rounds_(rounds),
         history_(history + (int64(job.direction) * batch + job.first) * Team::kChunks),
         round_stride_(int64(Team::kDirections) * batch * Team::kChunks) {}
 
@@ -186,9 +195,8 @@ class Exchange<Team, Reach::Grid> {
                  (Team::first_unit() + Team::unit_of(threadIdx.x)) / kToWord;
     if (sequence < count_ && threadIdx.x % kToWord == 0) {
       asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(min(word, kUnsent - 1)) : "memory");
-#ifdef PF
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(to + 4 * 3 * round_stride_));
-#endif
+      // A read that comes before the write would otherwise have to fetch the mark from memory.
+      if (round + kAhead < rounds_) prefetch(to + 4 * kAhead * round_stride_);
     }
   }
 
@@ -197,6 +205,16 @@ class Exchange<Team, Reach::Grid> {
     __syncthreads();
 #ifdef NAP
     for (const uint32 from = clock(); uint32(clock()) - from < NAP;) {}
+#endif
+#ifdef PROBE
+    if (count_ > PROBE) {
+      const int at = Team::split() * Team::kGroups * 4 + Team::lane();
+      uint32 word = 0;
+      do {
+        if (Team::lane() < Team::kGroups * 4 && at < Team::kChunks)
+        asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(history_ + round * round_stride_ + (count_ - 1) * Team::kChunks + at) : "memory");
+      } while (__any_sync(~0U, word == kUnsent));
+    }
 #endif
     const Chunk* states = history_ + round * round_stride_;
     // Each tile is on its way while the one before it is multiplied.
@@ -220,6 +238,9 @@ class Exchange<Team, Reach::Grid> {
       product.multiply(even, 0, sums);
     } else {
       Fragment<Team> odd{};
+#ifndef PROBE
+      settle(states, 0, even);
+#endif
 #pragma unroll 1
       for (int first = 0; first < count_; first += 2 * kTile) {
         read(states, first + kTile, odd);
@@ -264,6 +285,7 @@ class Exchange<Team, Reach::Grid> {
 
   Shared& shared_;
   int count_;
+  uint32 rounds_;
   Chunk* history_;
   int64 round_stride_;
 };

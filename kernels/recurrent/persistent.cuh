@@ -54,6 +54,7 @@ class Recurrence {
   static constexpr int kGates = N::kGates;
   /// The candidate's product needs every unit's reset gate, so a step takes two rounds.
   static constexpr bool kResetsFirst = N::kCell == Cell::Gru && !N::kLinearBeforeReset;
+  static constexpr uint32 kRounds = kResetsFirst ? 2 : 1;
   /// Whether a step can be over sooner than a load from memory.
   static constexpr bool kReadsAhead = Team::kReach != Reach::Grid;
 
@@ -64,21 +65,21 @@ class Recurrence {
   };
 
   OG_INLINE Recurrence(const Tensors<N>& tensors, const float* projection, Chunk* history, Shared& shared, const Job& job)
-      : tensors_(tensors), projection_(projection), job_(job), sums_(shared.sums), exchange_(shared.exchange, job, history, tensors.batch) {}
+      : tensors_(tensors), projection_(projection), job_(job), sums_(shared.sums), exchange_(shared.exchange, job, history, tensors.batch, tensors.steps * kRounds) {}
 
   OG_INLINE void run() {
     if constexpr (kResetsFirst) {
       const Product<0, 2> gates(tensors_, job_.direction);
       const Product<2, 1> candidate(tensors_, job_.direction);
       run_steps([&](int step) {
-        multiply(2 * step, gates);
+        multiply(kRounds * step, gates);
         for_cells([&](int index, Slot& slot) {
           float sums[2];
           gather(index, sums);
           slot.update = Formula::gru_gate(job_.direction, input(slot, 0) + sums[0]);
-          send(2 * step + 1, index, Formula::gru_gate(job_.direction, input(slot, 1) + sums[1]) * slot.hidden);
+          send(kRounds * step + 1, index, Formula::gru_gate(job_.direction, input(slot, 1) + sums[1]) * slot.hidden);
         });
-        multiply(2 * step + 1, candidate);
+        multiply(kRounds * step + 1, candidate);
       });
     } else {
       const Product<0, kGates> product(tensors_, job_.direction);
@@ -110,7 +111,7 @@ class Recurrence {
       for_cells([&](int index, Slot& slot) {
         advance(index, slot, step);
         // Nothing may be sent that is not waited for: its block could be gone.
-        if (step + 1 < steps) send((step + 1) * (kResetsFirst ? 2U : 1U), index, slot.hidden);
+        if (step + 1 < steps) send((step + 1) * kRounds, index, slot.hidden);
       });
       for_cells([&](int index, Slot& slot) {
         if (exists(index)) tensors_.store_step(job_.direction, slot.sequence, unit(), step, slot.length, slot.hidden);
@@ -164,10 +165,14 @@ class Recurrence {
     if constexpr (kReadsAhead) for_cells([&](int, Slot& slot) { request_inputs(slot, 0, slot.upcoming); });
   }
 
+  OG_INLINE const float* projected(const Slot& slot, int step) const {
+    const int64 row = tensors_.x_row(Tensors<N>::time(job_.direction, step, slot.length), slot.sequence);
+    return projection_ + (row * N::kDirections + job_.direction) * Tensors<N>::kRows + unit();
+  }
+
   OG_INLINE void request_inputs(const Slot& slot, int step, float* inputs) const {
     if (step >= slot.length) return;
-    const int64 row = tensors_.x_row(Tensors<N>::time(job_.direction, step, slot.length), slot.sequence);
-    const float* from = projection_ + (row * N::kDirections + job_.direction) * Tensors<N>::kRows + unit();
+    const float* from = projected(slot, step);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) inputs[gate] = from[gate * N::kHidden];
   }
@@ -179,6 +184,11 @@ class Recurrence {
       request_inputs(slot, step + 1, slot.upcoming);
     } else {
       request_inputs(slot, step, slot.inputs);
+#ifndef NOXPF
+      // Loads come back in order, so one that went to memory would hold up the states. A lane takes each sector.
+      const int gate = threadIdx.x % 8;
+      if (gate < kGates && step < slot.length - 2) prefetch(projected(slot, step + 2) + gate * N::kHidden);
+#endif
     }
   }
 

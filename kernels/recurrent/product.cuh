@@ -5,9 +5,9 @@ namespace og::rnn {
 
 /// Zeros stand for what lies past the end of R.
 template <class N, class Team, int FirstGate, int Gates, class Rows>
-OG_INLINE Chunk load_weights(const Tensors<N>& tensors, int direction, int row, int group) {
+OG_INLINE Chunk load_weights(const Tensors<N>& tensors, int direction, int row, int chunk) {
   const int unit = Team::first_unit() + row / Gates;
-  const int column = Team::chunk(group) * Team::kLanes;
+  const int column = chunk * Team::kLanes;
   if (Team::kUnits * Gates % Rows::kRowsAtOnce != 0 && row >= Team::kUnits * Gates) return {};
   if (N::kHidden % Team::kUnits != 0 && unit >= N::kHidden) return {};
   if (Team::kChunksRead * Team::kLanes > N::kHidden && column >= N::kHidden) return {};
@@ -43,7 +43,7 @@ class TensorProduct {
       for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const Chunk chunk = for_tensor_cores<T>(load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, group));
+          const Chunk chunk = for_tensor_cores<T>(load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, Team::chunk(group)));
 #pragma unroll
           for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = chunk.words[word];
         }
@@ -100,7 +100,8 @@ class TensorProduct {
   uint32 weights_[Rows::kEach][Team::kGroups][2][4];
 };
 
-/// In float32 throughout. A quad shares four rows, and each of its lanes takes a quarter of the columns.
+/// In float32 throughout. A lane takes four rows and a quarter of their columns. Eight neighbours have the same
+/// quarter, which is the pattern that shared memory broadcasts fastest.
 template <class N, class Team, int FirstGate, int Gates>
 class ScalarProduct {
   using Rows = Bands<Team, Gates, 32>;
@@ -111,11 +112,11 @@ class ScalarProduct {
     for (int band = 0; band < Rows::kEach; ++band) {
 #pragma unroll
       for (int slot = 0; slot < 4; ++slot) {
-        // In this order each lane's own row comes first, and the sum over a quad needs no selects.
-        const int row = Rows::first_row(band) + (Team::lane() ^ slot);
+        // In this order each lane's own row comes first, and the sum over the quarters needs no selects.
+        const int row = Rows::first_row(band) + (own_row() ^ slot);
 #pragma unroll
         for (int group = 0; group < Team::kGroups; ++group) {
-          weights_[band][slot][group] = load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, group);
+          weights_[band][slot][group] = load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, Team::chunk(group, quarter()));
         }
       }
     }
@@ -124,12 +125,19 @@ class ScalarProduct {
   /// `states` are those of sequences `first` on.
   OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums, int first = 0) const {
     int done = 0;
+#ifdef MANY
+#pragma unroll 1
+    for (; done + MANY <= count; done += MANY) multiply_some<MANY>(states + done, first + done, sums);
+#endif
 #pragma unroll 1
     for (; done + 2 <= count; done += 2) multiply_some<2>(states + done, first + done, sums);
     if (done < count) multiply_some<1>(states + done, first + done, sums);
   }
 
  private:
+  static OG_INLINE int quarter() { return Team::lane() / 8; }
+  static OG_INLINE int own_row() { return Team::lane() % 8 * 4 + quarter(); }
+
   template <int Count>
   OG_INLINE void multiply_some(const typename Team::State* states, int first, typename Team::Sums& sums) const {
     float totals[Count][Rows::kEach][4] = {};
@@ -137,7 +145,7 @@ class ScalarProduct {
     for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
       for (int sequence = 0; sequence < Count; ++sequence) {
-        const Chunk state = states[sequence][Team::chunk(group)];
+        const Chunk state = states[sequence][Team::chunk(group, quarter())];
 #pragma unroll
         for (int word = 0; word < 4; ++word) {
 #pragma unroll
@@ -153,8 +161,8 @@ class ScalarProduct {
 #pragma unroll
       for (int band = 0; band < Rows::kEach; ++band) {
         const float* slots = totals[sequence][band];
-        sums[Team::split()][first + sequence][Rows::first_row(band) + Team::lane()] =
-            (slots[0] + __shfl_xor_sync(~0U, slots[1], 1)) + (__shfl_xor_sync(~0U, slots[2], 2) + __shfl_xor_sync(~0U, slots[3], 3));
+        sums[Team::split()][first + sequence][Rows::first_row(band) + own_row()] =
+            (slots[0] + __shfl_xor_sync(~0U, slots[1], 8)) + (__shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24));
       }
     }
   }

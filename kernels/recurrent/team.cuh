@@ -32,8 +32,8 @@ struct Team : P {
   static OG_INLINE int rank() { return blockIdx.x % P::kBlocks; }
   static OG_INLINE int first_unit() { return rank() * P::kUnits; }
 
-  /// The calling thread's chunk of one of its warp's groups.
-  static OG_INLINE int chunk(int group) { return (split() * P::kGroups + group) * 4 + lane() % 4; }
+  /// A chunk of one of the calling warp's groups.
+  static OG_INLINE int chunk(int group, int part = lane() % 4) { return (split() * P::kGroups + group) * 4 + part; }
 
   /// Where a thread's cells are: all in one unit of the block, and each in another of the team's sequences.
   static OG_INLINE int unit_of(uint32 thread) { return thread % P::kUnits; }

@@ -8,6 +8,7 @@
 #include "builtins/builtins.hpp"
 #include "builtins/expressions.hpp"
 #include "builtins/recurrent/attributes.hpp"
+#include "builtins/recurrent/persistent.hpp"
 #include "builtins/recurrent/plans.hpp"
 
 namespace opgraft::builtins {
@@ -159,6 +160,7 @@ Layer describe_layer(const compiler::Model& model, const compiler::Node& node, c
 }
 
 void add_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
+  for (program::Plan& plan : persistent_plans(layer, forced, builder)) builder.add(std::move(plan));
   // Opening cuDNN takes time and memory, so a Program names it only if it may be chosen.
   const std::optional<Expr> cudnn_wins = forced.empty() ? where_cudnn_wins(layer) : 1;
   if (auto plan = cudnn_wins ? cudnn_plan(layer, *cudnn_wins, builder) : std::nullopt) builder.add(*std::move(plan));

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "builtins/expressions.hpp"
@@ -17,6 +18,9 @@ using program::Integer;
 
 constexpr int kAmpere = 80;
 constexpr int kHopper = 90;
+constexpr int kFewWeights = 8192;  // in words
+constexpr int kPortableCluster = 8;
+constexpr int kTooLargeToShare = 120 << 10;  // bytes of shared memory
 constexpr std::int64_t kLargestCount = std::numeric_limits<std::int32_t>::max();
 
 constexpr const char* kProjection = R"(
@@ -78,12 +82,17 @@ class Teams {
     }
     module_ = builder.module({}, source + fmt::format(kRecurrence, team.source(), team.threads(), entry_),
                              {team.reach == Reach::Cluster ? kHopper : kAmpere, false, team.reach == Reach::Block});
-    // Blocks that share a multiprocessor slow each other down, so each is counted once.
     resident_ = multiprocessors();
-    if (team.reach != Reach::Block) {
-      const Expr blocks = builder.occupancy({module_, entry_, team.threads(), cluster(), team.shared_bytes});
-      resident_ = floor_div(min(blocks, resident_), team.blocks);
+    if (team.reach == Reach::Block) return;
+    const auto blocks = [&](int bytes) { return builder.occupancy({module_, entry_, team.threads(), cluster(), bytes}); };
+    // Blocks that share a multiprocessor slow each other down, so each is counted once. Clusters do not fill the GPU,
+    // and only blocks too large to share tell how many there is room for.
+    resident_ = min(blocks(team.shared_bytes), resident_);
+    if (team.reach == Reach::Cluster) {
+      const Expr alone = blocks(kTooLargeToShare);
+      resident_ = select(less(0, alone), alone, resident_);
     }
+    resident_ = floor_div(resident_, team.blocks);
   }
 
   /// Whether all the work fits on the GPU at once, with at most `sequences` to a team.
@@ -116,7 +125,7 @@ class Teams {
   [[nodiscard]] program::Plan plan(const Expr& guard, bool with_library) const {
     const bool is_grid = team_.reach == Reach::Grid;
     const std::string size = team_.reach == Reach::Block ? "" : fmt::format(" of {}", team_.blocks);
-    program::Plan plan{fmt::format("{}{}, {}", name_of(team_.reach), size, with_library ? "cuBLASLt" : "own projection"), guard, {}, {}};
+    program::Plan plan{fmt::format("{}{}, {}{}", name_of(team_.reach), size, with_library ? "cuBLASLt" : "own projection", layer_.tf32 ? ", tf32" : ""), guard, {}, {}};
     const Buffer projection = add_scratch(plan, "projected inputs", rows(layer_) * columns(layer_) * 4);
     plan.steps.push_back(with_library ? library_projection(layer_, projection, plan) : own_projection(layer_, projection, builder_));
 
@@ -154,28 +163,36 @@ class Teams {
 }  // namespace
 
 std::vector<program::Plan> persistent_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
-  const auto if_allowed = [&](const std::optional<Placement>& team) {
-    const std::string_view name = team ? name_of(team->reach) : "";
-    return name.starts_with(forced) || forced.starts_with(name) ? team : std::nullopt;
+  const auto allowed = [&](Reach reach) {
+    const std::string_view name = name_of(reach);
+    return name.starts_with(forced) || forced.starts_with(name) ? placements(layer, reach) : std::vector<Placement>{};
   };
-  const auto block = if_allowed(smallest_team(layer, Reach::Block));
-  const auto wide = if_allowed(largest_team(layer, Reach::Cluster));
-  const auto narrow = if_allowed(smallest_team(layer, Reach::Cluster));
-  const auto grid = if_allowed(smallest_team(layer, Reach::Grid));
+  const std::vector<Placement> block = allowed(Reach::Block);
+  const std::vector<Placement> clusters = allowed(Reach::Cluster);
+  const std::vector<Placement> grids = allowed(Reach::Grid);
 
   std::vector<program::Plan> plans;
-  // With so few weights, a block's whole product takes less time than an exchange between blocks.
-  const bool is_tiny = block && block->registers * block->threads() <= 8192;
-  if (wide && !is_tiny) {
-    const Teams teams(layer, *wide, builder);
-    teams.add_plans(block || wide != narrow ? teams.hold_batch(wide->tensor_cores ? 8 : 2) : 1, plans);
+  // A team serves if the whole batch runs at once with so many sequences to a team, or any batch if it is the last.
+  const auto offer = [&](const Placement& team, bool is_last, int sequences = 0) {
+    const Teams teams(layer, team, builder);
+    teams.add_plans(is_last ? 1 : teams.hold_batch(sequences), plans);
+  };
+  const int few = uses_tensor_cores(layer) ? 8 : 2;  // more would make the step much longer
+
+  // With few weights, one block's whole product takes less time than an exchange between blocks.
+  if (block.empty() || block.front().registers * block.front().threads() > kFewWeights) {
+    const auto portable = std::ranges::find_if(clusters, [](const Placement& team) { return team.blocks <= kPortableCluster; });
+    for (auto team = clusters.begin(); team != clusters.end(); ++team) {
+      const bool is_last = block.empty() && team + 1 == clusters.end();
+      if (is_last || team <= portable) offer(*team, is_last, team < portable ? 1 : few);
+    }
   }
-  if (block) {
-    Teams(layer, *block, builder).add_plans(1, plans);
-    return plans;
+  if (!block.empty()) {
+    offer(block.front(), true);
+  } else if (!grids.empty()) {
+    if (grids.size() > 1) offer(grids.front(), false, few);
+    offer(grids.back(), true);
   }
-  if (narrow && narrow != wide) Teams(layer, *narrow, builder).add_plans(1, plans);
-  if (grid) Teams(layer, *grid, builder).add_plans(1, plans);
   return plans;
 }
 

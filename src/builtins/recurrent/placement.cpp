@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <optional>
 
 namespace opgraft::builtins::recurrent {
 namespace {
@@ -63,32 +63,10 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
 
 /// Roughly the cycles of a step that depend on how a block's warps share its work.
 int cost(const Placement& team) {
-  const int turns = team.warps / 4;  // of each scheduler
-  const int product = team.registers * turns * (team.tensor_cores ? 2 : 1);
-  const int reading_state = 2 * team.groups * team.warps;
-  return product + reading_state + (6 * team.splits) + (8 * turns);
-}
-
-/// From the most blocks to the fewest.
-std::vector<Placement> teams(const Layer& layer, Reach reach) {
-  std::vector<Placement> found;
-  if (layer.dtype == DType::Float64 || layer.hidden > kLargestHidden) return found;
-  const int most_blocks = reach == Reach::Block ? 1 : reach == Reach::Cluster ? kLargestCluster : kLargestGrid;
-  for (int units = 8; units <= 256; units *= 2) {
-    const int blocks = ceil_div(layer.hidden, units);
-    if (blocks > most_blocks) continue;
-    if (blocks == 1 && reach != Reach::Block) break;
-    std::optional<Placement> best;
-    for (const int warps : {4, 8}) {
-      for (int splits = 1; splits <= warps; splits *= 2) {
-        const auto team = place(layer, reach, units, warps, splits);
-        if (team && (!best || cost(*team) < cost(*best))) best = team;
-      }
-    }
-    if (best) found.push_back(*best);
-    if (blocks == 1) break;
-  }
-  return found;
+  const int product = team.registers * (team.warps == 4 ? 10 : team.tensor_cores ? 16 : 19) / (team.tensor_cores ? 5 : 10);
+  const int reading_state = team.groups * (team.warps + 8);
+  const int passing_sums = (team.sum_stride * team.splits / 4) + (6 * team.splits);
+  return product + reading_state + passing_sums;
 }
 
 }  // namespace
@@ -106,14 +84,27 @@ std::string Placement::source() const {
                      sequences, state_stride, sum_stride, shared_bytes);
 }
 
-std::optional<Placement> largest_team(const Layer& layer, Reach reach) {
-  const std::vector<Placement> found = teams(layer, reach);
-  return found.empty() ? std::nullopt : std::optional(found.front());
-}
-
-std::optional<Placement> smallest_team(const Layer& layer, Reach reach) {
-  const std::vector<Placement> found = teams(layer, reach);
-  return found.empty() ? std::nullopt : std::optional(found.back());
+std::vector<Placement> placements(const Layer& layer, Reach reach) {
+  std::vector<Placement> found;
+  if (layer.dtype == DType::Float64 || layer.hidden > kLargestHidden) return found;
+  const int most_blocks = reach == Reach::Block ? 1 : reach == Reach::Cluster ? kLargestCluster : kLargestGrid;
+  for (int units = 8; units <= 256; units *= 2) {
+    const int blocks = ceil_div(layer.hidden, units);
+    if (blocks > most_blocks) continue;
+    if (blocks == 1 && reach != Reach::Block) break;
+    std::optional<Placement> best;
+    for (const int warps : {4, 8}) {
+      for (int splits = 1; splits <= warps; splits *= 2) {
+        const auto team = place(layer, reach, units, warps, splits);
+        if (team && (!best || cost(*team) < cost(*best))) best = team;
+      }
+    }
+    // Blocks of 8 units gain nothing over those of 16, so they serve only where those do not.
+    if (best && units == 16) found.clear();
+    if (best) found.push_back(*best);
+    if (blocks == 1) break;
+  }
+  return found;
 }
 
 }  // namespace opgraft::builtins::recurrent

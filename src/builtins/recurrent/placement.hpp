@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "builtins/recurrent/layer.hpp"
 
@@ -29,14 +29,11 @@ struct Placement {
   [[nodiscard]] int threads() const { return 32 * warps; }
   /// As `struct Placement`, for the kernel's templates.
   [[nodiscard]] std::string source() const;
-
-  bool operator==(const Placement&) const = default;
 };
 
-/// The largest team has the shortest step. The smallest leaves room for the most teams. Both are empty if R does not
-/// fit in any team of that reach.
-std::optional<Placement> largest_team(const Layer& layer, Reach reach);
-std::optional<Placement> smallest_team(const Layer& layer, Reach reach);
+/// Every team of that reach that holds R, from the largest, which has the shortest step, to the smallest, of which the
+/// GPU holds the most.
+std::vector<Placement> placements(const Layer& layer, Reach reach);
 
 inline bool uses_tensor_cores(const Layer& layer) { return layer.tf32 || layer.dtype != DType::Float32; }
 
