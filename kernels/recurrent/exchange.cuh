@@ -204,7 +204,8 @@ class Exchange<Team, Reach::Grid> {
   OG_INLINE void receive(uint32 round, const Product& product, typename Team::Sums& sums) {
     __syncthreads();
 #ifdef NAP
-    for (const uint32 from = clock(); uint32(clock()) - from < NAP;) {}
+    for (const uint32 from = clock(); uint32(clock()) - from < NAP;) {
+    }
 #endif
 #ifdef PROBE
     if (count_ > PROBE) {
@@ -212,7 +213,10 @@ class Exchange<Team, Reach::Grid> {
       uint32 word = 0;
       do {
         if (Team::lane() < Team::kGroups * 4 && at < Team::kChunks)
-        asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(history_ + round * round_stride_ + (count_ - 1) * Team::kChunks + at) : "memory");
+          asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];"
+                       : "=r"(word)
+                       : "l"(history_ + round * round_stride_ + (count_ - 1) * Team::kChunks + at)
+                       : "memory");
       } while (__any_sync(~0U, word == kUnsent));
     }
 #endif

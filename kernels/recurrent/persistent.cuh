@@ -64,8 +64,13 @@ class Recurrence {
     alignas(16) typename Team::Sums sums;
   };
 
-  OG_INLINE Recurrence(const Tensors<N>& tensors, const float* projection, Chunk* history, Shared& shared, const Job& job)
-      : tensors_(tensors), projection_(projection), job_(job), sums_(shared.sums), exchange_(shared.exchange, job, history, tensors.batch, tensors.steps * kRounds) {}
+  OG_INLINE Recurrence(const Tensors<N>& tensors, const float* projection, Chunk* history, Shared& shared,
+                       const Job& job)
+      : tensors_(tensors),
+        projection_(projection),
+        job_(job),
+        sums_(shared.sums),
+        exchange_(shared.exchange, job, history, tensors.batch, tensors.steps * kRounds) {}
 
   OG_INLINE void run() {
     if constexpr (kResetsFirst) {
@@ -151,7 +156,8 @@ class Recurrence {
   OG_INLINE void start() {
     const int known = min(unit(), N::kHidden - 1);
 #pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) biases_[gate] = tensors_.input_bias(job_.direction, gate * N::kHidden + known);
+    for (int gate = 0; gate < kGates; ++gate)
+      biases_[gate] = tensors_.input_bias(job_.direction, gate * N::kHidden + known);
     reset_bias_ = tensors_.reset_bias(job_.direction, known);
     peepholes_ = tensors_.template peepholes<Math>(job_.direction, known);
     for_cells([&](int index, Slot& slot) {

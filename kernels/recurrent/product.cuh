@@ -43,7 +43,8 @@ class TensorProduct {
       for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const Chunk chunk = for_tensor_cores<T>(load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, Team::chunk(group)));
+          const Chunk chunk = for_tensor_cores<T>(
+              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, Team::chunk(group)));
 #pragma unroll
           for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = chunk.words[word];
         }
@@ -80,7 +81,9 @@ class TensorProduct {
     }
 #pragma unroll
     for (int band = 0; band < Rows::kEach; ++band) {
-      const auto total = [&](int at) { return kChains == 1 ? totals[band][0][at] : totals[band][0][at] + totals[band][kChains - 1][at]; };
+      const auto total = [&](int at) {
+        return kChains == 1 ? totals[band][0][at] : totals[band][0][at] + totals[band][kChains - 1][at];
+      };
 #pragma unroll
       for (int column = 0; column < 2; ++column) {
         float* to = &sums[Team::split()][first + Team::lane() % 4 * 2 + column][row(band)];
@@ -116,14 +119,16 @@ class ScalarProduct {
         const int row = Rows::first_row(band) + (own_row() ^ slot);
 #pragma unroll
         for (int group = 0; group < Team::kGroups; ++group) {
-          weights_[band][slot][group] = load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, Team::chunk(group, quarter()));
+          weights_[band][slot][group] =
+              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, Team::chunk(group, quarter()));
         }
       }
     }
   }
 
   /// `states` are those of sequences `first` on.
-  OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums, int first = 0) const {
+  OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums,
+                          int first = 0) const {
     int done = 0;
 #ifdef MANY
 #pragma unroll 1
@@ -151,7 +156,8 @@ class ScalarProduct {
 #pragma unroll
           for (int at = 0; at < 4 * Rows::kEach; ++at) {
             float& total = totals[sequence][at / 4][at % 4];
-            total = fmaf(__uint_as_float(weights_[at / 4][at % 4][group].words[word]), __uint_as_float(state.words[word]), total);
+            total = fmaf(__uint_as_float(weights_[at / 4][at % 4][group].words[word]),
+                         __uint_as_float(state.words[word]), total);
           }
         }
       }
@@ -162,7 +168,8 @@ class ScalarProduct {
       for (int band = 0; band < Rows::kEach; ++band) {
         const float* slots = totals[sequence][band];
         sums[Team::split()][first + sequence][Rows::first_row(band) + own_row()] =
-            (slots[0] + __shfl_xor_sync(~0U, slots[1], 8)) + (__shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24));
+            (slots[0] + __shfl_xor_sync(~0U, slots[1], 8)) +
+            (__shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24));
       }
     }
   }

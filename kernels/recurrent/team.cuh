@@ -16,10 +16,10 @@ struct Team : P {
   using T = typename N::T;
   static constexpr int kDirections = N::kDirections;
   static constexpr int kThreads = 32 * P::kWarps;
-  static constexpr int kLanes = 16 / sizeof(T);                       ///< of a chunk
-  static constexpr int kChunks = P::kBlocks * P::kUnits / kLanes;     ///< of a state, which the blocks produce
-  static constexpr int kChunksRead = 4 * P::kGroups * P::kSplits;     ///< those past kChunks are zeros
-  static constexpr int kSequencesAtOnce = kThreads / P::kUnits;       ///< when each thread takes a unit of one
+  static constexpr int kLanes = 16 / sizeof(T);                    ///< of a chunk
+  static constexpr int kChunks = P::kBlocks * P::kUnits / kLanes;  ///< of a state, which the blocks produce
+  static constexpr int kChunksRead = 4 * P::kGroups * P::kSplits;  ///< those past kChunks are zeros
+  static constexpr int kSequencesAtOnce = kThreads / P::kUnits;    ///< when each thread takes a unit of one
   static constexpr int kCells = (P::kSequences + kSequencesAtOnce - 1) / kSequencesAtOnce;  ///< of each thread
 
   /// Each split's part of R h. A unit's gates are neighbours.

@@ -84,7 +84,9 @@ class Teams {
                              {team.reach == Reach::Cluster ? kHopper : kAmpere, false, team.reach == Reach::Block});
     resident_ = multiprocessors();
     if (team.reach == Reach::Block) return;
-    const auto blocks = [&](int bytes) { return builder.occupancy({module_, entry_, team.threads(), cluster(), bytes}); };
+    const auto blocks = [&](int bytes) {
+      return builder.occupancy({module_, entry_, team.threads(), cluster(), bytes});
+    };
     // Blocks that share a multiprocessor slow each other down, so each is counted once. Clusters do not fill the GPU,
     // and only blocks too large to share tell how many there is room for.
     resident_ = min(blocks(team.shared_bytes), resident_);
@@ -106,7 +108,8 @@ class Teams {
                                 is_aligned(layer_.r, 16), less(jobs() * team_.blocks, kLargestCount),
                                 less(squares(layer_), kLargestCount)});
     // Below this, starting the steps early gains more than the library's faster product.
-    const Expr is_large = less(std::int64_t{1} << (team_.tensor_cores ? 29 : 26), rows(layer_) * columns(layer_) * layer_.input_size);
+    const Expr is_large =
+        less(std::int64_t{1} << (team_.tensor_cores ? 29 : 26), rows(layer_) * columns(layer_) * layer_.input_size);
     plans.push_back(plan(serves * is_large, true));
     plans.push_back(plan(serves, false));
   }
@@ -125,30 +128,36 @@ class Teams {
   [[nodiscard]] program::Plan plan(const Expr& guard, bool with_library) const {
     const bool is_grid = team_.reach == Reach::Grid;
     const std::string size = team_.reach == Reach::Block ? "" : fmt::format(" of {}", team_.blocks);
-    program::Plan plan{fmt::format("{}{}, {}{}", name_of(team_.reach), size, with_library ? "cuBLASLt" : "own projection", layer_.tf32 ? ", tf32" : ""), guard, {}, {}};
+    program::Plan plan{fmt::format("{}{}, {}{}", name_of(team_.reach), size,
+                                   with_library ? "cuBLASLt" : "own projection", layer_.tf32 ? ", tf32" : ""),
+                       guard,
+                       {},
+                       {}};
     const Buffer projection = add_scratch(plan, "projected inputs", rows(layer_) * columns(layer_) * 4);
-    plan.steps.push_back(with_library ? library_projection(layer_, projection, plan) : own_projection(layer_, projection, builder_));
+    plan.steps.push_back(with_library ? library_projection(layer_, projection, plan)
+                                      : own_projection(layer_, projection, builder_));
 
     program::Argument history = Integer{0, 8};
     if (is_grid) {
       const int rounds = layer_.cell == Cell::Gru && !layer_.linear_before_reset ? 2 : 1;
-      const Expr bytes = rows(layer_) * layer_.directions() * rounds * team_.blocks * team_.units * size_of(layer_.dtype);
+      const Expr bytes =
+          rows(layer_) * layer_.directions() * rounds * team_.blocks * team_.units * size_of(layer_.dtype);
       const Buffer states = add_scratch(plan, "every step's states", bytes);
       plan.steps.push_back({"mark the states as unsent", 1, program::Fill{states, bytes, 0xff}});
       history = states;
     }
     plan.steps.push_back({"all steps", 1,
-         program::Launch{.module = module_,
-                         .entry = entry_,
-                         .grid = {(is_grid ? min(jobs(), resident_) : jobs()) * team_.blocks, 1, 1},
-                         .block = {team_.threads(), 1, 1},
-                         .cluster = cluster(),
-                         .shared_bytes = team_.shared_bytes,
-                         .arguments = layer_.arguments({projection, history, Integer{per_job(), 4}}),
-                         .cooperative = is_grid,
-                         // The kernel reads the layer's inputs before it waits, and only our projection is known to
-                         // start after they are complete.
-                         .overlaps = !is_grid && !with_library}});
+                          program::Launch{.module = module_,
+                                          .entry = entry_,
+                                          .grid = {(is_grid ? min(jobs(), resident_) : jobs()) * team_.blocks, 1, 1},
+                                          .block = {team_.threads(), 1, 1},
+                                          .cluster = cluster(),
+                                          .shared_bytes = team_.shared_bytes,
+                                          .arguments = layer_.arguments({projection, history, Integer{per_job(), 4}}),
+                                          .cooperative = is_grid,
+                                          // The kernel reads the layer's inputs before it waits, and only our
+                                          // projection is known to start after they are complete.
+                                          .overlaps = !is_grid && !with_library}});
     return plan;
   }
 
@@ -181,7 +190,8 @@ std::vector<program::Plan> persistent_plans(const Layer& layer, const std::strin
 
   // With few weights, one block's whole product takes less time than an exchange between blocks.
   if (block.empty() || block.front().registers * block.front().threads() > kFewWeights) {
-    const auto portable = std::ranges::find_if(clusters, [](const Placement& team) { return team.blocks <= kPortableCluster; });
+    const auto portable =
+        std::ranges::find_if(clusters, [](const Placement& team) { return team.blocks <= kPortableCluster; });
     for (auto team = clusters.begin(); team != clusters.end(); ++team) {
       const bool is_last = block.empty() && team + 1 == clusters.end();
       if (is_last || team <= portable) offer(*team, is_last, team < portable ? 1 : few);

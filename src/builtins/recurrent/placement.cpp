@@ -10,11 +10,11 @@ namespace opgraft::builtins::recurrent {
 namespace {
 
 constexpr int kChunkBytes = 16;
-constexpr int kTile = 8;                     // sequences that tensor cores take at once
-constexpr int kMostRegisters = 128;          // of a thread's 255
-constexpr int kMostGroupsInFlight = 8;       // a warp of a grid holds two tiles of them in registers
-constexpr int kMostCells = 8;                // of a thread
-constexpr int kMostSharedBytes = 99 << 10;   // what every GPU since sm_80 can give a block
+constexpr int kTile = 8;                    // sequences that tensor cores take at once
+constexpr int kMostRegisters = 128;         // of a thread's 255
+constexpr int kMostGroupsInFlight = 8;      // a warp of a grid holds two tiles of them in registers
+constexpr int kMostCells = 8;               // of a thread
+constexpr int kMostSharedBytes = 99 << 10;  // what every GPU since sm_80 can give a block
 constexpr int kLargestCluster = 16;
 constexpr int kLargestGrid = 192;
 constexpr int kLargestHidden = 8192;  // beyond all of the above, and small enough for arithmetic in `int`
@@ -63,7 +63,11 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
 
 /// Roughly the cycles of a step that depend on how a block's warps share its work.
 int cost(const Placement& team) {
-  const int product = team.registers * (team.warps == 4 ? 10 : team.tensor_cores ? 16 : 19) / (team.tensor_cores ? 5 : 10);
+  const int product = team.registers *
+                      (team.warps == 4     ? 10
+                       : team.tensor_cores ? 16
+                                           : 19) /
+                      (team.tensor_cores ? 5 : 10);
   const int reading_state = team.groups * (team.warps + 8);
   const int passing_sums = (team.sum_stride * team.splits / 4) + (6 * team.splits);
   return product + reading_state + passing_sums;
