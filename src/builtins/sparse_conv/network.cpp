@@ -1,0 +1,438 @@
+#include "builtins/sparse_conv/network.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/lower.hpp"
+
+namespace opgraft::builtins::sparse {
+namespace {
+
+using compiler::Model;
+using compiler::Node;
+using Integers = std::vector<std::int64_t>;
+
+constexpr std::int64_t kMaxAxis = 1 << 30;
+constexpr std::int64_t kMaxWindow = 1 << 10;
+constexpr std::int64_t kMaxTaps = 1 << 15;
+constexpr std::int64_t kMaxChannels = 1 << 16;
+constexpr std::int64_t kMaxWeights = 1 << 27;
+
+template <class T>
+T attribute_or(const Node& node, const std::string& name, T fallback) {
+  const auto found = node.attributes.find(name);
+  const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  return value != nullptr ? *value : fallback;
+}
+
+std::int64_t integer_or(const Node& node, const std::string& name, std::int64_t fallback) {
+  return attribute_or(node, name, fallback);
+}
+
+std::string optional_name(const std::vector<std::string>& names, std::size_t at) {
+  return at < names.size() ? names[at] : "";
+}
+
+bool is_submanifold(const Node& node) { return integer_or(node, "submanifold", 0) != 0; }
+
+std::optional<Activation> activation_of(const Node& node) {
+  using Kind = Activation::Kind;
+  if (node.op_type == "Identity") return Activation{};
+  if (node.op_type == "Relu") return Activation{Kind::Relu};
+  if (node.op_type == "Sigmoid") return Activation{Kind::Sigmoid};
+  if (node.op_type != "LeakyRelu") return std::nullopt;
+  return Activation{Kind::LeakyRelu, static_cast<float>(attribute_or(node, "alpha", 0.01))};
+}
+
+/// The inputs that have a row for each site, if a layer can do the node's work.
+std::vector<std::string> row_inputs(const Model& model, const Node& node) {
+  const auto channels = [&](const std::string& name) -> std::optional<std::int64_t> {
+    const auto found = model.shapes.tensors.find(name);
+    if (found == model.shapes.tensors.end() || found->second.tensor.rank() != 2) return std::nullopt;
+    return found->second.tensor.size(1).constant();
+  };
+  if (!node.domain.empty() || node.inputs.empty() || node.outputs.size() != 1) return {};
+  const bool is_norm = node.op_type == "BatchNormalization" && integer_or(node, "training_mode", 0) == 0;
+  const bool is_sum = node.op_type == "Add" && channels(node.inputs.front()) == channels(node.inputs.back());
+  const bool is_concatenation = node.op_type == "Concat" && std::abs(integer_or(node, "axis", 0)) == 1;
+  if (is_norm || activation_of(node)) return {node.inputs.front()};
+  return is_sum || is_concatenation ? node.inputs : std::vector<std::string>{};
+}
+
+Triple checked_triple(const Integers& values, const std::string& what, std::int64_t least, std::int64_t most) {
+  const auto is_valid = [&](std::int64_t value) { return least <= value && value <= most; };
+  if (values.size() != 3 || !std::ranges::all_of(values, is_valid)) {
+    throw Error(fmt::format("its {} is [{}], and must be three numbers from {} to {}", what, fmt::join(values, ", "),
+                            least, most));
+  }
+  return {static_cast<int>(values[0]), static_cast<int>(values[1]), static_cast<int>(values[2])};
+}
+
+Triple triple_attribute(const Node& node, const std::string& name, std::int64_t least) {
+  return checked_triple(attribute_or(node, name, Integers(3, least)), name, least, kMaxWindow);
+}
+
+Triple spatial_shape(const Node& node) {
+  return checked_triple(attribute_or(node, "spatial_shape", Integers{}), "spatial_shape", 1, kMaxAxis);
+}
+
+Window window_of(const Node& node, const Integers& kernel) {
+  Window window{checked_triple(kernel, "kernel's shape", 1, kMaxWindow), triple_attribute(node, "strides", 1),
+                triple_attribute(node, "pads", 0), triple_attribute(node, "dilations", 1),
+                node.op_type == kInverseConv || integer_or(node, "transposed", 0) != 0 ? 1 : 0};
+  if (window.taps() > kMaxTaps) throw Error(fmt::format("its kernel has more than {} taps", kMaxTaps));
+  for (int axis = 0; axis < 3 && is_submanifold(node); ++axis) {
+    window.stride[axis] = 1;
+    window.pad[axis] = window.kernel[axis] / 2 * window.dilation[axis];
+  }
+  return window;
+}
+
+Triple coarser_grid(const Triple& grid, const Window& window) {
+  Integers sizes;
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t last = grid[axis] + 2 * window.pad[axis] - window.span(axis) - 1;
+    sizes.push_back(last < 0 ? 0 : last / window.stride[axis] + 1);
+  }
+  return checked_triple(sizes, "coarser grid", 1, kMaxAxis);
+}
+
+Triple finer_grid(const Triple& grid, const Window& window, const Triple& extra) {
+  Integers sizes;
+  for (int axis = 0; axis < 3; ++axis) {
+    sizes.push_back(std::int64_t{grid[axis] - 1} * window.stride[axis] - 2 * window.pad[axis] + window.kernel[axis] +
+                    extra[axis]);
+  }
+  return checked_triple(sizes, "output grid", 1, kMaxAxis);
+}
+
+class Reader {
+ public:
+  Reader(const Model& model, const std::vector<std::string>& outputs, ProgramBuilder& builder)
+      : model_(model), outputs_(outputs), builder_(builder) {}
+
+  void read(const Node& node) {
+    node_ = &node;
+    if (node.op_type == kToDense) {
+      read_to_dense();
+    } else if (!node.domain.empty()) {
+      read_layer();
+    } else if (node.op_type == "Concat") {
+      read_concatenation();
+    } else {
+      read_pointwise();
+    }
+  }
+
+  Network finish() && {
+    for (const std::string& name : outputs_) {
+      const Result& result = network_.results.emplace_back(results_.at(name));
+      Level& level = network_.levels[result.level];
+      const bool shows_rows = result.kind == Result::Kind::Features || result.kind == Result::Kind::Coordinates;
+      if (shows_rows && level.order == Level::Order::Any)
+        level.order = level.capacity ? Level::Order::Padded : Level::Order::Sorted;
+      for (int at = result.level; at >= 0 && result.kind == Result::Kind::Dense; at = network_.levels[at].parent)
+        network_.levels[at].batch_size = result.batch_size;
+    }
+    return std::move(network_);
+  }
+
+ private:
+  void read_layer() {
+    const Node& node = *node_;
+    const bool is_inverse = node.op_type == kInverseConv;
+    const bool is_pool = node.op_type == kMaxPool;
+    const std::size_t weight_at = is_inverse ? 3 : 2;
+    Layer layer{is_pool ? Layer::Kind::MaxPool : Layer::Kind::Convolution, node.name.empty() ? node.op_type : node.name,
+                -1, -1};
+    Integers kernel = attribute_or(node, "kernel_shape", Integers{});
+    std::optional<std::int64_t> inputs, outputs;
+    if (!is_pool) {
+      const Operand weight = builder_.input(node.inputs[weight_at]);
+      const auto size = [&](int axis) { return builder_.fixed_size(weight, axis, "the weight's shape"); };
+      kernel = {size(1), size(2), size(3)};
+      outputs = checked_channels(size(0));
+      inputs = checked_channels(size(4));
+      layer.weight = weight.buffer;
+      if (const std::string bias = optional_name(node.inputs, weight_at + 1); !bias.empty())
+        layer.bias = per_channel(bias, *outputs).buffer;
+    }
+    const Window window = window_of(node, kernel);
+    if (inputs.value_or(1) * outputs.value_or(1) * window.taps() > kMaxWeights)
+      throw Error(fmt::format("its weight has more than {} elements", kMaxWeights));
+
+    const Triple grid = spatial_shape(node);
+    const int input = level_of(node.inputs[1], is_inverse ? coarser_grid(grid, window) : grid);
+    const int output = is_inverse             ? level_of(node.inputs[2], grid)
+                       : is_submanifold(node) ? input
+                                              : derived_level(input, window);
+    layer.input = features_of(node.inputs[0], input, inputs);
+    layer.map = place_of(network_.maps, {output, input, window});
+    layer.from_zero = integer_or(node, "from_zero", 1) != 0;
+    const Features read = network_.features[layer.input];
+    layer.output = add_features({output, static_cast<int>(outputs.value_or(read.channels)), read.dtype});
+    add_layer(layer);
+    name_output(layer.output);
+
+    if (const std::string name = optional_name(node.outputs, 1); !name.empty())
+      results_.emplace(name, Result{Result::Kind::Coordinates, name, output});
+    if (const std::string name = optional_name(node.outputs, 2); !name.empty())
+      results_.emplace(name, Result{Result::Kind::Count, name, output});
+  }
+
+  void read_to_dense() {
+    const int level = level_of(node_->inputs[1], spatial_shape(*node_));
+    const std::string& name = node_->outputs.front();
+    results_.emplace(name, Result{Result::Kind::Dense, name, level, features_of(node_->inputs[0], level),
+                                  integer_or(*node_, "batch_size", 1), describe(*node_)});
+  }
+
+  void read_pointwise() {
+    const Node& node = *node_;
+    std::vector<int> operands = row_operands();
+    // A sum goes to the layer that ends last, when its other term is there.
+    const auto writer = [&](int features) { return network_.features[features].last_writer; };
+    const int own = operands.size() == 2 && writer(operands[1]) > writer(operands[0]) ? 1 : 0;
+    const bool is_norm = node.op_type == "BatchNormalization";
+    int at = writer(operands[own]);
+    if (at < 0 || !is_only_reader(node.inputs[own]) || !can_join(network_.layers[at], operands[own], is_norm)) {
+      const Features read = network_.features[operands[own]];
+      at = add_layer(
+          {Layer::Kind::Pointwise, node.op_type, operands[own], add_features({read.level, read.channels, read.dtype})});
+    }
+    Layer& layer = network_.layers[at];
+    if (is_norm) {
+      const auto parameter = [&](int input) {
+        return per_channel(node.inputs[input], network_.features[layer.output].channels);
+      };
+      layer.norm = BatchNorm{{parameter(1), parameter(2), parameter(3), parameter(4)},
+                             static_cast<float>(attribute_or(node, "epsilon", 1e-5))};
+    } else if (operands.size() == 2) {
+      layer.residual = operands[1 - own];
+    } else if (const auto activation = activation_of(node); activation && activation->kind != Activation::Kind::None) {
+      layer.activation = *activation;
+    }
+    name_output(layer.output);
+  }
+
+  /// Whether the current node's work comes after all that the layer does so far.
+  [[nodiscard]] bool can_join(const Layer& layer, int features, bool is_norm) const {
+    if (layer.output != features || layer.activation.kind != Activation::Kind::None) return false;
+    if (is_norm) return !layer.norm && layer.residual < 0;
+    return node_->op_type != "Add" || layer.residual < 0;
+  }
+
+  /// A part is computed in its place in the whole, if rows of 16 bytes stay aligned there. Otherwise it is copied.
+  void read_concatenation() {
+    constexpr int kAligned = 8;
+    const std::vector<int> parts = row_operands();
+    std::int64_t channels = 0;
+    for (const int part : parts) channels += network_.features[part].channels;
+    const Features first = network_.features[parts.front()];
+    const int whole = add_features({first.level, checked_channels(channels), first.dtype});
+    int column = 0;
+    for (int part : parts) {
+      const Features read = network_.features[part];
+      const bool is_aligned = channels % kAligned == 0 && column % kAligned == 0 && read.channels % kAligned == 0;
+      if (!is_aligned || read.input || read.is_output || read.whole >= 0) {
+        const int copy = add_features({read.level, read.channels, read.dtype});
+        add_layer({Layer::Kind::Pointwise, "Concat", part, copy});
+        part = copy;
+      }
+      Features& placed = network_.features[part];
+      placed.whole = whole;
+      placed.first_column = column;
+      column += read.channels;
+      network_.features[whole].last_writer = std::max(network_.features[whole].last_writer, placed.last_writer);
+    }
+    name_output(whole);
+  }
+
+  std::vector<int> row_operands() {
+    const std::vector<std::string> names = row_inputs(model_, *node_);
+    const auto known = std::ranges::find_if(names, [&](const auto& name) { return features_.contains(name); });
+    if (known == names.end()) throw Error("none of its inputs comes from a sparse layer of the same graft");
+    const int level = network_.features[features_.at(*known)].level;
+    std::vector<int> operands;
+    for (const std::string& name : names) operands.push_back(features_of(name, level));
+    return operands;
+  }
+
+  [[nodiscard]] bool is_output(const std::string& name) const { return std::ranges::count(outputs_, name) > 0; }
+
+  [[nodiscard]] bool is_only_reader(const std::string& name) const {
+    return !is_output(name) && model_.connections.consumers(name).size() == 1 &&
+           std::ranges::count(node_->inputs, name) == 1;
+  }
+
+  int level_of(const std::string& coordinates, const Triple& grid) {
+    if (const auto made = results_.find(coordinates); made != results_.end()) {
+      const Level level = network_.levels[made->second.level];
+      if (level.grid == grid) return made->second.level;
+      if (level.parent < 0) return given_level(level.coordinates, grid);
+      throw Error(
+          fmt::format("it takes '{}' to lie in the grid [{}], but {} makes the grid [{}]. Correct spatial_shape",
+                      coordinates, fmt::join(grid, ", "), level.node, fmt::join(level.grid, ", ")));
+    }
+    return given_level(builder_.input(coordinates), grid);
+  }
+
+  int given_level(const Operand& coordinates, const Triple& grid) {
+    const auto found = std::ranges::find_if(network_.levels, [&](const Level& level) {
+      return level.parent < 0 && level.coordinates.buffer.index == coordinates.buffer.index && level.grid == grid;
+    });
+    if (found != network_.levels.end()) return static_cast<int>(found - network_.levels.begin());
+    require_size(coordinates.shape[1], 4, "columns of coordinates");
+    builder_.require(less(coordinates.shape[0], kMaxRows + 1), {describe(*node_) + " has ", coordinates.shape[0],
+                                                                fmt::format(" rows; the most is {}", kMaxRows)});
+    network_.levels.push_back({Level::Order::Given, grid, describe(*node_), coordinates});
+    return static_cast<int>(network_.levels.size()) - 1;
+  }
+
+  int derived_level(int parent, const Window& window) {
+    const Level& from = network_.levels[parent];
+    const Triple grid = window.output_is_fine != 0
+                            ? finer_grid(from.grid, window, triple_attribute(*node_, "output_padding", 0))
+                            : coarser_grid(from.grid, window);
+    std::optional<std::int64_t> capacity = model_.options.capacity;
+    if (node_->attributes.contains("capacity")) capacity = integer_or(*node_, "capacity", 0);
+    if (capacity && (*capacity < 1 || *capacity > kMaxRows))
+      throw Error(fmt::format("its capacity is {}, and must be from 1 to {}", *capacity, kMaxRows));
+    // Branches that make the same sites share them, and so their order.
+    const auto found = std::ranges::find_if(network_.levels, [&](const Level& level) {
+      return level.parent == parent && level.window == window && level.grid == grid && level.capacity == capacity;
+    });
+    if (found != network_.levels.end()) return static_cast<int>(found - network_.levels.begin());
+    network_.levels.push_back({Level::Order::Any, grid, describe(*node_), from.coordinates, parent, window, capacity});
+    return static_cast<int>(network_.levels.size()) - 1;
+  }
+
+  /// The features `name`, which must have the rows of `level`.
+  int features_of(const std::string& name, int level, std::optional<std::int64_t> channels = std::nullopt) {
+    const Level& sites = network_.levels[level];
+    const auto found = features_.find(name);
+    const int own_level = found == features_.end() ? -1 : network_.features[found->second].level;
+    const bool is_given = own_level < 0 || network_.levels[own_level].parent < 0;
+    if (own_level != level && (sites.parent >= 0 || !is_given))
+      throw Error(fmt::format("the rows of '{}' are not those of the coordinates that it comes with", name));
+    if (own_level < 0) {
+      const Operand given = builder_.input(name);
+      require_size(given.shape[0], sites.coordinates.shape[0], fmt::format("rows in '{}', one for each site", name));
+      if (channels) require_size(given.shape[1], *channels, fmt::format("channels in '{}'", name));
+      const std::int64_t width = channels ? *channels : builder_.fixed_size(given, 1, "the number of channels");
+      return features_[name] = add_features({level, checked_channels(width), given.dtype, given.buffer});
+    }
+    if (own_level != level) {
+      require_size(network_.levels[own_level].coordinates.shape[0], sites.coordinates.shape[0],
+                   fmt::format("rows in '{}', one for each site", name));
+    }
+    if (const int width = network_.features[found->second].channels; channels && *channels != width)
+      throw Error(fmt::format("it needs {} channels in '{}', which has {}", *channels, name, width));
+    return found->second;
+  }
+
+  Operand per_channel(const std::string& name, std::int64_t channels) {
+    Operand operand = builder_.input(name);
+    if (operand.shape.size() != 1) throw Error(fmt::format("'{}' must have one axis", name));
+    require_size(operand.shape[0], channels, fmt::format("elements in '{}'", name));
+    return operand;
+  }
+
+  void require_size(const Expr& size, const Expr& wanted, const std::string& what) {
+    const auto is_constant = [](const Expr& expr) { return expr.node().op == Expr::Op::Constant; };
+    if (is_constant(size) && is_constant(wanted) && size.node().first == wanted.node().first) return;
+    builder_.require(equal(size, wanted), {describe(*node_) + " needs ", wanted, " " + what + ", but has ", size});
+  }
+
+  static int checked_channels(std::int64_t channels) {
+    if (channels < 1 || channels > kMaxChannels)
+      throw Error(fmt::format("it has {} channels, and must have from 1 to {}", channels, kMaxChannels));
+    return static_cast<int>(channels);
+  }
+
+  static int place_of(std::vector<Map>& maps, const Map& map) {
+    const auto place = std::ranges::find(maps, map) - maps.begin();
+    if (place == std::ssize(maps)) maps.push_back(map);
+    return static_cast<int>(place);
+  }
+
+  int add_features(const Features& features) {
+    network_.features.push_back(features);
+    return static_cast<int>(network_.features.size()) - 1;
+  }
+
+  int add_layer(const Layer& layer) {
+    network_.layers.push_back(layer);
+    return network_.features[layer.output].last_writer = static_cast<int>(network_.layers.size()) - 1;
+  }
+
+  void name_output(int features) {
+    const std::string& name = node_->outputs.front();
+    if (name.empty()) return;
+    features_[name] = features;
+    network_.features[features].is_output = is_output(name);
+    results_.emplace(name, Result{Result::Kind::Features, name, network_.features[features].level, features});
+  }
+
+  const Model& model_;
+  const std::vector<std::string>& outputs_;
+  ProgramBuilder& builder_;
+  const Node* node_ = nullptr;
+  Network network_;
+  std::map<std::string, int> features_;
+  std::map<std::string, Result> results_;  ///< for each tensor that the nodes make
+};
+
+}  // namespace
+
+std::vector<int> absorbed_nodes(const Model& model, const std::vector<int>& own) {
+  std::map<std::string, std::string> sites;  // for features and coordinates, the first coordinates with their rows
+  std::set<std::string> made;
+  const auto sites_of = [&](const std::string& coordinates) {
+    return sites.try_emplace(coordinates, coordinates).first->second;
+  };
+  for (const int at : own) {
+    const Node& node = model.graph.nodes[at];
+    const std::string input = sites_of(node.inputs[1]);
+    sites.emplace(node.inputs[0], input);
+    if (node.op_type == kToDense) continue;
+    const std::string output = node.op_type == kInverseConv ? sites_of(node.inputs[2])
+                               : is_submanifold(node)       ? input
+                                                            : fmt::format("the sites of node {}", at);
+    for (const std::string& name : {node.outputs.front(), optional_name(node.outputs, 1)}) sites[name] = output;
+    made.insert(node.outputs.front());
+  }
+  std::vector<int> absorbed;
+  for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
+    const Node& node = model.graph.nodes[at];
+    const std::vector<std::string> inputs = row_inputs(model, node);
+    const auto first = std::ranges::find_if(inputs, [&](const auto& name) { return made.contains(name); });
+    if (first == inputs.end() || !model.shapes.nodes[at].refusal.empty()) continue;
+    const std::string rows = sites.at(*first);
+    if (!std::ranges::all_of(inputs, [&](const auto& name) { return sites.contains(name) && sites.at(name) == rows; }))
+      continue;
+    sites[node.outputs.front()] = rows;
+    made.insert(node.outputs.front());
+    absorbed.push_back(at);
+  }
+  return absorbed;
+}
+
+Network read_network(const Model& model, const std::vector<int>& members, const std::vector<std::string>& outputs,
+                     ProgramBuilder& builder) {
+  Reader reader(model, outputs, builder);
+  for (const int member : members) {
+    const Node& node = model.graph.nodes[member];
+    try {
+      reader.read(node);
+    } catch (const Error& error) {
+      throw compiler::NodeError(fmt::format("cannot graft {}: {}.", describe(node), error.what()));
+    }
+  }
+  return std::move(reader).finish();
+}
+
+}  // namespace opgraft::builtins::sparse
