@@ -2,7 +2,8 @@
 
 Beside each value it works out how far a right kernel may stray from it (see `tensor`). Operators are formulas in the
 modules of this package, each of which lists its own in `FORMULAS`: by op type, or by "domain::op type" outside ONNX's
-domain. ONNX's own evaluator serves for any other, and for attributes that a formula does not know.
+domain. An operator that ONNX defines as a function of those goes through that function. ONNX's own evaluator serves for
+any other, and for attributes that a formula does not know.
 """
 
 import importlib
@@ -19,6 +20,7 @@ from onnx import FunctionProto, NodeProto, TensorProto
 from .._arrays import FLOAT_TYPES
 from .._constants import constant_value
 from .._core import Error
+from .._expansion import has_standard_function, standard_function
 from .._graphs import STANDARD_DOMAINS, is_constant, label
 from .._sparse_conv.function import original
 from .tensor import LIBRARY, Formula, Tensor, deviation, rounded
@@ -69,7 +71,7 @@ def _evaluate_node(node: NodeProto, inputs: list[Tensor | None], opsets: dict[st
     formula = _FORMULAS.get(node.op_type if is_standard else f"{node.domain}::{node.op_type}")
     attributes = {each.name: _attribute(each) for each in node.attribute if each.name not in _IRRELEVANT_ATTRIBUTES}
     if formula is None:
-        return _evaluate_by_onnx(node, inputs, opsets)
+        return _evaluate_by_definition(node, inputs, opsets) or _evaluate_by_onnx(node, inputs, opsets)
     defaults = _defaults(node.op_type, opsets[""]) if is_standard else {}
     unasked = () if "attributes" in _parameters(formula) else attributes.keys() - _parameters(formula)
     if any(attributes[name] != defaults.get(name) for name in unasked):
@@ -102,6 +104,21 @@ def _defaults(op_type: str, opset: int) -> dict[str, Any]:
         raise ValueError(f"opset {opset} has no such operator")
     attributes = onnx.defs.get_schema(op_type, opset).attributes
     return {name: _attribute(each.default_value) for name, each in attributes.items() if each.default_value.type}
+
+
+def _evaluate_by_definition(node: NodeProto, inputs: Sequence[Tensor | None], opsets: dict[str, int]) -> list[Tensor]:
+    """Through the function that ONNX defines the operator as. Nothing if that needs more than our formulas."""
+    opset = opsets.get("", 0)
+    function = standard_function(node, opset, [(each.dtype, each.rank) if each else (0, 0) for each in inputs])
+    if function is None or not all(
+        inner.op_type in _FORMULAS or is_constant(inner) or has_standard_function(inner, opset)
+        for inner in function.node
+    ):
+        return []
+    given = {name: tensor for name, tensor in zip(function.input, inputs, strict=False) if tensor is not None}
+    function.input[:] = given
+    del function.output[len(node.output) :]
+    return evaluate(function, list(given.values()))
 
 
 def _evaluate_by_onnx(node: NodeProto, inputs: Sequence[Tensor | None], opsets: dict[str, int]) -> list[Tensor]:

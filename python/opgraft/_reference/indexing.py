@@ -67,9 +67,21 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int, opset:
     return where(is_hot, moved(lambda data: data.reshape(2)[1], values), moved(lambda data: data.reshape(2)[0], values))
 
 
+def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    if lengths.shape != (x.shape[batch_axis],) or ((lengths.data < 0) | (lengths.data > x.shape[time_axis])).any():
+        raise ValueError("its lengths do not fit its input")
+    places = np.indices(x.shape, sparse=True)
+    time, length = places[time_axis], moved(lambda data: data[places[batch_axis]], lengths)
+    source = np.where(time < length.data, length.data - 1 - time, time)
+    return unknown_where(
+        length.slack_or_zeros() > 0, moved(lambda data: np.take_along_axis(data, source, time_axis), x)
+    )
+
+
 FORMULAS: dict[str, Formula] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "OneHot": one_hot,
+    "ReverseSequence": _reverse_sequence,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from .._arrays import Array
-from .elementwise import where
+from .elementwise import cast, where
 from .tensor import Formula, Integers, Tensor, axis_of, integers, moved
 
 
@@ -20,6 +20,11 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 def _constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
     value = value or Tensor(np.zeros(1), TensorProto.FLOAT)
     return moved(lambda data: np.full(integers(shape), data.reshape(())), value)
+
+
+def _eye_like(x: Tensor, *, k: int, dtype: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return cast(Tensor.exact(np.eye(rows, columns, k, bool)), to=dtype or x.dtype)
 
 
 def _range(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
@@ -130,6 +135,7 @@ FORMULAS: dict[str, Formula] = {
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,
+    "EyeLike": _eye_like,
     "Flatten": _flatten,
     "Pad": pad,
     "Range": _range,
