@@ -19,6 +19,7 @@ from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX, is_graft
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
 from .._kernels.fallback import flat_nodes
 from .._sparse_conv.function import expand as expand_sparse_conv
+from .portable import Portable
 
 _REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
     "sparse_conv": expand_sparse_conv,
@@ -63,9 +64,10 @@ class OpTypes:
 def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[str]:
     """Returns each graft's op type."""
     pool, fixed = OpTypes(model.proto), constants(model)
+    portable = Portable(model, operators, pool.prefix)
     op_types = []
     for graft in grafts:
-        function = _finished_function(model, operators, graft, fixed, pool.prefix)
+        function = _finished_function(model, portable, graft, fixed, pool.prefix)
         try:
             op_types.append(pool.of_function(function))
         except Error as error:
@@ -80,17 +82,18 @@ def without_room(model: Model, operators: Sequence[NodeProto], grafts: Sequence[
     if len(grafts) <= room:
         return []
     fixed, prefix = constants(model), _unused_prefix(model.proto)
+    portable = Portable(model, operators, prefix)
     kinds: dict[bytes, list[_core.Graft]] = {}
     for graft in grafts:
-        kinds.setdefault(_identity(_finished_function(model, operators, graft, fixed, prefix)), []).append(graft)
+        kinds.setdefault(_identity(_finished_function(model, portable, graft, fixed, prefix)), []).append(graft)
     ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].builtin, -sum(graft.saving for graft in alike)))
     return [graft for alike in ranked[room:] for graft in alike]
 
 
 def _finished_function(
-    model: Model, operators: Sequence[NodeProto], graft: _core.Graft, fixed: Mapping[str, Stored], prefix: str
+    model: Model, portable: Portable, graft: _core.Graft, fixed: Mapping[str, Stored], prefix: str
 ) -> FunctionProto:
-    function = _function(model, [operators[index] for index in graft.body], graft, fixed, prefix)
+    function = _function(model, list(portable.nodes(graft.body)), graft, fixed, prefix)
     if rewrite := _REWRITES.get(graft.builtin):
         rewrite(function, graft, prefix)
     return function

@@ -19,9 +19,9 @@ class Portable:
         self._model, self._operators, self._prefix = model, operators, prefix
         self._local = LocalFunctions(model.proto)
 
-    def nodes(self, body: Sequence[NodeProto]) -> Iterator[NodeProto]:
-        """Calls of the model's own functions are written out, so that the result stands alone."""
-        for node in self._local.inlined(body, f"{self._prefix}call"):
+    def nodes(self, body: Sequence[int]) -> Iterator[NodeProto]:
+        """The operators at these positions. Calls of the model's own functions are written out."""
+        for node in self._local.inlined((self._operators[index] for index in body), f"{self._prefix}call"):
             is_affected = node.op_type == "MeanVarianceNormalization" and node.domain in STANDARD_DOMAINS
             if not is_affected or (dtype := self._types.get(node.input[0])) not in HALF_TYPES:
                 yield node

@@ -2,8 +2,8 @@
 
 Beside each value it works out how far a right kernel may stray from it (see `tensor`). Operators are formulas in the
 modules of this package, each of which lists its own in `FORMULAS`: by op type, or by "domain::op type" outside ONNX's
-domain. An operator that ONNX defines as a function of those goes through that function. ONNX's own evaluator serves for
-any other, and for attributes that a formula does not know.
+domain. An operator that ONNX defines as a function of those goes through that function. ONNX's own evaluator serves
+for any other, and for attributes that a formula does not know.
 """
 
 import importlib

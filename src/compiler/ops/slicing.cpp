@@ -1,4 +1,5 @@
 // Operators that cut tensors up, join them or pad them.
+#include <algorithm>
 #include <cstdlib>
 
 #include "compiler/ops/rules.hpp"
@@ -92,30 +93,45 @@ Outputs split(Op& op) {
   return outputs;
 }
 
+Tensor end_to_end(Op& op, const std::vector<Tensor>& pieces, int axis, const Shape& shape) {
+  // Fusion can give each group of a long list a kernel of its own, which one launch's parameters can describe.
+  constexpr std::ptrdiff_t kGroup = 16;
+  if (std::ssize(pieces) > kGroup) {
+    std::vector<Tensor> groups;
+    for (auto first = pieces.begin(); first != pieces.end();) {
+      const auto last = first + std::min(kGroup, pieces.end() - first);
+      groups.push_back(end_to_end(op, {first, last}, axis, shape));
+      first = last;
+    }
+    return end_to_end(op, groups, axis, shape);
+  }
+  std::vector<Index> starts{0};
+  for (const Tensor piece : pieces) starts.push_back(starts.back() + piece.size(axis));
+  return op.define(pieces[0]->dtype, replaced(shape, axis, starts.back()), [&](const Coords& at) {
+    // Halving keeps each piece's mask short.
+    const std::function<Value(int, int)> among = [&](int begin, int end) {
+      if (end - begin == 1) return pieces[begin](replaced(at, axis, at[axis] - starts[begin]));
+      const int middle = (begin + end) / 2;
+      return select(truth(less(at[axis], starts[middle])), among(begin, middle), among(middle, end));
+    };
+    return among(0, static_cast<int>(pieces.size()));
+  });
+}
+
 Outputs concat(Op& op) {
   const Tensor first = op.input(0);
   const int axis = op.axis(op.integer("axis"), first.rank());
   Shape shape = first->shape;
-  std::vector<Index> starts{0};
+  std::vector<Tensor> pieces;
   for (int input = 0; input < op.input_count(); ++input) {
-    const Tensor piece = op.input(input);
+    const Tensor piece = pieces.emplace_back(op.input(input));
     const Message mismatch("cannot join ", first->shape, " and ", piece->shape, " along axis ", axis);
     op.require(equal(piece.rank(), first.rank()), mismatch);
     for (int other = 0; other < first.rank(); ++other) {
       if (other != axis) shape[other] = op.same(shape[other], piece.size(other), mismatch);
     }
-    starts.push_back(starts.back() + piece.size(axis));
   }
-  shape[axis] = starts.back();
-  return {op.define(first->dtype, shape, [&](const Coords& at) {
-    // Halving keeps each piece's mask short.
-    const std::function<Value(int, int)> among = [&](int begin, int end) {
-      if (end - begin == 1) return op.input(begin)(replaced(at, axis, at[axis] - starts[begin]));
-      const int middle = (begin + end) / 2;
-      return select(truth(less(at[axis], starts[middle])), among(begin, middle), among(middle, end));
-    };
-    return among(0, op.input_count());
-  })};
+  return {end_to_end(op, pieces, axis, shape)};
 }
 
 /// Where an element that is `at` from the start of an axis of `size` comes from, for the modes that copy.
