@@ -203,6 +203,13 @@ class IPluginCreatorV3One : public IPluginCreatorInterface {
 
 }  // namespace v_1_0
 
+class IPluginV3OneBuildV2 : public IPluginV3OneBuild {
+ public:
+  [[nodiscard]] InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN_V3ONE_BUILD", 2, 0}; }
+  /// -1 for none. TensorRT asks only when its preview feature for aliased plugin tensors is on.
+  virtual std::int32_t getAliasedInput(std::int32_t output) noexcept = 0;
+};
+
 /// Positions in the registry's virtual table. They moved when TensorRT 11 dropped the methods for older plugins.
 struct RegistrySlots {
   std::int32_t major_version;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -58,6 +59,8 @@ class Layer {
   /// `inputs.dtypes` is empty when TensorRT asks for shapes before it has shown types.
   [[nodiscard]] virtual Signature signature(const InputTypes& inputs) const = 0;
   [[nodiscard]] virtual std::size_t max_scratch_bytes(std::span<const ShapeRange> inputs) const = 0;
+  /// The input whose buffer this output may share.
+  [[nodiscard]] virtual std::optional<int> updated_input(int /*output*/) const { return std::nullopt; }
 
   /// Loads its code on the calling thread's GPU.
   [[nodiscard]] virtual std::unique_ptr<const Operator> load(const InputTypes& inputs) const = 0;

@@ -48,7 +48,7 @@ std::vector<ShapeRange> ranges_of(std::span<const DynamicPluginTensorDesc> input
 
 class Plugin final : public nvinfer1::IPluginV3,
                      public nvinfer1::IPluginV3OneCore,
-                     public nvinfer1::IPluginV3OneBuild,
+                     public nvinfer1::IPluginV3OneBuildV2,
                      public nvinfer1::IPluginV3OneRuntime {
  public:
   Plugin(std::shared_ptr<SharedLayer> shared, TensorRTPhase phase) : shared_(std::move(shared)), phase_(phase) {}
@@ -153,6 +153,10 @@ class Plugin final : public nvinfer1::IPluginV3,
     std::size_t bytes = std::numeric_limits<std::int64_t>::max() / 2;  // fails the build, where 0 would pass
     attempt([&] { bytes = shared_->reserve(ranges_of(list(inputs, input_count))); });
     return bytes;
+  }
+
+  std::int32_t getAliasedInput(std::int32_t output) noexcept override {
+    return layer().updated_input(output).value_or(-1);
   }
 
   const char* getTimingCacheID() noexcept override { return shared_->digest().c_str(); }

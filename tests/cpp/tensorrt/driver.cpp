@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Field, name, type, length, file)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, least, typical, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Network, op_type, name_space, fields, inputs, profiles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Size, kind, first, second, operation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Engine, network, outputs, sizes, output_sizes, workspaces, timing_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Engine, network, outputs, sizes, output_sizes, workspaces, timing_id, aliases)
 
 namespace {
 
@@ -60,7 +60,13 @@ std::string read_output(const Memory& memory, std::size_t bytes, std::size_t per
 }
 
 Json run_call(const Loaded& loaded, ExecutionContext& context, const Json& call) {
-  const Bindings bindings = context.bind(call.at("shapes").get<Shapes>());
+  Bindings bindings = context.bind(call.at("shapes").get<Shapes>());
+  for (std::size_t output = 0; output < bindings.outputs.size(); ++output) {
+    if (const std::int32_t input = loaded.engine.aliases.at(output); input >= 0 && call.at("in_place")) {
+      bindings.outputs[output] = bindings.inputs.at(input);
+      bindings.output_addresses[output] = bindings.input_addresses[input];
+    }
+  }
   bool succeeded = false;
   std::function<void()> launch = [&] { succeeded = context.enqueue(bindings); };
   // The inputs arrive after the capture, so only the replay can give the right result.

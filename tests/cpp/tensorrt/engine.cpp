@@ -294,6 +294,10 @@ Engine build(const Library& library, const Network& network, const Machine* mach
   find_outputs(builder_of(*plugin), engine);
   negotiate_formats(builder_of(*plugin), engine);
   engine.timing_id = builder_of(*plugin).getTimingCacheID();
+  require(builder_of(*plugin).getInterfaceInfo().major == 2, "offering aliases");
+  auto& aliasing = capability<IPluginV3OneBuildV2>(*plugin, PluginCapabilityType::Build);
+  for (int output = 0; output < count(engine.outputs); ++output)
+    engine.aliases.push_back(aliasing.getAliasedInput(output));
 
   const std::int32_t inputs = count(network.inputs);
   const std::int32_t outputs = count(engine.outputs);

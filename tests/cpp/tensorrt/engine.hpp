@@ -54,6 +54,7 @@ struct Engine {
   Shapes output_sizes;  ///< rows of `sizes`
   std::vector<std::uint64_t> workspaces;
   std::string timing_id;
+  std::vector<std::int32_t> aliases;  ///< for each output, the input that it may overwrite, or -1
 };
 
 std::string read_file(const std::string& path);

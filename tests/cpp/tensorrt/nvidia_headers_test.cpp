@@ -145,6 +145,7 @@ TEST(NvidiaHeaders, VirtualMethodsAreWhereWeDeclareThem) {
   SAME_SLOT(IPluginV3OneBuild, getTimingCacheID);
   SAME_SLOT(IPluginV3OneBuild, getFormatCombinationLimit);
   SAME_SLOT(IPluginV3OneBuild, getMetadataString);
+  SAME_SLOT(IPluginV3OneBuildV2, getAliasedInput);
   SAME_SLOT(IPluginV3OneRuntime, setTactic);
   SAME_SLOT(IPluginV3OneRuntime, onShapeChange);
   SAME_SLOT(IPluginV3OneRuntime, enqueue);
@@ -158,6 +159,7 @@ TEST(NvidiaHeaders, VirtualMethodsAreWhereWeDeclareThem) {
   expect_same_length<ours::IPluginV3, IPluginV3>();
   expect_same_length<ours::IPluginV3OneCore, IPluginV3OneCore>();
   expect_same_length<ours::IPluginV3OneBuild, IPluginV3OneBuild>();
+  expect_same_length<ours::IPluginV3OneBuildV2, IPluginV3OneBuildV2>();
   expect_same_length<ours::IPluginV3OneRuntime, IPluginV3OneRuntime>();
   expect_same_length<ours::IPluginCreatorV3One, IPluginCreatorV3One>();
 }

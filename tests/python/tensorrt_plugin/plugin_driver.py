@@ -57,6 +57,8 @@ class Call:
     """Larger than the inputs, which then repeat."""
     period: int = 0
     """Outputs must repeat after this many bytes, and only those come back."""
+    in_place: bool = False
+    """Outputs share the buffers of the inputs that the plugin names as their aliases."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "hosts/tensorrt/grafts/device.hpp"
@@ -9,6 +10,7 @@
 #include "hosts/tensorrt/layer.hpp"
 #include "hosts/tensorrt/types.hpp"
 #include "opgraft/error.hpp"
+#include "program/expr_table.hpp"
 #include "program/graft_names.hpp"
 #include "program/payload.hpp"
 #include "program/text.hpp"
@@ -28,6 +30,20 @@ program::Program read_program(std::span<const Field> fields) {
                             program::kProgramAttribute));
   }
   return program::read_payload(field->bytes);
+}
+
+/// By output. A Program that asks whether two tensors share their address is written for both answers.
+std::map<int, int> updated_inputs(const program::Program& program) {
+  program::ExprTable table;
+  for (const program::Plan& plan : program.plans) {
+    table.add(plan.guard.value_or(1));
+    for (const program::Step& step : plan.steps) table.add(step.when);
+  }
+  std::map<int, int> inputs;
+  for (const program::Row& row : table.rows()) {
+    if (row.op == Expr::Op::SameAddress) inputs.emplace(row.second, row.first);
+  }
+  return inputs;
 }
 
 class GraftLayer final : public Layer {
@@ -76,6 +92,11 @@ class GraftLayer final : public Layer {
     return scratch_bound(program_, widened);
   }
 
+  [[nodiscard]] std::optional<int> updated_input(int output) const override {
+    const auto found = updated_inputs_.find(output);
+    return found == updated_inputs_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   [[nodiscard]] std::unique_ptr<const Operator> load(const InputTypes& inputs) const override {
     check(inputs);
     return runtime::make_operator(program_, graft_device(), node_name_);
@@ -114,6 +135,7 @@ class GraftLayer final : public Layer {
   std::string node_name_;
   program::Program program_;
   Signature signature_;
+  std::map<int, int> updated_inputs_ = updated_inputs(program_);
   std::vector<DType> output_types_;
 };
 
