@@ -36,6 +36,7 @@ TEST(DriverDeclarations, Functions) {
   EXPECT_TRUE(called_alike(decltype(Driver::name){}, decltype(&::symbol){})) << #symbol; \
   EXPECT_STREQ(#symbol, OPGRAFT_QUOTE(symbol)) << "the header redirects it to a newer version";
   OPGRAFT_CUDA_FUNCTIONS(OPGRAFT_COMPARE)
+  OPGRAFT_OPTIONAL_CUDA_FUNCTIONS(OPGRAFT_COMPARE)
 }
 
 TEST(DriverDeclarations, Constants) {
@@ -48,6 +49,8 @@ TEST(DriverDeclarations, Constants) {
   EXPECT_EQ(kFunctionMaxDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   EXPECT_EQ(kFunctionAllowLargeClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
   EXPECT_EQ(kLaunchClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  EXPECT_EQ(kLaunchOverlaps, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  EXPECT_EQ(kTensorMapFetch128Bytes, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
   EXPECT_EQ(kCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_EQ(kCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE);
   EXPECT_EQ(kHostMemoryMapped, CU_MEMHOSTALLOC_DEVICEMAP);

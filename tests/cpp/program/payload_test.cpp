@@ -111,7 +111,7 @@ TEST(Payload, ChecksumIsRequired) {
 }
 
 TEST(Payload, NewerVersionSaysToUpgrade) {
-  EXPECT_THAT(reading(write_payload(increment()).replace(8, 4, word(2))), FailsWith("version 2", "Upgrade opgraft"));
+  EXPECT_THAT(reading(write_payload(increment()).replace(8, 4, word(3))), FailsWith("version 3", "Upgrade opgraft"));
 }
 
 TEST(Payload, UnknownKindsAreNamed) {

@@ -15,6 +15,7 @@ class RecordingDevice final : public runtime::Device {
   std::function<void(const runtime::LaunchShape&, std::span<void*>)> on_launch = [](const auto&, auto) {};
   std::function<void()> on_wait = [] {};
   std::function<void(const program::Module&)> on_load = [](const auto&) {};
+  std::function<void(const runtime::TiledTensor&)> on_encode = [](const auto&) {};
   int words_made = 0;
 
   [[nodiscard]] int multiprocessors() const override { return 132; }
@@ -33,6 +34,10 @@ class RecordingDevice final : public runtime::Device {
   }
   void copy(void* target, const void* source, std::size_t bytes, Stream /*stream*/) override {
     std::memcpy(target, source, bytes);
+  }
+  void encode(const runtime::TiledTensor& tensor, runtime::EncodedTensorMap& map) const override {
+    on_encode(tensor);
+    map.words.fill(1);
   }
   void wait(Stream /*stream*/) override { on_wait(); }
 
