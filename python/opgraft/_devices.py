@@ -1,8 +1,13 @@
 """Runs one graft's Program on arrays, on a GPU or in the emulator."""
 
+import ctypes
 import hashlib
+import importlib.util
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +19,7 @@ from ._kernels.triton.interpreter import InterpretedRunner
 from ._toolchain import cache_folder, find_cxx
 
 _EMULATOR = "the emulator"
+_NVIDIA_LIBRARIES = ("libcublasLt.so.1[23]", "libcudnn.so.9")
 
 _built_here: set[bytes] = set()
 
@@ -32,7 +38,23 @@ class Device:
 
 def open_device(kind: str | None, grafts: Sequence[Graft]) -> Device:
     kind, title = choose_device(kind, grafts)
-    return open_emulator() if kind == "emulator" else Device(kind, title, _core.cuda_device(0))
+    return open_emulator() if kind == "emulator" else Device(kind, title, open_gpu())
+
+
+def open_gpu() -> _core.Device:
+    load_nvidia_libraries()
+    return _core.cuda_device(0)
+
+
+@cache
+def load_nvidia_libraries() -> None:
+    """Some plans call cuBLASLt or cuDNN, which the system's loader does not find inside NVIDIA's wheels."""
+    wheels = importlib.util.find_spec("nvidia")
+    for root in (wheels.submodule_search_locations or []) if wheels else []:
+        for name in _NVIDIA_LIBRARIES:
+            for path in Path(root).glob(f"*/lib/{name}"):
+                with suppress(OSError):  # the plan is then passed over
+                    ctypes.CDLL(str(path))
 
 
 def open_emulator(*, find_races: bool = False) -> Device:
