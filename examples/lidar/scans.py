@@ -45,9 +45,14 @@ def read_scan(path: Path) -> Array:
     nuScenes' .pcd.bin, and in four as in KITTI for the rest.
     """
     if path.suffix == ".npy":
-        return np.asarray(np.load(path), np.float32)
-    data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
-    named = re.search(r"\.f(16|32|64)x([1-9]\d*)\.", path.name)
+        if (points := np.asarray(np.load(path), np.float32)).ndim != 2 or points.shape[1] < 3:
+            raise ValueError(f"{path} holds an array of {list(points.shape)}, not rows that start with x, y and z.")
+        return points
+    try:
+        data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+    except lzma.LZMAError as error:
+        raise ValueError(f"{path} is not a whole xz file.") from error
+    named = re.search(r"\.f(16|32|64)x([3-9]|[1-9]\d+)\.", path.name)
     bits, columns = map(int, named.groups()) if named else (32, 5 if ".pcd." in path.name else 4)
     if len(data) % (bits // 8 * columns):
         raise ValueError(f"{path} is not rows of {columns} float{bits}. Put its format in its name, as scan.f32x5.bin.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from examples.lidar.networks import Builder, Sparse
+from examples.lidar.networks import Builder, Sparse, mink_unet, voxel_res_backbone
 from onnx import helper
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -52,6 +52,27 @@ def finish(net, x, *, count=None, dense=None, opset=17):
     if count:
         outputs.append(helper.make_tensor_value_info(count, helper.TensorProto.INT32, []))
     return net.model(outputs, opset)
+
+
+def small_backbone(full_width):
+    """VoxelResBackBone8x on a small grid, and a maker of its inputs. The emulator has time only for narrow layers."""
+    grid, widths = (41, 48, 40), (16, 32, 64, 128) if full_width else (4, 4, 4, 4)
+
+    def make_feeds(rows, seed=0):
+        random = np.random.default_rng(seed)
+        return feeds_for(spoiled(sites(rows, grid, random), grid, random), 4, np.float16, seed)
+
+    return voxel_res_backbone(grid, 4, np.float16, widths, batch_size=2), make_feeds
+
+
+def small_unet(full_width):
+    """The same for MinkUNet18, on a grid of more than 2^32 cells."""
+    grid, narrow = (801, 4000, 4003), {"encoder": (4, 4), "decoder": (4, 4), "classes": 4}
+
+    def make_feeds(rows, seed=0):
+        return feeds_for(sites(rows, grid, np.random.default_rng(seed)), 4, np.float16, seed)
+
+    return mink_unet(grid, 4, np.float16, **({} if full_width else narrow)), make_feeds
 
 
 @dataclass(frozen=True)

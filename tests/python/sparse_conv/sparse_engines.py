@@ -51,7 +51,7 @@ class Engine:
 
 
 FALLBACK = Engine("fallback")
-EMULATED = (Engine("emulator", "plain"), Engine("emulator", "mma"))
+PLAIN, MMA = Engine("emulator", "plain"), Engine("emulator", "mma")
 ON_GPU = tuple(Engine("cuda", plan) for plan in ("plain", "mma", "hopper"))
 
 
