@@ -181,10 +181,10 @@ def test_autoware_sparse_outputs():
 
 
 def test_autoware_maps_must_stay_between_its_nodes():
-    with pytest.raises(opgraft.Error, match="'b'.*b_pairs"):
+    with pytest.raises(opgraft.Error, match=r"'b'.*b_pairs"):
         FALLBACK.build(autoware_model([], [("b_pairs", TensorProto.INT32, [27, "m"])]))
     model = autoware_model([], [("x5", TensorProto.FLOAT16, ["m", 4])])
     model.graph.input.append(helper.make_tensor_value_info("given", TensorProto.INT32, [27, "n"]))
     model.graph.node[1].input[2] = "given"
-    with pytest.raises(opgraft.Error, match="'first'.*maps in the graph"):
+    with pytest.raises(opgraft.Error, match=r"'first'.*maps in the graph"):
         FALLBACK.build(model)

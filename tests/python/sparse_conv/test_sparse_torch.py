@@ -90,6 +90,6 @@ def test_2d_layers_on_a_tensor_made_in_forward(by_spconv):
 
 def test_another_layer_is_refused_and_spconv_is_left_as_it_was():
     forward = spconv.SubMConv3d.forward
-    with pytest.raises(opgraft.Error, match="SparseGlobalMaxPool.*cannot be exported"):
+    with pytest.raises(opgraft.Error, match=r"SparseGlobalMaxPool.*cannot be exported"):
         opgraft.export(spconv.SparseSequential(spconv.SparseGlobalMaxPool()).eval(), example(5), arch=[])
     assert spconv.SubMConv3d.forward is forward
