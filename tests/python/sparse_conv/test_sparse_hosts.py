@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from benchmarks.lidar import float64_outputs
 from examples.lidar import networks, scans
-from plugin_driver import BINARIES, Call, graft_engine, profile
+from plugin_driver import Call, graft_engine, profile
 from sparse_cases import Layer, feeds_for, finish, sites, small_backbone
 from sparse_engines import Engine, assert_right, with_capacity
 
@@ -157,8 +157,6 @@ def test_the_backbone_needs_under_256_mb_of_scratch(capacity):
 
 
 def check_plugin(folder, device, model, cases, layers, **options):
-    if not (BINARIES / "tensorrt_driver").exists():
-        pytest.skip("needs the C++ tests' build")
     grafted = Engine(device).build(model, host="tensorrt", **options)
     [node] = graft_nodes(grafted)
     weights = {each.name: onnx.numpy_helper.to_array(each) for each in grafted.graph.initializer}
