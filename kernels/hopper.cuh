@@ -1,8 +1,48 @@
 // Hopper's asynchronous units: barriers in shared memory, the copy engine (TMA) and warpgroup products (wgmma).
 //
 // It follows scalar.cuh, and needs sm_90a. Places in shared memory are 32-bit addresses.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 namespace og::hopper {
+
+/// A matrix of 16-bit elements, as the copy engine writes it and `wgmma` reads it. Its columns are cut into panels of
+/// `Swizzle` bytes (32, 64 or 128), each of them one box of `Rows` rows. It starts at a multiple of 1,024 bytes.
+/// The layout also spares `ldmatrix` all bank conflicts, so older GPUs have it too.
+template <int Rows, int Columns,
+          int Swizzle = Columns % 64 == 0   ? 128
+                        : Columns % 32 == 0 ? 64
+                                            : 32>
+struct SwizzledTile {
+  static constexpr int kPanelColumns = Swizzle / 2;
+  static constexpr int kPanels = Columns / kPanelColumns;
+  static constexpr int kPanelBytes = Rows * Swizzle;
+  static constexpr int kBytes = kPanels * kPanelBytes;
+  static_assert(Rows % 8 == 0 && Columns % kPanelColumns == 0);
+
+  /// In bytes. Runs of 8 columns stay together.
+  static OG_INLINE uint32 offset(uint32 row, uint32 column) {
+    const uint32 plain = row * Swizzle + column % kPanelColumns * 2;
+    return column / kPanelColumns * kPanelBytes + (plain ^ (plain >> 3 & (Swizzle - 16)));
+  }
+
+  /// Describes the tile at `address` to a product that sums over its columns: A[m][k], or B[n][k].
+  static OG_INLINE uint64 summing_columns(uint32 address) { return describe(address, 16); }
+  /// The same for one that sums over its rows: B[k][n], which is `TransposedB`.
+  static OG_INLINE uint64 summing_rows(uint32 address) { return describe(address, kPanelBytes); }
+
+  /// Moves a descriptor to a row that is a multiple of 8, and a column that is one of 16.
+  static OG_INLINE uint64 moved(uint64 descriptor, uint32 row, uint32 column) {
+    const uint32 bytes = column / kPanelColumns * kPanelBytes + row * Swizzle + column % kPanelColumns * 2;
+    return descriptor >> 32 << 32 | (uint32(descriptor) + bytes / 16);
+  }
+
+ private:
+  static OG_INLINE uint64 describe(uint32 address, uint32 leading_bytes) {
+    constexpr uint64 kMode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
+    constexpr uint64 kEightRows = 8 * Swizzle;
+    return kMode << 62 | kEightRows / 16 << 32 | (leading_bytes / 16 << 16 | (address & 0x3ffffU) / 16);
+  }
+};
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
 OG_INLINE uint32 address_of(const void* shared) { return uint32(__cvta_generic_to_shared(shared)); }
 
@@ -119,44 +159,6 @@ struct alignas(64) TensorMap {
 
 // Products.
 
-/// A matrix of 16-bit elements, as the copy engine writes it and `wgmma` reads it. Its columns are cut into panels of
-/// `Swizzle` bytes (32, 64 or 128), each of them one box of `Rows` rows. It starts at a multiple of 1,024 bytes.
-template <int Rows, int Columns,
-          int Swizzle = Columns % 64 == 0   ? 128
-                        : Columns % 32 == 0 ? 64
-                                            : 32>
-struct SwizzledTile {
-  static constexpr int kPanelColumns = Swizzle / 2;
-  static constexpr int kPanels = Columns / kPanelColumns;
-  static constexpr int kPanelBytes = Rows * Swizzle;
-  static constexpr int kBytes = kPanels * kPanelBytes;
-  static_assert(Rows % 8 == 0 && Columns % kPanelColumns == 0);
-
-  /// In bytes. Runs of 8 columns stay together.
-  static OG_INLINE uint32 offset(uint32 row, uint32 column) {
-    const uint32 plain = row * Swizzle + column % kPanelColumns * 2;
-    return column / kPanelColumns * kPanelBytes + (plain ^ (plain >> 3 & (Swizzle - 16)));
-  }
-
-  /// Describes the tile at `address` to a product that sums over its columns: A[m][k], or B[n][k].
-  static OG_INLINE uint64 summing_columns(uint32 address) { return describe(address, 16); }
-  /// The same for one that sums over its rows: B[k][n], which is `TransposedB`.
-  static OG_INLINE uint64 summing_rows(uint32 address) { return describe(address, kPanelBytes); }
-
-  /// Moves a descriptor to a row that is a multiple of 8, and a column that is one of 16.
-  static OG_INLINE uint64 moved(uint64 descriptor, uint32 row, uint32 column) {
-    const uint32 bytes = column / kPanelColumns * kPanelBytes + row * Swizzle + column % kPanelColumns * 2;
-    return descriptor >> 32 << 32 | (uint32(descriptor) + bytes / 16);
-  }
-
- private:
-  static OG_INLINE uint64 describe(uint32 address, uint32 leading_bytes) {
-    constexpr uint64 kMode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
-    constexpr uint64 kEightRows = 8 * Swizzle;
-    return kMode << 62 | kEightRows / 16 << 32 | (leading_bytes / 16 << 16 | (address & 0x3ffffU) / 16);
-  }
-};
-
 /// Before the first product, and whenever other code has touched the registers that the next one uses.
 OG_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 OG_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -255,5 +257,5 @@ OG_WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
 OG_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
-}  // namespace og::hopper
 #endif
+}  // namespace og::hopper

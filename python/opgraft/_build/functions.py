@@ -20,8 +20,10 @@ from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes,
 from .._kernels.fallback import flat_nodes
 from .._sparse_conv.function import expand as expand_sparse_conv
 from .portable import Portable
+from .sparse_attention import complete as complete_sparse_attention
 
 _REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
+    "sparse_attention": complete_sparse_attention,
     "sparse_conv": expand_sparse_conv,
 }
 """For a built-in whose nodes no host can run as they are. Each edits the function, given a prefix for new tensors."""
