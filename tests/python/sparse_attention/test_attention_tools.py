@@ -1,0 +1,164 @@
+"""Building and verifying SparseAttention grafts, the Triton example, and the manual's page."""
+
+import re
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from attention_layers import BFLOAT16, OUTPUTS, Layer
+
+import opgraft
+from opgraft._files import load
+from opgraft._grafts import find_grafts
+from opgraft._reference import Tensor, evaluate
+from opgraft._verify.compare import Tolerance
+
+ROOT = Path(__file__).parents[3]
+SMALL = Layer(rotary_pairs=16)
+on_both = pytest.mark.parametrize("device", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+def plans_of(report):
+    return {case.plan for graft in report.grafts for case in graft.cases if case.compared}
+
+
+@on_both
+def test_verify_needs_no_options(device):
+    layer = Layer(heads=2, cache_heads=1, head_size=32, block=32, rotary_pairs=8) if device == "emulator" else SMALL
+    report = opgraft.verify(layer.graft(device), device=device)
+    assert report.passed, str(report)
+    assert {"decode", "plain"} < plans_of(report)
+
+
+def test_verify_keeps_to_the_models_own_layouts_and_sizes():
+    layer = Layer(heads=2, cache_heads=1, head_size=8, dtype=np.float32, packed=True)
+    model, feeds = layer.model(), layer.feeds(1, [1], 40)
+    inputs = [each for each in model.graph.input if each.name not in ("starts", "blocks")]
+    inputs[0].type.tensor_type.shape.dim[0].dim_value = 2
+    graph = onnx.helper.make_graph(model.graph.node, "fixed", inputs, model.graph.output)
+    graph.initializer.extend(onnx.numpy_helper.from_array(feeds[name], name) for name in ("starts", "blocks"))
+    model.graph.CopyFrom(graph)
+    grafted = opgraft.build(model, arch=[])
+    for shapes in (None, {"tokens": 30}):
+        report = opgraft.verify(grafted, device="emulator", shapes=shapes)
+        assert report.passed, str(report)
+        assert plans_of(report) == {"plain"}
+
+
+@pytest.mark.parametrize(
+    "layer", [SMALL, Layer(dtype=BFLOAT16, packed=True, rotary_pairs=32, interleaved=True)], ids=str
+)
+def test_the_reference_is_a_masked_attention_and_notices_one_lost_key(layer):
+    (graft,) = find_grafts(load(layer.graft("emulator")))
+    feeds = layer.feeds(20, [90, 7], 100)
+    results = evaluate(graft.function, [Tensor.exact(feeds[name]) for name in graft.node.input])
+    for result, wanted in zip(results, layer.expected(feeds).values(), strict=True):
+        np.testing.assert_allclose(result.data, wanted, atol=1e-12)
+
+    feeds["past_value"][0, 0, 65] = 0
+    wrong = layer.expected(feeds)["output"].astype(layer.dtype)
+    assert Tolerance().compare("output", wrong, results[0]).mismatch
+
+
+def set_attribute(name, value):
+    def edit(graph):
+        kept = [each for each in graph.node[0].attribute if each.name != name]
+        graph.node[0].ClearField("attribute")
+        graph.node[0].attribute.extend([*kept, onnx.helper.make_attribute(name, value)])
+
+    return edit
+
+
+def drop_input(index):
+    return lambda graph: graph.node[0].input.__setitem__(index, "")
+
+
+def forget_head_size(graph):
+    for value in [*graph.input[:5], *graph.output]:
+        value.type.tensor_type.shape.dim[-1].dim_param = f"{value.name}_width"
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (set_attribute("sparse_block_size", 48), "must be 16, 32, 64 or 128"),
+        (set_attribute("kv_num_heads", 3), "must be a multiple"),
+        (set_attribute("kv_num_heads", 0), "must be a multiple"),
+        (set_attribute("window", 1), "does not know its attribute 'window'"),
+        (drop_input(2), "needs its input 2, value"),
+        (drop_input(10), "needs its input 10, sin_cache"),
+        (lambda graph: setattr(graph.input[8].type.tensor_type, "elem_type", 7), "is int64 .* must be int32"),
+        (forget_head_size, "the head size.* must be known"),
+    ],
+)
+def test_a_bad_node_is_refused(edit, message):
+    model = SMALL.model()
+    edit(model.graph)
+    with pytest.raises(opgraft.Error, match=f"'attention'.*{message}"):
+        opgraft.build(model, op_types="SparseAttention", arch=[])
+
+
+def test_shapes_that_clash_are_refused():
+    model, feeds = SMALL.graft("emulator"), SMALL.feeds(2, [20, 20], 32)
+    for change, message in [
+        ({"value": feeds["value"][:, :1]}, r"value has the shape \[2, 1, 128\], but must have \[2, 2, 128\]"),
+        ({"past_value": feeds["past_value"][:, :, 1:]}, "that of past_key"),
+        ({"past_key": feeds["past_key"][:1]}, "past_key has the shape"),
+        ({"lengths": feeds["lengths"][:1]}, "one length for each sequence"),
+        ({"blocks": feeds["blocks"][:1]}, "one row for each layout"),
+        ({"starts": feeds["starts"][[0, 0, 0]]}, "divides the 4 heads"),
+        ({"starts": feeds["starts"][:0]}, "divides the 4 heads"),
+        ({"sines": feeds["sines"][1:]}, "that of cos_cache"),
+        ({name: np.tile(feeds[name], 3) for name in ("cosines", "sines")}, "at most half the head size"),
+    ]:
+        with pytest.raises(opgraft.Error, match=message):
+            opgraft.run(model, feeds | change, device="emulator")
+
+
+def test_tables_are_ignored_without_do_rotary():
+    model, feeds = SMALL.model(), SMALL.feeds(1, [20], 32)
+    set_attribute("do_rotary", 0)(model.graph)
+    grafted = opgraft.build(model, arch=[])
+    onnx.checker.check_model(grafted)
+    replace(SMALL, rotary_pairs=0).check(opgraft.run(grafted, feeds, device="emulator"), feeds)
+
+
+def test_the_lengths_may_be_a_column():
+    model, feeds = SMALL.model(), SMALL.feeds(1, [20, 9], 32)
+    model.graph.input[8].type.tensor_type.shape.dim.add(dim_value=1)
+    grafted, column = opgraft.build(model, arch=[]), feeds | {"lengths": feeds["lengths"][:, None]}
+    SMALL.check(opgraft.run(grafted, column, device="emulator"), feeds)
+    assert opgraft.verify(grafted, device="emulator", shapes={"tokens": 1, "capacity": 32}).passed
+
+
+@pytest.mark.parametrize(("architecture", "plan"), [(75, "plain"), (80, "mma"), (80, "decode"), (90, "hopper")])
+def test_each_plan_compiles_for_its_oldest_gpu(architecture, plan):
+    (graft,) = find_grafts(load(opgraft.build(SMALL.model(), arch=architecture, plan=plan)))
+    compiled = [bool(module["images"]) for module in graft.description["modules"]]
+    assert sum(compiled) == (1 if plan == "decode" else 2), "the attention, and the append that goes before it"
+
+
+@on_both
+def test_the_triton_example(device):
+    example = runpy.run_path(str(ROOT / "examples" / "sparse_attention" / "main.py"))
+    grafted = example["main"](device, [] if device == "emulator" else None)
+    assert find_grafts(load(grafted))[0].declared
+    report = opgraft.verify(grafted, device=device, inputs=example["feeds"] if device == "emulator" else None)
+    assert report.passed, str(report)
+
+
+@on_both
+def test_the_manuals_examples(device, monkeypatch):
+    """The last needs a GPU."""
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sparse-attention.md").read_text(), re.DOTALL)
+    if device == "emulator":
+        build = opgraft.build
+        monkeypatch.setattr(opgraft, "build", lambda model: build(model, arch=[]))
+        monkeypatch.setattr(opgraft._core, "gpus", list)
+    names = {}
+    for example in examples[: -1 if device == "emulator" else None]:
+        exec(example, names)
+    assert set(names["outputs"]) == set(OUTPUTS)
