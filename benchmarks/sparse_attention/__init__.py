@@ -1,0 +1,1 @@
+"""Block-sparse attention against ONNX Runtime's operator, FlexAttention and dense attention."""

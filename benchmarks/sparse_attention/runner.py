@@ -1,0 +1,136 @@
+"""Times the contenders, and states the ratios. One contender's failure is recorded, and the others go on."""
+
+import json
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import torch
+
+import opgraft
+
+from ..calls import Call
+from ..gpu_time import time_on_gpu
+from ..problem import WrongResultError
+from ..results import OURS, Timing
+from . import contenders
+from .cases import CASES, Attention, model
+
+ONNXRUNTIME = "onnxruntime"
+PEERS = (ONNXRUNTIME, *contenders.FLEX_BLOCKS, *contenders.DENSE_BACKENDS)
+
+_STEPS = 200
+
+
+@dataclass
+class Report:
+    machine: dict[str, str]
+    timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
+    step_microseconds: dict[str, dict[str, float]] = field(default_factory=dict)
+    """A decode step by the host's clock, from the call until its result is there. L2 is not flushed."""
+    failures: list[str] = field(default_factory=list)
+
+    def speedups(self) -> dict[str, float]:
+        """Over each case's fastest peer."""
+        return {
+            name: min(timing.microseconds for who, timing in row.items() if who != OURS) / row[OURS].microseconds
+            for name, row in self.timings.items()
+            if OURS in row and len(row) > 1
+        }
+
+    def teraflops(self) -> dict[str, float]:
+        return {
+            name: CASES[name].operations / row[OURS].microseconds / 1e6
+            for name, row in self.timings.items()
+            if OURS in row and CASES[name].is_prefill
+        }
+
+    def write(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = {**asdict(self), "speedups": self.speedups(), "teraflops": self.teraflops()}
+        path.write_text(json.dumps(content, indent=2) + "\n")
+
+    def table(self) -> str:
+        speedups, teraflops = self.speedups(), self.teraflops()
+        rows = [["microseconds", OURS, *PEERS, "speed-up", "TFLOP/s"]]
+        for name, row in self.timings.items():
+            times = [f"{row[who].microseconds:.1f}" if who in row else "-" for who in (OURS, *PEERS)]
+            speedup = f"{speedups[name]:.2f}x" if name in speedups else "-"
+            rows.append([name, *times, speedup, f"{teraflops[name]:.0f}" if name in teraflops else "-"])
+        lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
+        lines += [f"{first:<14}" + "".join(f"{cell:>13}" for cell in others) for first, *others in rows]
+        if prefills := [speedup for name, speedup in speedups.items() if CASES[name].is_prefill]:
+            lines.append(f"Prefill: {statistics.geometric_mean(prefills):.2f}x in geometric mean")
+        for name, steps in self.step_microseconds.items():
+            ratio = f": {steps[ONNXRUNTIME] / steps[OURS]:.2f}x" if len(steps) == 2 else ""
+            times = [f"{who} {microseconds:.1f}" for who, microseconds in steps.items()]
+            lines.append(f"{name} by the host's clock: {', '.join(times)}{ratio}")
+        return "\n".join([*lines, *(f"FAILED {failure}" for failure in self.failures)])
+
+
+class Runner:
+    """Works on PyTorch's current stream."""
+
+    def __init__(self) -> None:
+        providers = [("CUDAExecutionProvider", {"user_compute_stream": str(torch.cuda.current_stream().cuda_stream)})]
+        self._sessions = {
+            OURS: opgraft.session(opgraft.build(model()), providers),
+            ONNXRUNTIME: opgraft.session(model(), providers),
+        }
+        versions = {"opgraft": opgraft.__version__, "onnxruntime": onnxruntime.__version__, "torch": torch.__version__}
+        self.report = Report({"gpu": torch.cuda.get_device_name(), **{k: str(v) for k, v in versions.items()}})
+
+    def measure(self, name: str, contender: str) -> None:
+        case = CASES[name]
+        if not (case.is_prefill or contender in self._sessions):
+            return
+        try:
+            attention = Attention(case, is_dense=contender in contenders.DENSE_BACKENDS)
+            timing = time_on_gpu(self._call(contender, attention), attention)
+            if (timing.opgraft_launches >= 1) != (contender == OURS):
+                raise WrongResultError(f"a call launched {timing.opgraft_launches} of our kernels")
+            self.report.timings.setdefault(name, {})[contender] = timing
+            if not case.is_prefill:
+                steps = self.report.step_microseconds.setdefault(name, {})
+                steps[contender] = _time_steps(self._sessions[contender], attention)
+        except Exception as error:  # the peers' exceptions share no other base
+            self.report.failures.append(f"{name}, {contender}: {type(error).__name__}: {str(error)[:600]}")
+
+    def _call(self, contender: str, attention: Attention) -> Call:
+        if contender in self._sessions:
+            return contenders.InPlaceCall(self._sessions[contender], attention)
+        if contender in contenders.FLEX_BLOCKS:
+            return contenders.flex(contenders.FLEX_BLOCKS[contender], attention)
+        return contenders.dense(contenders.DENSE_BACKENDS[contender], attention)
+
+
+def run(names: Sequence[str], peers: Sequence[str], output: Path) -> Report:
+    """Rewrites `output` after each step, so that a run that is cut short leaves what it had."""
+    if not torch.cuda.is_available():
+        raise opgraft.Error("The benchmark needs an NVIDIA GPU, and PyTorch finds none.")
+    compilers = contenders.start_compiling_flex(names, peers)
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
+        runner = Runner()
+        for compiler in compilers:
+            compiler.wait()
+        for name in names:
+            for contender in (OURS, *peers):
+                runner.measure(name, contender)
+                runner.report.write(output)
+    return runner.report
+
+
+def _time_steps(session: Any, attention: Attention) -> float:
+    call = contenders.InPlaceCall(session, attention, waits=True)
+    call.forget()
+    samples = []
+    for _ in range(_STEPS):
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    attention.check(call.outputs)
+    return 1e6 * statistics.median(samples)
