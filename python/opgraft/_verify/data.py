@@ -51,6 +51,16 @@ _SENSITIVE_TO_TIES = frozenset(
     {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin", "Hardmax"}
     | {"Cast", "CastLike", "Ceil", "Floor", "Round", "Sign", "IsInf", "IsNaN"}
 )
+_COUNT_FROM_ZERO = frozenset(
+    {
+        "MaxUnpool",
+        "NegativeLogLikelihoodLoss",
+        "ReverseSequence",
+        "RoiAlign",
+        "RotaryEmbedding",
+        "SoftmaxCrossEntropyLoss",
+    }
+)
 
 
 def make_inputs(
@@ -87,7 +97,7 @@ class _DataMaker:
         usual = replace(_NORMAL, integers=(0, 9)) if hand_written else _NORMAL
         self.distributions = [*([_FACTORS] if "ReduceProd" in op_types else []), usual, *_OTHERS]
         self._ties = _landmarks(function, op_types) if function and op_types & _SENSITIVE_TO_TIES else None
-        self._negative_indices = not hand_written
+        self._negative_indices = not (hand_written or op_types & _COUNT_FROM_ZERO)
         # ONNX does not say in which width a reduction or a power of integers overflows.
         self._large_integers = not (
             hand_written or any(name == "Pow" or name.startswith("Reduce") for name in op_types)

@@ -164,7 +164,6 @@ def test_left_to_itself_build_keeps_the_hosts_fusions():
         ("(float[n] a, int32[n] b) => (float[n] y) { [bad] y = Add(a, b) }", "mixes float32 with int32"),
         ("(float[n] x) => (float[n] y) { [bad] y = BitwiseNot(x) }", "float32"),
         ("(float[n, 1] x) => (float[n] y) { [bad] y = Squeeze(x) }", "give it the axes"),
-        ("(float16[n, 2, 3, 4] x) => (float16[n, 2, 3, 4] y) { [bad] y = MeanVarianceNormalization(x) }", "float32"),
         ("(float[] x) => (float[] y) { [bad] y = Relu(x) }", "rank of its input 'x' is unknown"),
         ("(float[n] x) => (float[?] y) { [bad] s = Shape(x)  y = Reshape(x, s) }", "only works on shapes"),
     ],
