@@ -52,6 +52,12 @@ class Graph:
     ) -> None:
         """`nodes` are sorted and include no Constant node: those are among `constants`, with the initializers."""
 
+class End:
+    node: int
+    is_before: bool
+    reason: str
+    """Why this neighbour of a graft is no part of it."""
+
 class Graft:
     members: list[int]
     """The chosen nodes that the graft replaces."""
@@ -66,6 +72,9 @@ class Graft:
     """With source but no device code yet."""
     builtin: str
     """The built-in's name, or "" for a generated graft."""
+    ends: list[End]
+    saving: float
+    """In microseconds, as estimated where the choice was the compiler's."""
 
 class Grafting:
     grafts: list[Graft]
@@ -77,7 +86,9 @@ class Grafting:
 class Options:
     def __init__(self, tf32: bool, plan: str, capacity: int | None, for_tensorrt: bool) -> None: ...
 
-def plan_grafts(graph: Graph, chosen: Sequence[int] | None, options: Options) -> Grafting:
+def plan_grafts(
+    graph: Graph, chosen: Sequence[int] | None, options: Options, takes_fused_nodes: bool, left: dict[int, str]
+) -> Grafting:
     """Fuses the chosen nodes, or chooses them given None. Raises Error for a chosen node that cannot be grafted."""
 
 def infer_tensors(graph: Graph, proven: bool) -> list[Declared]:

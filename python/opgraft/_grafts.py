@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,18 @@ class Declared:
     """Of the declaration's source and launches."""
 
 
+@dataclass(frozen=True)
+class End:
+    """A node next to a graft."""
+
+    side: str
+    """Either "before" or "after"."""
+    node: str
+    op_type: str
+    reason: str
+    """Why it is no part of the graft."""
+
+
 @dataclass(frozen=True, eq=False)
 class Graft:
     node: NodeProto
@@ -51,6 +63,13 @@ class Graft:
         """The names of the nodes that it stands for, unless another tool has rewritten the node's doc string."""
         try:
             return [str(name) for name in json.loads(self.node.doc_string)["replaces"]]
+        except (ValueError, KeyError, TypeError):
+            return []
+
+    @property
+    def ends(self) -> list[End]:
+        try:
+            return [End(*map(str, end)) for end in json.loads(self.node.doc_string)["ends"]]
         except (ValueError, KeyError, TypeError):
             return []
 
@@ -77,8 +96,10 @@ def make_graft_node(
     payload: bytes,
     replaces: Sequence[str],
     declared: Declared | None = None,
+    ends: Sequence[End] = (),
 ) -> NodeProto:
-    origin = {"replaces": list(replaces)} | ({"declared": asdict(declared)} if declared else {})
+    origin: dict[str, object] = {"replaces": list(replaces)}
+    origin |= {"declared": asdict(declared)} if declared else {"ends": list(map(astuple, ends))}
     return onnx.helper.make_node(
         op_type,
         inputs,

@@ -123,12 +123,29 @@ def _build(
     capacity: Annotated[
         int | None, typer.Option("--capacity", metavar="ROWS", help="The most rows of a sparse tensor.")
     ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Time the candidates on the GPU, and keep what wins.")] = False,
+    shapes: _Shapes = None,
+    inputs: _Inputs = None,
     as_json: _Json = False,
 ) -> None:
     """Replace nodes with generated or declared kernels. With no -n or -t, opgraft chooses the nodes."""
     with working() as warnings:
         built = inspection.inspect(
-            opgraft.build(model, output, nodes, op_types, kernels, arch, host, tf32=tf32, plan=plan, capacity=capacity)
+            opgraft.build(
+                model,
+                output,
+                nodes,
+                op_types,
+                kernels,
+                arch,
+                host,
+                tf32=tf32,
+                plan=plan,
+                capacity=capacity,
+                tune=tune,
+                shapes=shapes,
+                inputs=inputs,
+            )
         )
     text = f"Wrote {output}: {built.summary()}."
     print_result(text, {"output": output, "warnings": warnings, **built.to_dict()}, as_json=as_json)
@@ -191,11 +208,18 @@ def _verify(
 
 @_app.command("bench")
 def _bench(
-    model: _Model, host: _Host = "onnxruntime", shapes: _Shapes = None, inputs: _Inputs = None, as_json: _Json = False
+    model: _Model,
+    host: _Host = "onnxruntime",
+    shapes: _Shapes = None,
+    inputs: _Inputs = None,
+    chart: Annotated[
+        str | None, typer.Option("--chart", metavar="FILE", help="Also draw the times, as .png, .svg or .pdf.")
+    ] = None,
+    as_json: _Json = False,
 ) -> None:
-    """Time the model on the GPU, with and without its grafts."""
+    """Time the model and each of its grafts on the GPU, beside the original nodes."""
     with working():
-        timing = bench.bench(model, shapes, inputs, host)
+        timing = bench.bench(model, shapes, inputs, host, chart)
     print_result(str(timing), timing.to_dict(), as_json=as_json)
 
 
@@ -205,7 +229,7 @@ def _inspect(
     source: Annotated[bool, typer.Option("--source", help="Also print the generated CUDA source.")] = False,
     as_json: _Json = False,
 ) -> None:
-    """List the grafts, what they replace and which GPUs they serve."""
+    """List the grafts, what they replace, why they end where they do, and which GPUs they serve."""
     found = inspection.inspect(model, with_source=source)
     print_result(str(found), found.to_dict(), as_json=as_json)
 

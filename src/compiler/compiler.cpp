@@ -4,54 +4,18 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "compiler/assemble.hpp"
 #include "compiler/boundary.hpp"
 #include "compiler/builtin.hpp"
+#include "compiler/cost.hpp"
+#include "compiler/grouping.hpp"
 #include "compiler/ir/arena.hpp"
 #include "compiler/ops/rules.hpp"
-#include "compiler/partition.hpp"
-#include "compiler/selection.hpp"
 #include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
 namespace {
-
-/// The built-in that each node goes to, for those that go to one.
-using Owners = std::map<int, const Builtin*>;
-
-const Builtin* owner_of(const Owners& owners, int node) {
-  const auto found = owners.find(node);
-  return found == owners.end() ? nullptr : found->second;
-}
-
-/// Adds to `chosen` the nodes that built-ins require or absorb.
-Owners assign_builtins(const Model& model, std::vector<int>& chosen) {
-  std::set<int> all(chosen.begin(), chosen.end());
-  std::map<const Builtin*, std::vector<int>> own;
-  for (int node = 0; node < std::ssize(model.graph.nodes); ++node) {
-    const ModelShapes::NodeFacts& facts = model.shapes.nodes[node];
-    if (facts.builtin == nullptr || !(facts.builtin->is_required || all.contains(node))) continue;
-    if (!facts.refusal.empty())
-      throw Error(fmt::format("cannot graft {}: {}.", describe(model.graph.nodes[node]), facts.refusal));
-    own[facts.builtin].push_back(node);
-  }
-  Owners owners;
-  for (const auto& [builtin, nodes] : own) {
-    for (const int node : nodes) owners.emplace(node, builtin);
-    for (const int node : builtin->absorb ? builtin->absorb(model, nodes) : std::vector<int>{})
-      owners.emplace(node, builtin);
-  }
-  for (const auto& [node, builtin] : owners) all.insert(node);
-  chosen.assign(all.begin(), all.end());
-  return owners;
-}
-
-/// A generated graft redoes the shape arithmetic that it needs; a built-in reads the result.
-std::vector<int> body_of(const Model& model, const Owners& owners, const std::vector<int>& members) {
-  return owners.contains(members.front()) ? members : model.connections.with_shape_arithmetic(members);
-}
 
 bool same_ranks(const Lowered& lowered, const GraftTensors& tensors, const ModelShapes& shapes) {
   return std::ranges::equal(lowered.outputs, tensors.outputs, [&](Tensor output, const std::string& name) {
@@ -85,6 +49,7 @@ program::Program compile(const Model& model, const std::vector<int>& body, const
     assembler.add_fast_plans(expected, *likely);
   }
   program::Program program = assembler.finish();
+  if (!model.options.plan.empty()) keep_only_plans(program, model.options.plan);
 
   std::vector<std::string> inputs;
   for (const program::Input& input : program.inputs) inputs.push_back(input.name);
@@ -119,10 +84,9 @@ program::Program compile_builtin(const Model& model, const Builtin& builtin, con
   return program;
 }
 
-Graft make_graft(const Model& model, const Owners& owners, const std::vector<int>& members,
-                 const std::vector<std::string>& outputs) {
-  const Builtin* builtin = owner_of(owners, members.front());
-  Graft graft{members, body_of(model, owners, members), {}, {}, {}, {}, builtin != nullptr ? builtin->name : ""};
+Graft make_graft(const Model& model, const Group& group) {
+  const auto& [builtin, members, body, outputs, ignored] = group;
+  Graft graft{members, body, {}, {}, {}, {}, builtin != nullptr ? builtin->name : ""};
   GraftTensors tensors{{}, outputs};
   for (const std::string& name : model.connections.inputs_of(graft.body)) {
     const bool may_be_compiled_in =
@@ -158,95 +122,91 @@ Graft make_graft(const Model& model, const Owners& owners, const std::vector<int
   return graft;
 }
 
-std::vector<std::vector<int>> group_nodes(const Model& model, const Owners& owners, const std::vector<int>& chosen) {
-  const std::set<int> wanted(chosen.begin(), chosen.end());
-  std::vector<std::vector<int>> producers;
-  for (int node = 0; node < std::ssize(model.graph.nodes); ++node) {
-    const std::vector<int> body = wanted.contains(node) ? body_of(model, owners, {node}) : std::vector{node};
-    auto& waits_for = producers.emplace_back();
-    for (const std::string& name : model.connections.inputs_of(body)) {
-      if (const auto from = model.connections.producer(name)) waits_for.push_back(*from);
+/// Makes a graft of each group, and gives back to the host those that are not worth one.
+class Planner {
+ public:
+  Planner(const Model& model, const std::optional<std::vector<int>>& chosen, const Tuning& tuning)
+      : model_(model),
+        is_automatic_(!chosen),
+        selection_(chosen ? accept_nodes(model, *chosen, grafting_.notes)
+                          : choose_nodes(model, tuning.takes_fused_nodes)) {
+    std::erase_if(selection_.nodes, [&](int node) { return tuning.left.contains(node); });
+    for (const auto& [node, reason] : tuning.left) selection_.why_left.at(node) = reason;
+  }
+
+  Grafting run() && {
+    std::vector<Group> groups = group_nodes(model_, selection_, is_automatic_);
+    // Giving a group back, or an input that a built-in ignores, may change what the others have to put out.
+    for (bool is_settled = false; !is_settled;) {
+      grafting_.removed = cut_out(model_, groups);
+      const std::vector<Group> before = groups;
+      std::erase_if(groups, [&](const Group& group) { return !keep(group); });
+      for (Group& group : groups) group.ignored = ignored_by(made_.at(group.members[0]).second);
+      is_settled = groups == before;
+    }
+
+    std::vector<std::vector<Graft::End>> ends = find_ends(model_, selection_, groups);
+    for (std::size_t at = 0; at < groups.size(); ++at) {
+      grafting_.grafts.push_back(std::move(made_.at(groups[at].members[0]).second));
+      grafting_.grafts.back().ends = std::move(ends[at]);
+    }
+    return std::move(grafting_);
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::string> ignored_by(const Graft& graft) const {
+    std::vector<std::string> names = model_.connections.inputs_of(graft.body);
+    std::erase_if(names, [&](const std::string& name) { return std::ranges::count(graft.inputs, name) > 0; });
+    return names;
+  }
+
+  bool keep(const Group& group) {
+    const std::string reason = why_not(group);
+    if (reason.empty()) return true;
+    for (const int member : group.members) selection_.why_left[member] = reason;
+    return false;
+  }
+
+  std::string why_not(const Group& group) {
+    const Builtin* builtin = group.builtin;
+    const bool is_required = builtin != nullptr && (builtin->is_required || !model_.options.plan.empty());
+    const auto made = made_.find(group.members[0]);
+    if (made != made_.end() && made->second.first.body == group.body && made->second.first.outputs == group.outputs)
+      return "";
+    try {
+      Graft graft = make_graft(model_, group);
+      if (is_automatic_ && builtin == nullptr) {
+        const Cost cost = estimate(model_, graft.members, graft.program);
+        if (cost.graft > kCloseEnough * cost.host) return "the host is expected to run it faster";
+        graft.saving = cost.host - cost.graft;
+      }
+      made_.insert_or_assign(group.members[0], std::pair(group, std::move(graft)));
+      return "";
+    } catch (const Error& error) {
+      if (!is_automatic_ || is_required) throw;
+      return grafting_.notes.emplace_back(error.what());
     }
   }
-  return convex_groups(producers, chosen, [&](int a, int b) {
-    const Builtin* builtin = owner_of(owners, a);
-    return builtin == owner_of(owners, b) && (builtin == nullptr || builtin->absorb);
-  });
-}
 
-/// What is left of the main graph once the groups are grafts.
-struct Remainder {
-  std::vector<int> removed;
-  std::set<std::string> read;  ///< from outside the graft that writes it, if one does
+  /// A graft that only matches the host still counts, since the estimate is rough.
+  static constexpr double kCloseEnough = 1.05;
+
+  const Model& model_;
+  bool is_automatic_;
+  Grafting grafting_;
+  Selection selection_;
+  std::map<int, std::pair<Group, Graft>> made_;  ///< by first member
 };
-
-Remainder remainder_after(const Model& model, const Owners& owners, const std::vector<std::vector<int>>& groups) {
-  Remainder rest{{}, {model.graph.outputs.begin(), model.graph.outputs.end()}};
-  std::set<int> members;
-  std::set<int> copied;
-  for (const std::vector<int>& group : groups) {
-    const std::vector<int> body = body_of(model, owners, group);
-    members.insert(group.begin(), group.end());
-    copied.insert(body.begin(), body.end());
-    for (const std::string& name : model.connections.inputs_of(body)) rest.read.insert(name);
-  }
-  for (int node = static_cast<int>(model.graph.nodes.size()) - 1; node >= 0; --node) {
-    const bool is_read = std::ranges::any_of(model.graph.nodes[node].outputs,
-                                             [&](const auto& name) { return rest.read.contains(name); });
-    if (members.contains(node) || (copied.contains(node) && !is_read)) {
-      rest.removed.insert(rest.removed.begin(), node);
-      continue;
-    }
-    for (const std::string& name : model.connections.reads(node)) rest.read.insert(name);
-  }
-  return rest;
-}
-
-std::vector<std::string> outputs_of(const Model& model, const std::vector<int>& group, const Remainder& rest) {
-  std::vector<std::string> outputs;
-  for (const int node : group) {
-    std::ranges::copy_if(model.graph.nodes[node].outputs, std::back_inserter(outputs),
-                         [&](const auto& name) { return rest.read.contains(name); });
-  }
-  // A node needs an output, even if nothing reads it.
-  for (const std::string& name : model.graph.nodes[group.back()].outputs) {
-    if (outputs.empty() && !name.empty()) outputs.push_back(name);
-  }
-  return outputs;
-}
 
 }  // namespace
 
 Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options,
-                     const std::vector<Builtin>& builtins) {
+                     const std::vector<Builtin>& builtins, const Tuning& tuning) {
   const Arena arena;
   const ModelShapes shapes = infer_shapes(graph, builtins);
   const Connections connections(graph, shapes);
   const Model model{graph, shapes, connections, options};
-
-  Grafting grafting;
-  std::vector<int> nodes = chosen ? accept_nodes(graph, shapes, connections, *chosen, grafting.notes)
-                                  : choose_nodes(graph, shapes, connections);
-  const Owners owners = assign_builtins(model, nodes);
-  auto groups = group_nodes(model, owners, nodes);
-  if (!chosen) std::erase_if(groups, [&](const auto& group) { return !computes_anything(graph, group); });
-  Remainder rest = remainder_after(model, owners, groups);
-  while (grafting.grafts.size() < groups.size()) {
-    const auto group = groups.begin() + std::ssize(grafting.grafts);
-    try {
-      grafting.grafts.push_back(make_graft(model, owners, *group, outputs_of(model, *group, rest)));
-    } catch (const Error& error) {
-      const Builtin* builtin = owner_of(owners, group->front());
-      if (chosen || (builtin != nullptr && (builtin->is_required || !options.plan.empty()))) throw;
-      // We chose these nodes, so we can give them back. That may change what the other grafts have to put out.
-      grafting.notes.emplace_back(error.what());
-      groups.erase(group);
-      grafting.grafts.clear();
-      rest = remainder_after(model, owners, groups);
-    }
-  }
-  grafting.removed = rest.removed;
-  return grafting;
+  return Planner(model, chosen, tuning).run();
 }
 
 std::vector<std::string> supported_operators() {

@@ -10,7 +10,9 @@ namespace {
 /// The graph of groups, over the nodes added so far. Later nodes cannot lead back to these.
 class Groups {
  public:
-  explicit Groups(std::size_t nodes) : leader_(nodes), readers_(nodes) { std::iota(leader_.begin(), leader_.end(), 0); }
+  explicit Groups(std::size_t nodes) : leader_(nodes), sizes_(nodes, 1), readers_(nodes) {
+    std::iota(leader_.begin(), leader_.end(), 0);
+  }
 
   int leader(int node) {
     while (leader_[node] != node) node = leader_[node] = leader_[leader_[node]];
@@ -19,32 +21,39 @@ class Groups {
 
   void add_edge(int from, int to) { readers_[leader(from)].insert(to); }
 
+  std::size_t size_together(int a, int b) { return sizes_[leader(a)] + sizes_[leader(b)]; }
+
   void merge_if_convex(int a, int b) {
     a = leader(a);
     b = leader(b);
     if (a == b || has_detour(a, b) || has_detour(b, a)) return;
     leader_[b] = a;
+    sizes_[a] += sizes_[b];
     readers_[a].merge(readers_[b]);
     std::erase_if(readers_[a], [&](int reader) { return leader(reader) == a; });
   }
 
  private:
-  /// Whether a path leads from one group to the other through a third.
+  /// Whether a path leads from one group to the other through a third. The latest readers are followed first, so that
+  /// a mask which every layer reads does not cost a walk through all the layers each time.
   bool has_detour(int from, int to) {
     std::set<int> seen{from};
-    for (std::vector<int> pending{from}; !pending.empty();) {
-      const int group = pending.back();
-      pending.pop_back();
-      for (const int reader : readers_[group]) {
-        const int next = leader(reader);
-        if (next == to && group != from) return true;
-        if (next != to && seen.insert(next).second) pending.push_back(next);
+    std::vector path{std::pair(readers_[from].rbegin(), readers_[from].rend())};
+    while (!path.empty()) {
+      auto& [reader, end] = path.back();
+      if (reader == end) {
+        path.pop_back();
+        continue;
       }
+      const int next = leader(*reader++);
+      if (next == to && path.size() > 1) return true;
+      if (next != to && seen.insert(next).second) path.emplace_back(readers_[next].rbegin(), readers_[next].rend());
     }
     return false;
   }
 
   std::vector<int> leader_;
+  std::vector<std::size_t> sizes_;
   std::vector<std::set<int>> readers_;
 };
 
@@ -52,14 +61,15 @@ class Groups {
 
 std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
                                             const std::vector<int>& chosen,
-                                            const std::function<bool(int, int)>& may_join) {
+                                            const std::function<bool(int, int, std::size_t)>& may_join) {
   const std::set<int> wanted(chosen.begin(), chosen.end());
   Groups groups(producers.size());
   for (int node = 0; node < std::ssize(producers); ++node) {
     const std::set<int, std::greater<>> nearest_first(producers[node].begin(), producers[node].end());
     for (const int from : nearest_first) groups.add_edge(from, node);
     for (const int from : nearest_first) {
-      if (wanted.contains(node) && wanted.contains(from) && (!may_join || may_join(from, node)))
+      if (wanted.contains(node) && wanted.contains(from) &&
+          (!may_join || may_join(from, node, groups.size_together(from, node))))
         groups.merge_if_convex(from, node);
     }
   }

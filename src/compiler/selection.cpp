@@ -4,102 +4,99 @@
 
 #include <algorithm>
 
-#include "compiler/ops/rules.hpp"
+#include "compiler/host_fusions.hpp"
 #include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
 namespace {
 
-bool is_one_of(const std::string& op_type, std::initializer_list<std::string_view> op_types) {
-  return std::ranges::count(op_types, op_type) > 0;
-}
-
-/// The host folds these into the convolution or product before them.
-bool is_epilogue(const Graph& graph, const Connections& connections, const Node& node, const std::vector<bool>& fused) {
-  const bool has_weights =
-      std::ranges::any_of(node.inputs, [&](const auto& name) { return graph.constants.contains(name); });
-  return std::ranges::any_of(node.inputs, [&](const std::string& input) {
-    const auto from = connections.producer(input);
-    if (!from || connections.consumers(input).size() != 1) return false;
-    const std::string& before = graph.nodes[*from].op_type;
-    if (before == "MatMul") return node.op_type == "Add" && has_weights;
-    if (before != "Conv" && !fused[*from]) return false;
-    return is_one_of(node.op_type, {"BatchNormalization", "Relu"}) ||
-           (is_one_of(node.op_type, {"Add", "Mul"}) && has_weights);
-  });
-}
-
-/// The host matches whole patterns between these.
-bool touches_quantization(const Graph& graph, const Connections& connections, const Node& node) {
-  const auto quantizes = [&](int other) { return graph.nodes[other].op_type.ends_with("uantizeLinear"); };
-  return std::ranges::any_of(node.inputs,
-                             [&](const auto& name) {
-                               const auto from = connections.producer(name);
-                               return from && quantizes(*from);
-                             }) ||
-         std::ranges::any_of(node.outputs, [&](const auto& name) {
-           return std::ranges::any_of(connections.consumers(name), quantizes);
+/// Whether every input is a constant, or is written by a node that `holds` for.
+bool reads_only(const Model& model, const Node& node, const std::vector<bool>& holds) {
+  return node.captures.empty() && std::ranges::all_of(node.inputs, [&](const std::string& name) {
+           const auto from = model.connections.producer(name);
+           return from ? holds[*from] : name.empty() || model.graph.constants.contains(name);
          });
 }
 
-/// We have no tiled transpose, so the host's is faster.
-bool moves_last_axis(const Node& node) {
-  if (node.op_type != "Transpose") return false;
-  const auto found = node.attributes.find("perm");
-  const auto* perm = found == node.attributes.end() ? nullptr : std::get_if<std::vector<std::int64_t>>(&found->second);
-  return perm == nullptr || perm->empty() || perm->back() != std::ssize(*perm) - 1;
+template <class Test>
+bool all_elements(const Model& model, const Node& node, Test test) {
+  return std::ranges::all_of(node.outputs, [&](const std::string& name) {
+    const auto found = model.shapes.tensors.find(name);
+    if (found == model.shapes.tensors.end()) return true;
+    const auto& elements = found->second.tensor->elements;
+    return elements && std::ranges::all_of(*elements, test);
+  });
+}
+
+/// The nodes that the host computes once, when it loads the model.
+std::vector<bool> find_fixed(const Model& model) {
+  std::vector<bool> is_fixed(model.graph.nodes.size());
+  for (std::size_t at = 0; at < is_fixed.size(); ++at) {
+    const Node& node = model.graph.nodes[at];
+    const bool is_random = node.op_type.starts_with("Random") || node.op_type == "Bernoulli";
+    is_fixed[at] = model.shapes.nodes[at].is_shape_arithmetic
+                       ? all_elements(model, node, [](Value element) { return as_number(element).has_value(); })
+                       : node.domain.empty() && !is_random && reads_only(model, node, is_fixed);
+  }
+  return is_fixed;
+}
+
+/// The nodes that the host runs on the CPU because they only handle a few sizes, even ones that we cannot follow.
+std::vector<bool> find_on_sizes(const Model& model) {
+  std::vector<bool> on_sizes(model.graph.nodes.size());
+  for (std::size_t at = 0; at < on_sizes.size(); ++at) {
+    const Node& node = model.graph.nodes[at];
+    on_sizes[at] = model.shapes.nodes[at].is_shape_arithmetic || node.op_type == "Shape" || node.op_type == "Size" ||
+                   (reads_only(model, node, on_sizes) && all_elements(model, node, [](Value) { return true; }));
+  }
+  return on_sizes;
 }
 
 }  // namespace
 
-std::vector<int> choose_nodes(const Graph& graph, const ModelShapes& shapes, const Connections& connections) {
-  std::vector<int> chosen;
-  std::vector<bool> follows_convolution(graph.nodes.size());
-  for (int at = 0; at < std::ssize(graph.nodes); ++at) {
-    const Node& node = graph.nodes[at];
-    const ModelShapes::NodeFacts& facts = shapes.nodes[at];
-    if (!facts.refusal.empty() || facts.is_shape_arithmetic || facts.reduces_slowly) continue;
-    if (facts.builtin != nullptr) {
-      chosen.push_back(at);
-    } else if (is_epilogue(graph, connections, node, follows_convolution)) {
-      follows_convolution[at] = node.op_type == "BatchNormalization";
-    } else if (!moves_last_axis(node) && !touches_quantization(graph, connections, node)) {
-      chosen.push_back(at);
-    }
+Selection choose_nodes(const Model& model, bool takes_fused_nodes) {
+  const std::vector<bool> is_fixed = find_fixed(model);
+  const std::vector<bool> on_sizes = find_on_sizes(model);
+  const std::vector<HostFusion> fusions = find_host_fusions(model, is_fixed);
+  const auto why_left = [&](int at) -> std::string_view {
+    const ModelShapes::NodeFacts& facts = model.shapes.nodes[at];
+    if (!facts.refusal.empty() || facts.builtin != nullptr) return facts.refusal;
+    if (is_fixed[at]) return "it reads only constants, so the host computes it once";
+    if (on_sizes[at]) return "it only works on sizes, which the host does without a kernel";
+    return fusions[at].is_free || !takes_fused_nodes ? fusions[at].reason : "";
+  };
+  Selection selection;
+  for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
+    if (selection.why_left.emplace_back(why_left(at)).empty()) selection.nodes.push_back(at);
   }
-  return chosen;
+  return selection;
 }
 
-std::vector<int> accept_nodes(const Graph& graph, const ModelShapes& shapes, const Connections& connections,
-                              std::vector<int> chosen, std::vector<std::string>& notes) {
+Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<std::string>& notes) {
   std::ranges::sort(chosen);
   chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
-  std::vector<int> accepted;
+  Selection selection;
+  for (const ModelShapes::NodeFacts& facts : model.shapes.nodes)
+    selection.why_left.push_back(facts.refusal.empty() ? "it was not chosen" : facts.refusal);
   for (const int at : chosen) {
-    const Node& node = graph.nodes.at(at);
-    if (const std::string& refusal = shapes.nodes[at].refusal; !refusal.empty()) {
+    const Node& node = model.graph.nodes.at(at);
+    if (const std::string& refusal = model.shapes.nodes[at].refusal; !refusal.empty()) {
       throw Error(fmt::format("cannot graft {}: {}. Leave it out of the chosen nodes, and the host will run it.",
                               describe(node), refusal));
     }
     const bool is_result =
-        std::ranges::any_of(node.outputs, [&](const auto& name) { return connections.is_graph_output(name); });
-    if (!shapes.nodes[at].is_shape_arithmetic || is_result) accepted.push_back(at);
+        std::ranges::any_of(node.outputs, [&](const auto& name) { return model.connections.is_graph_output(name); });
+    if (!model.shapes.nodes[at].is_shape_arithmetic || is_result) selection.nodes.push_back(at);
   }
-  if (accepted.size() == chosen.size()) return accepted;
+  const std::size_t dropped = chosen.size() - selection.nodes.size();
+  if (dropped == 0) return selection;
   constexpr std::string_view kWhy = "only works on shapes and constants, which the host does without a kernel";
-  if (accepted.empty()) {
+  if (selection.nodes.empty()) {
     throw Error(fmt::format("cannot graft {}: it {}. Choose a node that uses its result.",
-                            describe(graph.nodes[chosen[0]]), kWhy));
+                            describe(model.graph.nodes[chosen[0]]), kWhy));
   }
-  notes.push_back(fmt::format("{} of the chosen nodes got no kernel: each {}.", chosen.size() - accepted.size(), kWhy));
-  return accepted;
-}
-
-bool computes_anything(const Graph& graph, const std::vector<int>& group) {
-  return std::ranges::any_of(group, [&](int at) {
-    const Rule* rule = find_rule(graph.nodes[at]);
-    return rule == nullptr || rule->role != Rule::Role::View;
-  });
+  notes.push_back(fmt::format("{} of the chosen nodes got no kernel: each {}.", dropped, kWhy));
+  return selection;
 }
 
 }  // namespace opgraft::compiler

@@ -4,19 +4,21 @@
 #include <string>
 #include <vector>
 
-#include "compiler/connections.hpp"
+#include "compiler/builtin.hpp"
 
 namespace opgraft::compiler {
 
-/// The nodes that we expect to run at least as fast as the host does, and that are no part of a fusion of its own.
-std::vector<int> choose_nodes(const Graph& graph, const ModelShapes& shapes, const Connections& connections);
+struct Selection {
+  std::vector<int> nodes;             ///< sorted
+  std::vector<std::string> why_left;  ///< for each node of the graph, why the host keeps it if it does
+};
+
+/// Every node that we can generate, but for those that cost the host nothing and, unless `takes_fused_nodes`, those
+/// that it fuses into a kernel of its own.
+Selection choose_nodes(const Model& model, bool takes_fused_nodes);
 
 /// The user's choice, less its shape arithmetic, which `notes` then mentions. Throws for a node that we cannot
 /// generate.
-std::vector<int> accept_nodes(const Graph& graph, const ModelShapes& shapes, const Connections& connections,
-                              std::vector<int> chosen, std::vector<std::string>& notes);
-
-/// Whether a group does more than rename elements, which the host does for free and a graft by copying.
-bool computes_anything(const Graph& graph, const std::vector<int>& group);
+Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<std::string>& notes);
 
 }  // namespace opgraft::compiler

@@ -181,7 +181,6 @@ class ShapePass {
     Formulas& formulas = *result_.formulas;
     formulas.fresh_symbol = fresh_symbols(node.outputs.empty() ? node.name : node.outputs.front());
     const std::size_t assumed = formulas.sizes.assumptions().size();
-    const int first_made = tensors().size();
     Op op(node, inputs, formulas);
     const Outputs outputs = rule->apply(op);
 
@@ -194,11 +193,6 @@ class ShapePass {
     }
     if (!op.refusal().empty()) throw Error(op.refusal());
     op.refuse_unread_attributes();
-    for (int id = first_made; id < tensors().size(); ++id) {
-      const Tensor made = tensors().at(id);
-      const bool reduces = made->formula && made->formula->kind == ValueNode::Kind::Reduce;
-      if (reduces && (count(made->shape) == 1 || made->shape.back() != 1)) facts.reduces_slowly = true;
-    }
   }
 
   const Graph& graph_;

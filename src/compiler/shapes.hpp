@@ -29,7 +29,6 @@ struct ModelShapes {
   struct NodeFacts {
     std::string refusal;               ///< why it cannot be grafted; empty if it can
     bool is_shape_arithmetic = false;  ///< its outputs follow from constants and sizes
-    bool reduces_slowly = false;       ///< over an outer axis, or to a single number: the host has better kernels
     const Builtin* builtin = nullptr;  ///< the one whose operator it is
   };
 

@@ -68,6 +68,11 @@ void bind_compiler(nb::module_& module) {
                     std::vector<compiler::Node>>(),
            "opset"_a, "inputs"_a, "outputs"_a, "constants"_a, "declared"_a, "nodes"_a);
 
+  nb::class_<Graft::End>(module, "End")
+      .def_ro("node", &Graft::End::node)
+      .def_ro("is_before", &Graft::End::is_before)
+      .def_ro("reason", &Graft::End::reason);
+
   nb::class_<Graft>(module, "Graft")
       .def_ro("members", &Graft::members)
       .def_ro("body", &Graft::body)
@@ -75,7 +80,9 @@ void bind_compiler(nb::module_& module) {
       .def_ro("constants", &Graft::constants)
       .def_ro("outputs", &Graft::outputs)
       .def_ro("program", &Graft::program)
-      .def_ro("builtin", &Graft::builtin);
+      .def_ro("builtin", &Graft::builtin)
+      .def_ro("ends", &Graft::ends)
+      .def_ro("saving", &Graft::saving);
 
   nb::class_<Grafting>(module, "Grafting")
       .def_ro("grafts", &Grafting::grafts)
@@ -88,10 +95,12 @@ void bind_compiler(nb::module_& module) {
 
   module.def(
       "plan_grafts",
-      [](const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options) {
-        return plan_grafts(graph, chosen, options, builtins::all());
+      [](const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options,
+         bool takes_fused_nodes, const std::map<int, std::string>& left) {
+        return plan_grafts(graph, chosen, options, builtins::all(), {takes_fused_nodes, left});
       },
-      "graph"_a, "chosen"_a.none(), "options"_a, nb::call_guard<nb::gil_scoped_release>());
+      "graph"_a, "chosen"_a.none(), "options"_a, "takes_fused_nodes"_a, "left"_a,
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("infer_tensors", infer_tensors, "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("supported_operators", &supported_operators);
 }

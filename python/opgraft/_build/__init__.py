@@ -1,24 +1,23 @@
 """`opgraft.build`: choose nodes, have the core compile them, and put the grafts in their place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from .. import _core, _files
-from .._devices import trust
+from .._devices import require_gpu
 from .._grafts import find_grafts
-from .._graphs import given_names, is_constant, sorted_nodes
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
-from .._messages import progress, warn
+from .._messages import warn
+from .._samples import Inputs, Shapes
 from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
-from .._tensorrt.planning import plan_for_tensorrt, require_statable
-from .._toolchain import Architectures, cache_folder, choose_architectures, find_nvrtc
-from .convert import to_core_graph
+from .._tensorrt.planning import require_statable
+from .._toolchain import Architectures, choose_architectures, find_nvrtc
 from .declared import find_declared, graft_declared
-from .edit import insert_grafts
-from .functions import add_functions
+from .generated import Generator, operators_of
 from .select import choose_nodes
+from .tune import tuned
 
 
 def build(
@@ -33,6 +32,9 @@ def build(
     tf32: bool = False,
     plan: str | None = None,
     capacity: int | None = None,
+    tune: bool = False,
+    shapes: Shapes | None = None,
+    inputs: Inputs | None = None,
 ) -> ModelProto:
     """Returns a copy of `model` in which the chosen nodes are replaced by generated or declared kernels.
 
@@ -48,6 +50,9 @@ def build(
         tf32: Lets the built-ins round the operands of float32 products to TF32.
         plan: Keeps only the built-ins' plans whose label starts with this, such as "cudnn".
         capacity: The most rows of a sparse tensor.
+        tune: Times the candidates in the host, on the first GPU, and keeps only the grafts that win.
+        shapes: The sizes to tune at, as for `verify`. The result still takes every size.
+        inputs: The data to tune on, as for `verify`.
 
     Raises:
         Error: The model cannot be read or written, or a chosen node cannot be grafted.
@@ -55,6 +60,10 @@ def build(
     check_host(host)
     if capacity is not None and not 0 < capacity < 2**31:
         raise _core.Error(f"The capacity is {capacity}, but it must be from 1 to {2**31 - 1}.")
+    if tune:
+        require_gpu("Tuning", "Without --tune, opgraft chooses the nodes by an estimate, and needs none.")
+    elif shapes or inputs:
+        raise _core.Error("Shapes and inputs are only for tuning: a graft takes every size. Add --tune, or omit them.")
     options = _core.Options(tf32, plan or "", capacity, host == "tensorrt")
     declarations = load_kernels(kernels)
     edited = _files.load_copy(model)
@@ -64,33 +73,18 @@ def build(
     nvrtc_library = find_nvrtc(architectures).library if architectures else ""
 
     prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
-    graph = edited.proto.graph
-    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    operators = operators_of(edited)
     chosen = choose_nodes(edited.proto, operators, nodes, op_types)
     declared = find_declared(edited, operators, declarations)
     graft_declared(edited, operators, declared, architectures)
     if chosen is not None:
         chosen = [index for index in chosen if index not in declared]
 
-    def plan_grafts(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
-        return _core.plan_grafts(to_core_graph(edited, operators), chosen, options)
-
-    if host == "tensorrt":
-        operators, grafting, notes = plan_for_tensorrt(edited, operators, chosen, plan_grafts)
-    else:
-        grafting, notes = plan_grafts(operators, chosen), []
-    for note in [*notes, *grafting.notes]:
+    generator = Generator(chosen, options, host, architectures, nvrtc_library)
+    edited, grafted = tuned(edited, generator, shapes, inputs) if tune else (edited, generator.graft(edited))
+    for note in grafted.notes:
         warn(note)
-
-    if grafts := grafting.grafts:
-        graft_types = add_functions(edited, operators, grafts)
-        programs = [graft.program for graft in grafts]
-        payloads = _core.compile_programs(
-            programs, architectures, nvrtc_library, str(cache_folder()), progress("Compiling")
-        )
-        trust(payloads)
-        insert_grafts(edited.proto, operators, grafting, graft_types, payloads)
-    elif not declared:
+    if not grafted.count and not declared:
         warn("Nothing was grafted, so the model is unchanged.")
     if host == "tensorrt":
         require_statable(find_grafts(edited))

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from .. import _core
 from .._constants import OVERRIDES_IR_VERSION
-from .._grafts import DOMAIN, make_graft_node
+from .._grafts import DOMAIN, End, is_graft, make_graft_node
 from .._graphs import (
     given_names,
     graphs_within,
@@ -44,7 +44,9 @@ def insert_grafts(
         members = [member for member in members if not is_boundary_cast(member)] or members
         outputs = [output.name for output in graft.outputs]
         replaces = [label(member) for member in members]
-        node = make_graft_node(new_graft_name(members, names), op_type, graft.inputs, outputs, payload, replaces)
+        ends = [_end(end, operators[end.node]) for end in graft.ends]
+        name = new_graft_name(members, names)
+        node = make_graft_node(name, op_type, graft.inputs, outputs, payload, replaces, ends=ends)
         in_place_of[max(graft.members)] = node
 
     nodes = [
@@ -66,6 +68,15 @@ def insert_grafts(
     existing = given_names(graph) | {name for node in graph.node for name in node.output}
     _drop(graph.value_info, lambda value: value.name not in existing)
     describe_tensors(graph, [output for graft in grafts for output in graft.outputs])
+
+
+def _end(end: _core.End, node: NodeProto) -> End:
+    reason = end.reason
+    if is_graft(node):
+        reason = "it is a graft already"
+    elif is_boundary_cast(node):
+        reason = "TensorRT passes no bool or uint8 tensor to a plugin"
+    return End("before" if end.is_before else "after", label(node), node.op_type, reason)
 
 
 def new_graft_name(members: Sequence[NodeProto], taken: set[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._arrays import shape_text
@@ -41,6 +41,7 @@ class Inspection:
             "op_type": graft.node.op_type,
             "replaces": graft.replaces,
             "operators": _operators(graft),
+            "ends": list(map(asdict, graft.ends)),
             "architectures": _architectures([graft], "cubin"),
             "ptx": _architectures([graft], "ptx"),
             "bytes": len(graft.payload),
@@ -57,6 +58,7 @@ class Inspection:
                 # The expressions for an output's sizes are too long to read here. The JSON has them.
                 sizes = [size if str(size).isdecimal() else None for size in tensor["shape"]]
                 yield f"  {role:<8}  {name!r} {tensor['dtype']} {shape_text(sizes)}"
+        yield from _ends(graft)
         for plan in graft.description["plans"]:
             yield f"  plan      {plan['label']}" + (", with scratch memory" if plan["scratch"] else "")
             yield from (f"    step    {step['label']}" for step in plan["steps"])
@@ -70,6 +72,18 @@ def inspect(grafted: ModelLike, *, with_source: bool = False) -> Inspection:
 
 def _operators(graft: Graft) -> list[str]:
     return [node.op_type for node in graft.function.node if not is_constant(node)] if graft.function else []
+
+
+def _ends(graft: Graft) -> Iterable[str]:
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for end in graft.ends:
+        alike.setdefault((end.side, end.op_type, end.reason), []).append(end.node)
+    for (side, op_type, reason), nodes in alike.items():
+        yield f"  {'starts' if side == 'before' else 'ends':<8}  at {op_type} {listed(nodes, 3)}: {reason}"
+    if graft.declared:
+        yield "  ends      at its one node: a declared kernel is not fused with others"
+    elif '"ends"' in graft.node.doc_string and all(end.side == "before" for end in graft.ends):
+        yield "  ends      at the model's outputs"
 
 
 def _architectures(grafts: Iterable[Graft], kind: str) -> list[str]:

@@ -1,0 +1,78 @@
+"""Has the core plan and compile a model's generated and built-in grafts, and puts them in."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from .. import _core
+from .._devices import trust
+from .._files import Model
+from .._graphs import given_names, is_constant, label, sorted_nodes
+from .._messages import counted, progress
+from .._tensorrt.planning import plan_for_tensorrt
+from .._toolchain import cache_folder
+from .convert import to_core_graph
+from .edit import insert_grafts
+from .functions import add_functions, without_room
+
+_SLOWER = "tuning found that the host runs it at least as fast"
+_NO_ROOM = "the model has no room for another kind of graft"
+
+
+def operators_of(model: Model) -> list[NodeProto]:
+    """The main graph's nodes, sorted and without its Constant nodes."""
+    graph = model.proto.graph
+    return [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+
+
+@dataclass(frozen=True)
+class Grafted:
+    count: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Generator:
+    chosen: Sequence[int] | None
+    """Positions among the model's operators, or None to leave the choice to the compiler."""
+    options: _core.Options
+    host: str
+    architectures: Sequence[int]
+    nvrtc_library: str
+
+    def graft(self, model: Model, *, takes_fused_nodes: bool = False, slower: Collection[str] = ()) -> Grafted:
+        """Edits the model. `slower` holds the labels of nodes that are to stay with the host."""
+        operators = operators_of(model)
+        left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
+
+        def plan(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
+            return _core.plan_grafts(to_core_graph(model, operators), chosen, self.options, takes_fused_nodes, left)
+
+        notes = []
+        if self.host == "tensorrt":  # it adds nodes, after which the positions in `left` would be wrong
+            chosen = None if self.chosen is None else [index for index in self.chosen if index not in left]
+            left = {}
+            operators, grafting, notes = plan_for_tensorrt(model, operators, chosen, plan)
+        else:
+            grafting = plan(operators, self.chosen)
+            while self.chosen is None and (surplus := without_room(model, operators, grafting.grafts)):
+                if all(index in left for graft in surplus for index in graft.members):
+                    break  # built-ins that no host could run
+                left |= {index: _NO_ROOM for graft in surplus for index in graft.members}
+                grafting = plan(operators, None)
+            if crowded := sum(reason == _NO_ROOM for reason in left.values()):
+                notes.append(
+                    f"A model has room for {_core.GRAFT_NAMES} different grafts, so {counted(crowded, 'node')} with "
+                    "the least to gain stay with the host."
+                )
+
+        if grafts := grafting.grafts:
+            op_types = add_functions(model, operators, grafts)
+            programs, cache = [graft.program for graft in grafts], str(cache_folder())
+            payloads = _core.compile_programs(
+                programs, self.architectures, self.nvrtc_library, cache, progress("Compiling")
+            )
+            trust(payloads)
+            insert_grafts(model.proto, operators, grafting, op_types, payloads)
+        return Grafted(len(grafts), [*notes, *grafting.notes])

@@ -1,0 +1,123 @@
+#include "compiler/cost.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "program/evaluation.hpp"
+
+namespace opgraft::compiler {
+namespace {
+
+constexpr std::int64_t kTypicalSize = 64;
+constexpr int kArchitecture = 90;
+constexpr int kMultiprocessors = 132;
+constexpr double kBytesPerMicrosecond = 3e6;
+constexpr double kNodeMicroseconds = 3;  ///< for the host to get to a node
+constexpr double kLaunchMicroseconds = 2;
+
+/// How far ONNX Runtime's kernel is from the speed of a copy.
+double host_slowdown(const Node& node) {
+  static const std::map<std::string_view, double> measured{
+      {"Add", 1},  {"Cast", 1}, {"Div", 1},         {"Mul", 1},        {"Neg", 1},
+      {"Relu", 1}, {"Sub", 1},  {"Transpose", 1.5}, {"GridSample", 6}, {"CumSum", 100}};
+  const auto found = measured.find(node.op_type);
+  if (found != measured.end()) return found->second;
+  return node.op_type.starts_with("Reduce") || node.op_type.starts_with("Arg") ? 4 : 2;
+}
+
+class Estimator {
+ public:
+  explicit Estimator(const Model& model) : model_(model) {}
+
+  double on_host(const Node& node) {
+    const Rule* rule = find_rule(node);
+    const bool is_free = rule != nullptr && rule->role == Rule::Role::View;
+    double written = 0;
+    for (const std::string& name : node.outputs) written += bytes_of(name);
+    double moved = written;
+    for (const std::string& name : node.inputs) {
+      const bool is_sampled = node.op_type.starts_with("Gather") || node.op_type == "Slice";
+      const double read = is_sampled ? std::min(bytes_of(name), written) : bytes_of(name);
+      read_[name] = std::max(read_[name], read);
+      moved += read;
+    }
+    if (is_free) return 0;
+    return host_slowdown(node) * (kNodeMicroseconds + kLaunchMicroseconds + moved / kBytesPerMicrosecond);
+  }
+
+  /// Call it after `on_host` for the graft's nodes, which tells how much of each input is read.
+  double as_graft(const program::Program& program) {
+    std::vector<std::vector<std::int64_t>> shapes;
+    for (const program::Input& input : program.inputs) shapes.push_back(shape_of(input.name));
+    for (std::size_t at = 0; at < shapes.size(); ++at)
+      inputs_.push_back({program.inputs[at].dtype, shapes[at], nullptr});
+    const auto plan = std::ranges::find_if(
+        program.plans, [&](const program::Plan& each) { return !each.guard || !value_of(*each.guard).is_zero(); });
+
+    double time = kNodeMicroseconds;
+    for (const program::Step& step : plan->steps) {
+      if (!value_of(step.when).is_zero())
+        time += kLaunchMicroseconds + bytes_moved(program, *plan, step) / kBytesPerMicrosecond;
+    }
+    return time;
+  }
+
+ private:
+  double bytes_moved(const program::Program& program, const program::Plan& plan, const program::Step& step) {
+    if (const auto* fill = std::get_if<program::Fill>(&step.action)) return number_of(fill->bytes);
+    if (const auto* copy = std::get_if<program::Copy>(&step.action)) return 2 * number_of(copy->bytes);
+    const auto* launch = std::get_if<program::Launch>(&step.action);
+    double bytes = 0;
+    for (const program::Argument& argument : launch != nullptr ? launch->arguments : decltype(launch->arguments){}) {
+      const auto* buffer = std::get_if<program::Buffer>(&argument);
+      if (buffer == nullptr) continue;
+      using Kind = program::Buffer::Kind;
+      bytes += buffer->kind == Kind::Input    ? read_[program.inputs[buffer->index].name]
+               : buffer->kind == Kind::Output ? bytes_of(program.outputs[buffer->index].name)
+                                              : number_of(plan.scratch[buffer->index]);
+    }
+    return bytes;
+  }
+
+  std::vector<std::int64_t> shape_of(const std::string& tensor) {
+    std::vector<std::int64_t> shape;
+    for (const Index size : model_.shapes.tensors.at(tensor).tensor->shape)
+      shape.push_back(std::max<std::int64_t>(typical_(size).constant().value_or(kTypicalSize), 0));
+    return shape;
+  }
+
+  double bytes_of(const std::string& tensor) {
+    if (!model_.shapes.tensors.contains(tensor)) return 0;
+    double bytes = size_of(model_.shapes.tensors.at(tensor).tensor->dtype);
+    for (const std::int64_t size : shape_of(tensor)) bytes *= static_cast<double>(size);
+    return bytes;
+  }
+
+  [[nodiscard]] program::Value value_of(const Expr& expr) const {
+    program::ExprTable table;
+    program::Recorder recorder(table);
+    const program::Slot slot = recorder.need(expr);
+    program::Evaluation evaluation(
+        table.rows(), {.inputs = inputs_, .architecture = kArchitecture, .multiprocessors = kMultiprocessors});
+    evaluation.run(recorder.cut());
+    return evaluation.value(slot);
+  }
+
+  [[nodiscard]] double number_of(const Expr& expr) const { return static_cast<double>(value_of(expr).number); }
+
+  const Model& model_;
+  Substitution typical_{[](const Atom&) { return std::optional<Index>(kTypicalSize); }};
+  std::map<std::string, double> read_;
+  std::vector<opgraft::Tensor> inputs_;
+};
+
+}  // namespace
+
+Cost estimate(const Model& model, const std::vector<int>& members, const program::Program& program) {
+  Estimator estimator(model);
+  double host = 0;
+  for (const int at : members) host += estimator.on_host(model.graph.nodes[at]);
+  return {host, estimator.as_graft(program)};
+}
+
+}  // namespace opgraft::compiler

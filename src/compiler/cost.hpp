@@ -1,0 +1,20 @@
+// Estimates what a graft saves. Fusable work is bound by memory, so time is launches and bytes.
+//
+// The figures are an H100's, but only their ratios matter. A size that the model leaves free counts as 64.
+#pragma once
+
+#include <vector>
+
+#include "compiler/builtin.hpp"
+
+namespace opgraft::compiler {
+
+/// In microseconds.
+struct Cost {
+  double host;
+  double graft;
+};
+
+Cost estimate(const Model& model, const std::vector<int>& members, const program::Program& program);
+
+}  // namespace opgraft::compiler

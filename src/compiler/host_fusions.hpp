@@ -1,0 +1,21 @@
+// The nodes that ONNX Runtime folds into a product, a convolution or an attention kernel of its own.
+//
+// It finds them by pattern, so a graft that took one would turn work that was free into a kernel.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "compiler/builtin.hpp"
+
+namespace opgraft::compiler {
+
+struct HostFusion {
+  std::string_view reason{};  ///< empty for a node that is part of none
+  bool is_free = false;       ///< it costs the host nothing, so no graft could do better
+};
+
+/// For each node. `is_fixed` says which nodes the host computes when it loads the model.
+std::vector<HostFusion> find_host_fusions(const Model& model, const std::vector<bool>& is_fixed);
+
+}  // namespace opgraft::compiler
