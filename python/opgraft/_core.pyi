@@ -94,6 +94,9 @@ def plan_grafts(
 def infer_tensors(graph: Graph, proven: bool) -> list[Declared]:
     """Every tensor whose type and rank are known, with the sizes that are proven, or else with those expected."""
 
+def obstacles(graph: Graph) -> list[str]:
+    """For each node, why it can have no kernel, or "" if it can."""
+
 def supported_operators() -> list[str]: ...
 
 # Device code.

@@ -8,7 +8,7 @@ import typer
 
 import opgraft
 
-from ._tools import bench, demo, doctor, inspection
+from ._tools import bench, check, demo, doctor, inspection
 from ._tools.terminal import print_error, print_result, working
 
 __all__ = ["main"]
@@ -96,6 +96,20 @@ def _opgraft(
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
         raise typer.Exit(_BAD_INPUT)
+
+
+@_app.command("check")
+def _check(
+    model: _Model,
+    host: Annotated[
+        str | None, typer.Option("--host", metavar="HOST", help="onnxruntime or tensorrt. By default both.")
+    ] = None,
+    as_json: _Json = False,
+) -> None:
+    """Say what each host refuses or sends to the CPU, and the command that fixes it."""
+    with working():
+        found = check.check(model, host)
+    print_result(str(found), found.to_dict(), as_json=as_json)
 
 
 @_app.command("build")

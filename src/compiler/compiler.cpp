@@ -209,6 +209,19 @@ Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& 
   return Planner(model, chosen, tuning).run();
 }
 
+std::vector<std::string> obstacles(const Graph& graph, const std::vector<Builtin>& builtins) {
+  const Arena arena;
+  const ModelShapes shapes = infer_shapes(graph, builtins);
+  std::vector<std::string> reasons;
+  for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
+    const bool is_result =
+        std::ranges::find_first_of(graph.nodes[at].outputs, graph.outputs) != graph.nodes[at].outputs.end();
+    const bool needs_none = shapes.nodes[at].is_shape_arithmetic && !is_result;
+    reasons.push_back(needs_none ? "it only works on shapes and constants" : shapes.nodes[at].refusal);
+  }
+  return reasons;
+}
+
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names;
   for (const auto& [name, rule] : rules()) {

@@ -49,6 +49,9 @@ struct Tuning {
 Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& chosen, const Options& options,
                      const std::vector<Builtin>& builtins, const Tuning& tuning = {});
 
+/// For each node, why it can have no kernel; empty if it can.
+std::vector<std::string> obstacles(const Graph& graph, const std::vector<Builtin>& builtins);
+
 std::vector<std::string> supported_operators();
 
 }  // namespace opgraft::compiler

@@ -102,6 +102,9 @@ void bind_compiler(nb::module_& module) {
       "graph"_a, "chosen"_a.none(), "options"_a, "takes_fused_nodes"_a, "left"_a,
       nb::call_guard<nb::gil_scoped_release>());
   module.def("infer_tensors", infer_tensors, "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "obstacles", [](const Graph& graph) { return obstacles(graph, builtins::all()); }, "graph"_a,
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("supported_operators", &supported_operators);
 }
 

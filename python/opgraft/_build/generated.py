@@ -9,8 +9,9 @@ from .. import _core
 from .._devices import trust
 from .._files import Model
 from .._graphs import given_names, is_constant, label, sorted_nodes
+from .._hosts.tensorrt_support import refused_nodes
 from .._messages import counted, progress
-from .._tensorrt.planning import plan_for_tensorrt
+from .._tensorrt.planning import choose_for_tensorrt, plan_for_tensorrt
 from .._toolchain import cache_folder
 from .convert import to_core_graph
 from .edit import insert_grafts
@@ -45,27 +46,10 @@ class Generator:
         """Edits the model. `slower` holds the labels of nodes that are to stay with the host."""
         operators = operators_of(model)
         left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
-
-        def plan(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
-            return _core.plan_grafts(to_core_graph(model, operators), chosen, self.options, takes_fused_nodes, left)
-
-        notes = []
-        if self.host == "tensorrt":  # it adds nodes, after which the positions in `left` would be wrong
-            chosen = None if self.chosen is None else [index for index in self.chosen if index not in left]
-            left = {}
-            operators, grafting, notes = plan_for_tensorrt(model, operators, chosen, plan)
+        if self.host == "tensorrt":
+            operators, grafting, notes = self._plan_for_tensorrt(model, operators, left)
         else:
-            grafting = plan(operators, self.chosen)
-            while self.chosen is None and (surplus := without_room(model, operators, grafting.grafts)):
-                if all(index in left for graft in surplus for index in graft.members):
-                    break  # built-ins that no host could run
-                left |= {index: _NO_ROOM for graft in surplus for index in graft.members}
-                grafting = plan(operators, None)
-            if crowded := sum(reason == _NO_ROOM for reason in left.values()):
-                notes.append(
-                    f"A model has room for {_core.GRAFT_NAMES} different grafts, so {counted(crowded, 'node')} with "
-                    "the least to gain stay with the host."
-                )
+            grafting, notes = self._plan_within_pool(model, operators, left, takes_fused_nodes)
 
         if grafts := grafting.grafts:
             op_types = add_functions(model, operators, grafts)
@@ -76,3 +60,36 @@ class Generator:
             trust(payloads)
             insert_grafts(model.proto, operators, grafting, op_types, payloads)
         return Grafted(len(grafts), [*notes, *grafting.notes])
+
+    def _plan_for_tensorrt(
+        self, model: Model, operators: Sequence[NodeProto], left: Collection[int]
+    ) -> tuple[list[NodeProto], _core.Grafting, list[str]]:
+        def plan(operators: Sequence[NodeProto], chosen: Sequence[int]) -> _core.Grafting:
+            return _core.plan_grafts(to_core_graph(model, operators), chosen, self.options, False, {})
+
+        if self.chosen is None:
+            graph = to_core_graph(model, operators)
+            refused = refused_nodes(model, operators, graph)
+            chosen, notes = choose_for_tensorrt(model, operators, refused, _core.obstacles(graph), plan)
+        else:
+            chosen, notes = [index for index in self.chosen if index not in left], []
+        return *plan_for_tensorrt(model, operators, chosen, plan), notes
+
+    def _plan_within_pool(
+        self, model: Model, operators: Sequence[NodeProto], left: dict[int, str], takes_fused_nodes: bool
+    ) -> tuple[_core.Grafting, list[str]]:
+        """Where the choice is ours, gives up the grafts that save least until the model has names for the rest."""
+        graph = to_core_graph(model, operators)
+        crowded: dict[int, str] = {}
+        while True:
+            grafting = _core.plan_grafts(graph, self.chosen, self.options, takes_fused_nodes, left | crowded)
+            surplus = without_room(model, operators, grafting.grafts) if self.chosen is None else []
+            more = {index: _NO_ROOM for graft in surplus for index in graft.members if index not in crowded}
+            if not more:
+                break
+            crowded |= more
+        note = (
+            f"A model has room for {_core.GRAFT_NAMES} different grafts, so the host keeps "
+            f"{counted(len(crowded), 'node')} with the least to gain."
+        )
+        return grafting, [note] if crowded else []

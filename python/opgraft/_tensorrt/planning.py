@@ -1,22 +1,19 @@
 """Plans a model's grafts so that each can be a TensorRT plugin layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from onnx import NodeProto, TensorProto
 
 from .. import _core
 from .._files import Model
 from .._grafts import is_graft
-from .._graphs import STANDARD_DOMAINS, label
+from .._graphs import label
 from .casts import split_at_boundaries
 from .limits import CARRIERS, PLUGIN_TYPES, planned_ports, require_ports, require_statable
 
-__all__ = ["plan_for_tensorrt", "require_statable"]
+__all__ = ["choose_for_tensorrt", "plan_for_tensorrt", "require_statable"]
 
 Plan = Callable[[Sequence[NodeProto], Sequence[int]], _core.Grafting]
-
-# Of the operators that we generate, those for which TensorRT's ONNX parser has no importer.
-MISSING_OPERATORS = frozenset({"BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Expm1", "Log1p"})
 
 _NOTHING_MISSING = (
     "TensorRT has every operator here that opgraft can generate, and a plugin would break up its own fusions. "
@@ -27,13 +24,9 @@ _ROUNDS_OF_CASTS = 3
 
 
 def plan_for_tensorrt(
-    model: Model, operators: Sequence[NodeProto], chosen: Sequence[int] | None, plan: Plan
-) -> tuple[list[NodeProto], _core.Grafting, list[str]]:
-    """Adds Casts to the model where needed. Returns the operators as they now are, the grafts, and more notes."""
-    notes = []
-    if chosen is None:
-        chosen = _choose(model, operators, plan)
-        notes += [] if chosen or any(map(is_graft, operators)) else [_NOTHING_MISSING]
+    model: Model, operators: Sequence[NodeProto], chosen: Sequence[int], plan: Plan
+) -> tuple[list[NodeProto], _core.Grafting]:
+    """Adds Casts to the model where needed. Returns the operators as they now are, and the grafts."""
     grafting = plan(operators, chosen)
     for graft in grafting.grafts:
         as_carried = [port.carried() for port in planned_ports(graft)]
@@ -44,18 +37,26 @@ def plan_for_tensorrt(
             break
         operators, chosen = split_at_boundaries(model, operators, chosen, grafting.grafts)
         grafting = plan(operators, chosen)
-    return list(operators), grafting, notes
+    return list(operators), grafting
 
 
-def _choose(model: Model, operators: Sequence[NodeProto], plan: Plan) -> list[int]:
-    """The nodes that TensorRT refuses, and the neighbours with which they share a type that it lacks."""
-    generated = set(_core.supported_operators())
-    candidates = {
-        index: node
-        for index, node in enumerate(operators)
-        if node.domain in STANDARD_DOMAINS and node.op_type in generated
-    }
-    chosen = {index for index, node in candidates.items() if _is_refused(node)}
+def choose_for_tensorrt(
+    model: Model, operators: Sequence[NodeProto], refused: Mapping[int, str], obstacles: Sequence[str], plan: Plan
+) -> tuple[list[int], list[str]]:
+    """The nodes that TensorRT refuses, the neighbours with which they share a type that it lacks, and notes.
+
+    `obstacles` says for each node why it cannot be grafted, and is empty where it can.
+    """
+    candidates = {index: node for index, node in enumerate(operators) if not obstacles[index]}
+    chosen = refused.keys() & candidates.keys()
+    lost = [index for index in refused.keys() - chosen if not is_graft(operators[index])]
+    notes = [
+        f"TensorRT refuses the {operators[index].op_type} node {label(operators[index])!r} ({refused[index]}), and it "
+        f"cannot be grafted: {obstacles[index]}."
+        for index in sorted({operators[index].op_type: index for index in sorted(lost, reverse=True)}.values())
+    ]
+    if not chosen and not any(map(is_graft, operators)):
+        notes.append(_NOTHING_MISSING)
     inner = {name for node in operators for name in node.output} - {value.name for value in model.proto.graph.output}
     while chosen:
         # TensorRT has bool anywhere in a network, but uint8 only at its ends.
@@ -69,9 +70,4 @@ def _choose(model: Model, operators: Sequence[NodeProto], plan: Plan) -> list[in
         if neighbours <= chosen:
             break
         chosen |= neighbours
-    return sorted(chosen)
-
-
-def _is_refused(node: NodeProto) -> bool:
-    has_statistics = node.op_type == "LayerNormalization" and any(node.output[1:])
-    return has_statistics or node.op_type in MISSING_OPERATORS
+    return sorted(chosen), notes

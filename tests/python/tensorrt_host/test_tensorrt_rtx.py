@@ -13,7 +13,8 @@ from tensorrt_models import EXAMPLES, declared, manual_block, one_hot
 
 import opgraft
 from opgraft import _core, cli
-from opgraft._tensorrt.planning import MISSING_OPERATORS
+from opgraft._core import supported_operators
+from opgraft._hosts.tensorrt_support import MISSING_OPERATORS
 from small_models import parse
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx-cu13")
@@ -81,4 +82,4 @@ def test_the_manuals_examples(tmp_path, monkeypatch):
 
 
 def test_what_we_assume_about_tensorrt_holds_here():
-    assert probe("api") == {"missing": sorted(MISSING_OPERATORS), "invented": []}
+    assert probe("api") == {"missing": sorted(MISSING_OPERATORS & set(supported_operators())), "invented": []}
