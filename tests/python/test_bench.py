@@ -6,12 +6,14 @@ import pytest
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
+from opgraft._random import replayable
 from opgraft._samples import make_feeds
 from opgraft._timing.clock import median_microseconds
 from opgraft._timing.difference import checked_difference
+from opgraft._timing.grafts import GraftTiming
 from opgraft._timing.hosts import bound_run
-from opgraft._tools.bench import Timing
-from small_models import graft, normal, parse
+from opgraft._tools.bench import Timing, bench
+from small_models import assert_same, graft, normal, parse, stock_run
 
 
 def test_outputs_may_differ_by_rounding_only():
@@ -44,3 +46,31 @@ def test_the_result_reads_well_with_and_without_an_original():
     measured = {"gpu": "H100", "host": "tensorrt", "version": "11.1", "shapes": {}, "launches": 1, "grafted_us": 10.0}
     assert "Speed-up  2.50x" in str(Timing(**measured, original_us=25.0, difference=0.0))
     assert "does not run: no kernel" in str(Timing(**measured, original_error="no kernel"))
+
+
+def timed_grafts():
+    grafts = [GraftTiming(["a$", "b"], [[4]], 2.0, 5.0), GraftTiming(["c"], [[4]], 3.0, None)]
+    return Timing("H100", "onnxruntime", "1.32", {}, 3, 10.0, 25.0, 0.0, grafts=grafts)
+
+
+def test_the_table_has_a_row_for_each_kind_of_graft():
+    rows = [line.split() for line in str(timed_grafts()).splitlines()[1:3]]
+    assert rows == [["a$", "2", "5.0", "2.0", "2.50x"], ["c", "1", "-", "3.0", "-"]]
+
+
+def test_the_chart(tmp_path):
+    pytest.importorskip("matplotlib")
+    timed_grafts().draw(tmp_path / "times.svg")
+    assert all(text in (tmp_path / "times.svg").read_text() for text in ("whole model", "x2", "2.50x"))
+    for path, message in (("times.txt", "ends in .png"), (tmp_path / "no" / "times.png", "folder does not exist")):
+        with pytest.raises(opgraft.Error, match=message):
+            bench("model.onnx", chart=path)
+
+
+def test_random_nodes_draw_alike_in_every_session():
+    text = "(float[n] x) => (float[n] y, float[n] z) { y = RandomNormalLike(x)  z = RandomNormalLike(x) }"
+    model = load(parse(text))
+    first, second = (stock_run(replayable(model).proto, {"x": normal(9)}) for _ in range(2))
+    assert_same(first, second, 0)
+    assert not np.array_equal(first["y"], first["z"])
+    assert not model.proto.graph.node[0].attribute

@@ -96,7 +96,9 @@ def verify(
     for graft in alone:
         if graft.target.hand_written and (found := campaign.reports.get(graft)) and found.passed and not found.same_as:
             found.never_ran = never_ran(graft, found.cases)
-    rule = tolerance.rule({subject.target.hand_written for subject in subjects})
+    rule = tolerance.rule(
+        {subject.target.hand_written for subject in subjects}, tf32=any(each.uses_tf32 for each in alone)
+    )
     return Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
 
 

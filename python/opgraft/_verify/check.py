@@ -211,7 +211,7 @@ class Check:
                     f"expected {type_name(wanted.dtype)} {shape_text(wanted.shape)}"
                 )
             comparison = self._tolerance.compare(
-                name, got, wanted, loosely=loosely or self._subject.target.hand_written
+                name, got, wanted, loosely=loosely or self._subject.target.hand_written, tf32=self._subject.uses_tf32
             )
             report.compared += comparison.compared
             report.worst_error = max(report.worst_error, comparison.worst_error)

@@ -26,6 +26,7 @@ _LOOSE: dict[int, float] = {
     TensorProto.FLOAT16: 5e-3,
     TensorProto.BFLOAT16: 3e-2,
 }
+_TF32 = _LOOSE[TensorProto.FLOAT16]  # it keeps as many digits
 _OUTLIER = 100
 
 
@@ -46,7 +47,7 @@ class Tolerance:
         if unknown := [name for name in self._atol | self._rtol if name and name not in outputs]:
             raise Error(f"A tolerance is given for {listed(unknown)}, but the outputs checked are {listed(outputs)}.")
 
-    def rule(self, loosely: Collection[bool]) -> str:
+    def rule(self, loosely: Collection[bool], *, tf32: bool = False) -> str:
         """`loosely` holds the values that `compare` is given."""
         parts = [
             f"{f'output {name!r} is' if name else 'floats are'} within {atol:g} + {rtol:g} * |expected|"
@@ -61,12 +62,18 @@ class Tolerance:
                 parts.append(
                     f"hand-written floats are within t * (|expected| + its root mean square), t being {shares}"
                 )
+            if tf32:
+                parts.append(f"float32 from TF32 products is within {_TF32:g} * (|expected| + its root mean square)")
         return f"{', '.join(parts)}, and integers are exact"
 
-    def compare(self, output: str, got: Array, expected: Tensor, *, loosely: bool = False) -> Comparison:
+    def compare(
+        self, output: str, got: Array, expected: Tensor, *, loosely: bool = False, tf32: bool = False
+    ) -> Comparison:
         """`got` has the type and the shape of `expected`. `loosely` is for kernels whose arithmetic is not known."""
         with np.errstate(all="ignore"):
-            allowed = self._allowed(output, got, expected, loosely)
+            share = _LOOSE.get(expected.dtype, 0) if loosely else 0
+            share = _TF32 if tf32 and expected.dtype == TensorProto.FLOAT else share
+            allowed = self._allowed(output, got, expected, share)
             error = _float_error(got, expected.data) if expected.is_float else _integer_error(got, expected.data)
             decided = np.isfinite(allowed)
             wrong = error > allowed
@@ -88,7 +95,7 @@ class Tolerance:
         atol, rtol = (limits.get(output, limits.get("")) for limits in (self._atol, self._rtol))
         return None if atol is None and rtol is None else (atol or 0, rtol or 0)
 
-    def _allowed(self, output: str, got: Array, expected: Tensor, loosely: bool) -> Array:
+    def _allowed(self, output: str, got: Array, expected: Tensor, share: float) -> Array:
         if not expected.is_float:
             return expected.slack_or_zeros()
         size = np.where(np.isfinite(expected.data), np.abs(expected.data), 0)
@@ -98,7 +105,7 @@ class Tolerance:
         limits = float_limits(got.dtype)
         step = np.maximum(size * float(limits.eps), float(limits.smallest_subnormal))
         allowed = np.asarray(expected.slack_or_zeros() + step)
-        return np.asarray(np.maximum(allowed, _LOOSE[expected.dtype] * (size + _typical(size)))) if loosely else allowed
+        return np.asarray(np.maximum(allowed, share * (size + _typical(size)))) if share else allowed
 
 
 def _typical(sizes: Array) -> float:

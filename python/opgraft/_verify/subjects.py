@@ -32,6 +32,7 @@ class Subject(ABC):
     reference: str | None = None
     """What its values are compared with."""
     interpreted = False
+    uses_tf32 = False
 
     def __init__(self, target: Target, worker: Worker) -> None:
         self.target, self.node, self.name, self._worker = target, target.node, target.name, worker
@@ -63,6 +64,7 @@ class GraftSubject(Subject):
         target = Target(graft.node, graft.name, device, graft.payload, None, graft.function, opsets, hand_written)
         super().__init__(target, worker)
         self.graft, self.recipe = graft, find_recipe(graft)
+        self.uses_tf32 = any("tf32" in plan["label"] for plan in graft.description["plans"])
         if graft.function is None and not hand_written:
             raise Error(f"Graft {graft.name!r} has lost its function, so there is nothing to compare it with.")
         kernel = declaration_of(graft, kernels)

@@ -139,17 +139,8 @@ def test_a_size_that_data_decides_does_not_stop_later_grafts():
         most = ReduceMax<keepdims=0>(lengths)  steps = Range(zero, most, one)  f = Cast<to=1>(steps)  y = Sin(f) }"""
     model = parse(text, zero=np.array(0), one=np.array(1))
     grafted = build(model)
-    assert op_types(grafted) == ["ReduceMax", "Range"]
+    assert op_types(grafted) == ["Range"]
     assert_runs_alike(model, grafted, x=normal(2), lengths=ints(3, 7))
-
-
-def test_left_to_itself_build_keeps_the_hosts_fusions():
-    text = """(float[n, 4, 9] x) => (float[n, 4, 8] y) {
-        c = Conv(x, k)  r = Relu(c)  p = MatMul(r, w)  a = Add(p, bias)  s = Sigmoid(a)  y = Mul(s, a) }"""
-    model = parse(text, k=normal(4, 4, 2), w=normal(8, 8), bias=normal(8))
-    grafted = build(model)
-    assert op_types(grafted) == ["Conv", "Relu", "MatMul", "Add"]
-    assert_runs_alike(model, grafted, x=normal(2, 4, 9))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from ... import _core
 from ..._arrays import Array
 from ..._core import Error
-from ..._devices import Device, open_emulator
+from ..._devices import Device, open_emulator, open_gpu
 from ..jobs import Form, Outcome, Problem, Target, Trial
 from .buffers import Buffers
 from .capture import capture, find_host_pointer, replayer
@@ -85,7 +85,7 @@ class Rig:
             return HostCall(host, outputs, buffers)
         if target.device not in self._runners:
             if target.payload:
-                device = emulator.core if emulator else _core.cuda_device(0)
+                device = emulator.core if emulator else open_gpu()
                 runner = _core.Runner(_core.Program(target.payload), device, target.name)
             else:
                 runner = library_runner(target, [buffers.inputs[name] for name in target.node.input])

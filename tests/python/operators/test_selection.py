@@ -1,0 +1,185 @@
+"""What `build` grafts when it chooses the nodes itself, and what it says about the choice."""
+
+import time
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import opgraft
+from generated import ints
+from opgraft import _core
+from opgraft._tools.inspection import inspect
+from small_models import assert_same, graft_nodes, normal, parse, stock_run
+
+HALF = np.float32(0.5)
+WEIGHTS = {"w": normal(8, 8), "bias": normal(8), "k": normal(4, 4, 3), "channel": normal(4, 1), "half": HALF}
+
+
+def build(model, **options):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Nothing was grafted")
+        return opgraft.build(model, arch=[], **options)
+
+
+def left(model):
+    return [node.op_type for node in model.graph.node if node.domain != "dev.opgraft"]
+
+
+def optimised(model, folder):
+    """The operators after ONNX Runtime's own fusions. A node that it cannot see into stands in for each graft."""
+    model = onnx.load_from_string(model.SerializeToString())
+    for node in graft_nodes(model):
+        node.CopyFrom(onnx.helper.make_node("Atan", node.input[:1], node.output))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "optimised.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "fused"),
+    [
+        ("n, 4, 8", "c = Conv<pads=[1, 1]>(a, k)  b = Relu(c)", "FusedConv"),
+        ("n, 4, 8", "c = Conv<pads=[1, 1]>(a, k)  d = Mul(c, channel)  e = Add(d, channel)  b = Tanh(e)", "FusedConv"),
+        ("n, 4, 8", "p = Pad(a, pads)  b = Conv(p, k)", "Conv"),
+        ("n, 8", "p = MatMul(a, w)  b = Add(bias, p)", "Gemm"),
+        ("2, 3, 8", "p = MatMul(a, w)  b = Add(p, bias)", "Reshape Gemm Reshape"),
+        ("n, 8, 8", "t = Transpose<perm=[0, 2, 1]>(a)  p = MatMul(x, t)  b = Div(p, half)", "FusedMatMul"),
+        ("n, 8, 8", "t = Transpose<perm=[0, 2, 1]>(a)  s = Mul(half, t)  b = MatMul(x, s)", "FusedMatMul"),
+    ],
+)
+def test_the_host_still_makes_its_own_fusions(tmp_path, shape, body, fused):
+    text = f"(float[{shape}] x) => (float[{shape}] y) {{ s0 = Sin(x)  a = Cos(s0)  {body}  e0 = Erf(b)  y = Neg(e0) }}"
+    grafted = build(parse(text, pads=ints(0, 0, 1, 0, 0, 1), **WEIGHTS))
+    assert optimised(grafted, tmp_path) == ["Atan", *fused.split(), "Atan"]
+
+
+def test_a_bias_that_the_host_cannot_fuse_is_taken(tmp_path):
+    model = parse("(float[n, m, 8] x) => (float[n, m, 8] y) { p = MatMul(x, w)  y = Add(p, bias) }", **WEIGHTS)
+    assert optimised(model, tmp_path) == ["MatMul", "Add"]
+    assert left(build(model)) == ["MatMul"]
+
+
+def bert_block(opset, norm, value_bias="Add(v0, bias)"):
+    text = f"""(float[b, s, 8] x, int64[b, s] mask) => (float[b, s, 8] y) {{
+        s0 = Sin(x)  in = Cos(s0)  {norm}
+        m0 = Unsqueeze<axes=[1]>(mask)  m1 = Unsqueeze<axes=[2]>(m0)  m2 = Cast<to=1>(m1)
+        m3 = Sub(one, m2)  m = Mul(m3, masked)
+        q0 = MatMul(h, w)  q1 = Add(q0, bias)  q2 = Reshape(q1, heads)  q = Transpose<perm=[0, 2, 1, 3]>(q2)
+        k0 = MatMul(h, w1)  k1 = Add(k0, bias)  k2 = Reshape(k1, heads)  kt = Transpose<perm=[0, 2, 3, 1]>(k2)
+        v0 = MatMul(h, w2)  v1 = {value_bias}  v2 = Reshape(v1, heads)  v = Transpose<perm=[0, 2, 1, 3]>(v2)
+        a0 = MatMul(q, kt)  a1 = Div(a0, two)  a2 = Add(a1, m)  a = Softmax<axis=3>(a2)
+        c0 = MatMul(a, v)  c1 = Transpose<perm=[0, 2, 1, 3]>(c0)  c = Reshape(c1, joined)
+        o0 = MatMul(c, w)  o = Add(o0, bias)  r = Add(o, h)  e = Erf(r)  y = Neg(e) }}"""
+    numbers = {name: np.float32(value) for name, value in {"one": 1, "two": 2, "masked": -1e4, "tiny": 1e-5}.items()}
+    weights = {"w1": normal(8, 8, seed=1), "w2": normal(8, 8, seed=2), "gain": normal(8, seed=3)}
+    return parse(text, opset, heads=ints(0, 0, 2, 4), joined=ints(0, 0, 8), **numbers, **weights, **WEIGHTS)
+
+
+SPELLED_OUT = """n0 = ReduceMean<axes=[-1]>(in)  n1 = Sub(in, n0)  n2 = Pow(n1, two)  n3 = ReduceMean<axes=[-1]>(n2)
+    n4 = Add(n3, tiny)  n5 = Sqrt(n4)  n6 = Div(n1, n5)  n7 = Mul(n6, gain)  h = Add(n7, bias)"""
+
+
+@pytest.mark.parametrize("norm", ["h = LayerNormalization(in, gain, bias)", SPELLED_OUT])
+def test_attention_is_left_only_where_the_host_fuses_it(tmp_path, norm):
+    grafted = build(bert_block(11, norm))
+    assert len(graft_nodes(grafted)) == 2
+    assert "Attention" in optimised(grafted, tmp_path)
+    unfused = bert_block(11, norm, "Add(bias, v0)")
+    assert "Attention" not in optimised(unfused, tmp_path)
+    assert "Softmax" not in left(build(unfused))
+
+
+@pytest.mark.parametrize(
+    ("body", "kept"),
+    [
+        # Work on constants is done once, and a view is free.
+        ("t = Transpose(w)  e = Exp(t)  p = MatMul(x, e)  y = Sin(p)", "Transpose Exp MatMul"),
+        ("p = MatMul(x, w)  r = Reshape(p, same)  y = MatMul(r, w)", "MatMul Reshape MatMul"),
+        ("r = Reshape(x, same)  p = MatMul(r, w)  s = Sin(r)  y = MatMul(s, p)", "Reshape MatMul MatMul"),
+        ("s = Sin(x)  r = Reshape(s, same)  y = MatMul(s, r)", "Reshape MatMul"),
+        ("s = Sin(x)  r = Reshape(s, same)  y = MatMul(x, r)", "MatMul"),
+        # Layout changes, gathers and shape arithmetic do not end a graft.
+        ("t = Transpose(x)  g = Gather(t, order)  n = Shape(x)  r = Reshape(g, n)  y = Softmax(r)", ""),
+        ("s = Sin(x)  d = Det(s)  y = Mul(s, d)", "Det"),
+        (
+            "s = Sin(x)  n = Neg(s)  q = QuantizeLinear(n, half)  d = DequantizeLinear(q, half)  r = Abs(d)  e = Exp(r)"
+            "  f = Sqrt(e)  q2 = QuantizeLinear(f, half)  d2 = DequantizeLinear(q2, half)  c = Cos(d2)  y = Erf(c)",
+            "Neg QuantizeLinear DequantizeLinear Abs Exp Sqrt QuantizeLinear DequantizeLinear Cos",
+        ),
+        (
+            "q, scale, zero = DynamicQuantizeLinear(x)  p = MatMulInteger(q, bytes, zero)  c = Cast<to=1>(p)"
+            "  both = Mul(scale, half)  m = Mul(c, both)  b = Add(m, bias)  y = Erf(b)",
+            "DynamicQuantizeLinear MatMulInteger Cast Mul Mul Add",
+        ),
+        (
+            "s = Sin(x)  most = ReduceMax<keepdims=0>(s)  c = Less(half, most)  y = If(c) <then_branch = a () =>"
+            " (float[8, 8] t) { t = Exp(s) }, else_branch = b () => (float[8, 8] e) { e = Neg(x) }>",
+            "If",
+        ),
+    ],
+)
+def test_what_stays_with_the_host(body, kept):
+    constants = {"same": ints(8, -1), "order": ints(7, 6, 5, 4, 3, 2, 1, 0), "bytes": np.eye(8, dtype=np.uint8)}
+    model = parse(f"(float[n, 8] x) => (float[?, ?] y) {{ {body} }}", **constants, **WEIGHTS)
+    grafted, feeds = build(model), {"x": normal(8, 8)}
+    assert left(grafted) == kept.split()
+    assert_same(stock_run(grafted, feeds), stock_run(model, feeds))
+
+
+def test_sizes_that_we_cannot_follow_stay_on_the_cpu():
+    text = """(float[] x, float[n] z) => (float[?, ?] y) <int64[2] s> {
+        s = Shape(x)  t = Mul(s, twice)  y = ConstantOfShape(t) }"""
+    assert not graft_nodes(build(parse(text, twice=ints(2, 2))))
+
+
+def test_inspect_says_why_each_graft_ends():
+    text = """(float[n, 8] x) => (float[n, 8] y) {
+        [sine] s = Sin(x)  [product] p = MatMul(s, w)  [biased] b = Add(p, bias)  [sum] y = Add(b, s) }"""
+    report = inspect(build(parse(text, **WEIGHTS)))
+    first, second = ([(end["side"], end["node"]) for end in each["ends"]] for each in report.to_dict()["grafts"])
+    assert (first, second) == ([("after", "product"), ("after", "sum")], [("before", "biased"), ("before", "sine")])
+    for line in [
+        "ends      at MatMul 'product': opgraft has no generator for MatMul",
+        "ends      at Add 'sum': it is in another graft, and other nodes must run between the two",
+        "starts    at Add 'biased': the host adds this bias in its matrix product",
+        "ends      at the model's outputs",
+    ]:
+        assert line in str(report)
+    assert "at Add 'sum': it was not chosen" in str(inspect(build(parse(text, **WEIGHTS), nodes="sine")))
+
+
+def chain(links, link, **weights):
+    body = "\n".join(link.format(at=at, next=at + 1) for at in range(links))
+    return parse(f"(float[n, 8] x0) => (float[n, 8] x{links}) {{ mask = Cos(x0)  {body} }}", **weights)
+
+
+def test_more_kinds_of_graft_than_names_is_no_error(monkeypatch):
+    monkeypatch.setattr(_core, "GRAFT_NAMES", 2)
+    text = """(float[n, 8] x) => (float[n, 8] y) { a = Neg(x)  p = MatMul(a, w)  b = Sin(p)  c = Cos(b)
+        q = MatMul(c, w)  d = Exp(q)  e = Erf(d)  y = Tanh(e) }"""
+    with pytest.warns(UserWarning, match="room for 2 different grafts, so the host keeps 1 node"):
+        assert left(build(parse(text, **WEIGHTS))) == ["Neg", "MatMul", "MatMul"]
+
+
+@pytest.mark.parametrize(
+    ("links", "link"),
+    [
+        (20, "p{at} = MatMul(x{at}, w)  a{at} = Add(p{at}, mask)  s{at} = Softmax(a{at})  x{next} = Add(s{at}, x{at})"),
+        (128, "a{at} = Sin(x{at})  x{next} = Mul(a{at}, mask)"),
+    ],
+    ids=["layers", "one long formula"],
+)
+def test_the_compilers_time_grows_with_the_nodes_and_no_faster(links, link):
+    def seconds(model):
+        start = time.process_time()
+        build(model)
+        return time.process_time() - start
+
+    small, large = (chain(count, link, **WEIGHTS) for count in (links, 10 * links))
+    # Twelve times is the aim. This leaves room for a busy machine, and quadratic growth would be far beyond it.
+    assert seconds(large) < 20 * min(seconds(small), seconds(small))

@@ -1,0 +1,96 @@
+"""`build(tune=True)` and the per-graft times of `bench`, with ONNX Runtime's CPU provider and a made-up clock."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import opgraft
+from opgraft import _build, _core
+from opgraft._build import tune
+from opgraft._files import load
+from opgraft._grafts import find_grafts
+from opgraft._timing import grafts
+from opgraft._tools.inspection import inspect
+from small_models import graft_nodes, normal, parse, stock_run
+
+LAYERS = """(float[n, 8] x) => (float[n, 8] y) {
+    [sine] s = Sin(x)  p = MatMul(s, w)  [biased] b = Add(p, bias)  [erf] e = Erf(b)
+    q = MatMul(e, w)  y = Softmax(q) }"""
+
+
+def layers():
+    return parse(LAYERS, w=normal(8, 8), bias=normal(8))
+
+
+@pytest.fixture
+def prices(monkeypatch):
+    """A node takes 10, and a graft what `prices` says for the operators that it replaces, or else 5."""
+    table = {}
+
+    def price(model, with_grafts):
+        total = 10 * (len(model.proto.graph.node) - len(find_grafts(model)))
+        for graft in find_grafts(model):
+            op_types = [node.op_type for node in graft.function.node if node.op_type != "Constant"]
+            total += table.get(" ".join(op_types), 5) if with_grafts else 10 * len(op_types)
+        return total
+
+    @contextmanager
+    def open_model(model, feeds, host, with_grafts=True):
+        yield SimpleNamespace(outputs=lambda: stock_run(model.proto, feeds), run=lambda _: price(model, with_grafts))
+
+    for module in (tune, grafts):
+        monkeypatch.setattr(module, "open_model", open_model)
+        monkeypatch.setattr(module, "median_microseconds", lambda runs, **_: [run(1) for run in runs])
+    monkeypatch.setattr(_build, "require_gpu", lambda *_: None)
+    monkeypatch.setattr(tune, "require_served", lambda _: None)
+    return table
+
+
+def replaced(**options):
+    return [graft.replaces for graft in find_grafts(load(opgraft.build(layers(), arch=[], tune=True, **options)))]
+
+
+def test_a_fusion_of_the_hosts_is_taken_only_if_that_wins(prices):
+    assert replaced() == [["sine"], ["biased", "erf"], ["y"]]
+    prices["Add Erf"] = 18
+    assert replaced() == [["sine"], ["erf"], ["y"]]
+
+
+def test_a_graft_that_loses_is_left_out(prices):
+    prices["Sin"] = 11
+    assert replaced(shapes="n=3") == [["biased", "erf"], ["y"]]
+    assert replaced(op_types=["Sin", "Erf"]) == [["erf"]]
+
+
+def test_the_original_stays_if_nothing_wins(prices):
+    prices["Sin"] = 10
+    with pytest.warns(UserWarning, match="Tuning found no graft|Nothing was grafted") as warned:
+        assert replaced(op_types="Sin") == []
+    assert "Tuning" in str(warned[0].message)
+
+
+def test_inspect_names_tuning_as_a_reason(prices):
+    model = parse("(float[n, 8] x) => (float[n, 8] y) { s = Sin(x)  p = MatMul(s, w)  y = Add(s, p) }", w=normal(8, 8))
+    prices["Add"] = 20
+    assert "at Add 'y': tuning found" in str(inspect(opgraft.build(model, arch=[], tune=True)))
+
+
+@pytest.mark.usefixtures("prices")
+def test_grafts_are_timed_once_for_each_function_and_shape():
+    text = """(float[n, 8] x) => (float[n, 4] y) {
+        a = Erf(x)  p = MatMul(a, w)  b = Erf(p)  q = MatMul(b, narrow)  y = Erf(q) }"""
+    grafted = opgraft.build(parse(text, w=normal(8, 8), narrow=normal(8, 4)), arch=[])
+    timings = grafts.time_grafts(load(grafted), {"x": np.ones((3, 8), np.float32)}, "onnxruntime")
+    names = [node.name for node in graft_nodes(grafted)]
+    assert [(each.nodes, each.shapes) for each in timings] == [(names[:2], [[3, 8]]), (names[2:], [[3, 4]])]
+    assert (timings[0].grafted_us, timings[0].original_us) == (5, 10)
+
+
+def test_tuning_needs_a_gpu_and_shapes_need_tuning(monkeypatch):
+    monkeypatch.setattr(_core, "gpus", list)
+    with pytest.raises(opgraft.Error, match="Tuning needs a GPU"):
+        opgraft.build(layers(), tune=True)
+    with pytest.raises(opgraft.Error, match="only for tuning"):
+        opgraft.build(layers(), shapes="n=3")
