@@ -2,6 +2,7 @@
 
 import ctypes
 import statistics
+import time
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from .calls import Call
 from .problem import DEVICE, Problem
 from .results import Timing
 
-_WARM_UPS = 5
+_WARM_UPS = 3
 _SAMPLES = 50
+_FEWEST_SAMPLES = 5
+_SECONDS = 0.1  # a slow call gets fewer samples
 _FLUSH_BYTES = 256 << 20  # several times any L2 cache
 _HEAD_START_CYCLES = 2_000_000  # about a millisecond
 
@@ -30,13 +33,17 @@ def time_on_gpu(call: Call, problem: Problem) -> Timing:
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=DEVICE)
     for _ in range(_WARM_UPS):
         call.forget()
+        torch.cuda.synchronize()
+        began = time.perf_counter()
         call()
+        torch.cuda.synchronize()
+    count = min(max(int(_SECONDS / (time.perf_counter() - began)), _FEWEST_SAMPLES), _SAMPLES)
 
     launches_before = launch_count()
     samples = []
     late = 0
-    for index in range(_SAMPLES):
-        if index == _SAMPLES - 1:
+    for index in range(count):
+        if index == count - 1:
             call.forget()
         start, end = _cuda.Event(enable_timing=True), _cuda.Event(enable_timing=True)
         _unpin_cache()
@@ -54,7 +61,7 @@ def time_on_gpu(call: Call, problem: Problem) -> Timing:
     return Timing(
         microseconds=median,
         interquartile_range=upper - lower,
-        includes_host_time=late > _SAMPLES / 4,
+        includes_host_time=late > count / 4,
         relative_error=problem.check(call.outputs),
-        opgraft_launches=(launch_count() - launches_before) / _SAMPLES,
+        opgraft_launches=(launch_count() - launches_before) / count,
     )

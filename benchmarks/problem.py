@@ -17,8 +17,8 @@ _TYPES: dict[int, torch.dtype] = {
     TensorProto.FLOAT16: torch.float16,
     TensorProto.INT64: torch.int64,
 }
-_TOLERANCES = {torch.float32: 1e-6, torch.float16: 5e-3}
-_CHUNK_ELEMENTS = 1 << 25
+_FLOAT16_TOLERANCE = 5e-3
+_CHUNK_ELEMENTS = 1 << 27
 
 
 class WrongResultError(Exception):
@@ -50,23 +50,32 @@ class Problem:
             if (list(output.shape), output.dtype) != declared:
                 raise WrongResultError(f"{value.name} is {output.dtype} {list(output.shape)}, not {declared}")
 
-        # Every workload treats the entries of its first axis apart, so the reference need not fit in memory whole.
+        # The largest workloads treat the entries of their first axis apart, and would not fit in memory as float64.
         step = max(1, _CHUNK_ELEMENTS // math.prod(outputs[0].shape[1:]))
         worst = 0.0
         for start in range(0, len(outputs[0]), step):
             part = slice(start, start + step)
-            for output, reference in zip(outputs, self._reference(part), strict=True):
+            for output, reference in zip(
+                outputs, self._reference(part if step < len(outputs[0]) else None), strict=True
+            ):
                 error = float(((output[part] - reference).norm(dim=-1) / reference.norm(dim=-1)).max())
-                if not error <= _TOLERANCES[output.dtype]:
+                if not error <= (
+                    _FLOAT16_TOLERANCE if output.dtype == torch.float16 else self.workload.float32_tolerance
+                ):
                     raise WrongResultError(f"relative error {error:.2g} in the {step} entries from {start}")
                 worst = max(worst, error)
         return worst
 
-    def _reference(self, part: slice) -> Outputs:
-        arguments = [tensor[part] if name in self.inputs else tensor for name, tensor in self.arguments.items()]
+    def _reference(self, part: slice | None) -> Outputs:
+        arguments = [
+            tensor[part] if name in self.inputs and part else tensor for name, tensor in self.arguments.items()
+        ]
         widened = [tensor.double() if tensor.is_floating_point() else tensor for tensor in arguments]
         return tuple(output.double() for output in FORMULAS[self.workload.formula](*widened))
 
     def _random(self, value: ValueInfoProto) -> Tensor:
         tensor = self.empty(value)
-        return tensor.normal_() if tensor.is_floating_point() else tensor.random_(self.workload.index_limit)
+        if value.name not in self.workload.ranges:
+            return tensor.normal_()
+        low, high = self.workload.ranges[value.name]
+        return tensor.uniform_(low, high) if tensor.is_floating_point() else tensor.random_(low, high)

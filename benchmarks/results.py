@@ -58,7 +58,7 @@ class Results:
             rows.append([name, *(_cell(row.get(who)) for who in (OURS, *PEERS)), speedup])
 
         lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
-        lines += [f"{first:<16}" + "".join(f"{cell:>15}" for cell in others) for first, *others in rows]
+        lines += [f"{first:<22}" + "".join(f"{cell:>15}" for cell in others) for first, *others in rows]
         if any(timing.includes_host_time for row in self.timings.values() for timing in row.values()):
             lines.append("* may include time on the host")
         if speedups:

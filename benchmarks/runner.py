@@ -11,14 +11,14 @@ import torch
 import opgraft
 from opgraft import _core
 
-from . import torch_compile
 from .calls import Call, SessionCall, Sessions, TorchCall
 from .formulas import EAGER_FORMULAS
 from .gpu_time import time_on_gpu
 from .host_time import time_on_host
 from .problem import Problem, WrongResultError
 from .results import OURS, Results, Timing
-from .workloads import WORKLOADS
+from .torch_compile import Tuners
+from .workloads import WORKLOADS, Workload
 
 
 def run(names: Sequence[str], peers: Sequence[str], host_time: bool, output: Path) -> Results:
@@ -36,25 +36,31 @@ def run(names: Sequence[str], peers: Sequence[str], host_time: bool, output: Pat
             results.failures.append(f"{label}: {type(error).__name__}: {str(error)[:600]}")
         results.write(output)
 
-    if "torch-compile" in peers:
-        with step("tuning torch.compile"):
-            torch_compile.fill_cache(names)
-
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
+    with (
+        Tuners(names if "torch-compile" in peers else []) as tuners,
+        torch.cuda.stream(torch.cuda.Stream()),  # type: ignore[no-untyped-call, unused-ignore]
+    ):
         sessions = Sessions()
+        for name in names:
+            with step(f"building {name}"):
+                sessions.grafted(WORKLOADS[name])
+        with step("tuning torch.compile"):
+            tuners.wait()
         for name in names:
             row = results.timings[name] = {}
             for contender in (OURS, *peers):
                 with step(f"{name}, {contender}"):
-                    row[contender] = _measure(contender, Problem(WORKLOADS[name]), sessions)
+                    torch.cuda.empty_cache()  # the others cannot use what PyTorch holds on to
+                    is_tuned = contender == "torch-compile"
+                    row[contender] = tuners.time(name) if is_tuned else _measure(contender, WORKLOADS[name], sessions)
         if host_time:
             with step("host time"):
                 results.host_time = time_on_host(sessions)
     return results
 
 
-def _measure(contender: str, problem: Problem, sessions: Sessions) -> Timing:
-    torch.cuda.empty_cache()  # ONNX Runtime cannot use what PyTorch holds on to
+def _measure(contender: str, workload: Workload, sessions: Sessions) -> Timing:
+    problem = Problem(workload)
     timing = time_on_gpu(_call(contender, problem, sessions), problem)
     if (timing.opgraft_launches >= 1) != (contender == OURS):
         raise WrongResultError(f"a call launched {timing.opgraft_launches} of our kernels")
@@ -67,9 +73,7 @@ def _call(contender: str, problem: Problem, sessions: Sessions) -> Call:
         return SessionCall(sessions.grafted(workload), problem)
     if contender == "onnxruntime":
         return SessionCall(sessions.stock(workload), problem)
-    if contender == "torch-eager":
-        return TorchCall(EAGER_FORMULAS[workload.formula], problem)
-    return TorchCall(torch_compile.compiled(workload), problem)
+    return TorchCall(EAGER_FORMULAS[workload.formula], problem)
 
 
 def _machine() -> dict[str, str]:

@@ -9,6 +9,12 @@ import onnx.parser
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
+LEVELS = [(100, 100), (50, 50), (25, 25), (13, 13)]
+"""The heights and widths of deformable attention's feature maps."""
+
+_SUMS = 1e-5
+_SAMPLES = 1e-4  # a position in an image is itself rounded
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -18,8 +24,9 @@ class Workload:
     """In ONNX's text syntax. Workloads with the same graph share one build."""
     sizes: dict[str, int]
     weights: dict[str, NDArray[Any]] = field(default_factory=dict)
-    index_limit: int = 0
-    """Integer inputs are uniform below this. The others are standard normal."""
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """These inputs are uniform. The others are standard normal."""
+    float32_tolerance: float = 1e-6
 
     def model(self) -> onnx.ModelProto:
         model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> g {self.graph}')
@@ -38,13 +45,17 @@ def _half(value: float) -> NDArray[np.float16]:
     return np.array(value, np.float16)
 
 
+def _ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
 def _one_hot(batch: int) -> Workload:
     return Workload(
         "one_hot",
         "(int64[B,N] i) => (float[B,N,32] y) { y = OneHot(i, depth, values) }",
         {"B": batch, "N": 314721},
         {"depth": np.array(32, np.int64), "values": np.array([0, 1], np.float32)},
-        index_limit=32,
+        {"i": (0, 32)},
     )
 
 
@@ -58,6 +69,43 @@ def _layer_norm(rows: int, width: int) -> Workload:
         f"(float16[R,{width}] x) => (float16[R,{width}] y) {{ y = LayerNormalization(x, w, b) }}",
         {"R": rows},
         {"w": _noise(width, seed=0), "b": _noise(width, seed=1)},
+    )
+
+
+def _deformable_attention() -> Workload:
+    """Multi-scale deformable attention as PyTorch exports it: 8 heads of 32, 4 levels, 4 points."""
+    weights: dict[str, NDArray[Any]] = {
+        "cuts": _ints(*(height * width for height, width in LEVELS)),
+        "two": np.array(2, np.float32),
+        "one": np.array(1, np.float32),
+        "last": _ints(-1),
+        "points_xy": _ints(4, 2),
+        "unit": _ints(1),
+        "taps": _ints(16),
+        "channels": _ints(256),
+    }
+    levels = ""
+    for n, (height, width) in enumerate(LEVELS):
+        weights |= {f"image_dims{n}": _ints(-1, 32, height, width), f"level{n}": np.array(n, np.int64)}
+        levels += f"""
+            t{n} = Transpose<perm=[0,2,3,1]>(v{n})  image{n} = Reshape(t{n}, image_dims{n})
+            g{n} = Gather<axis=3>(grids, level{n})  gt{n} = Transpose<perm=[0,2,1,3,4]>(g{n})
+            grid{n} = Reshape(gt{n}, grid_dims)  s{n} = GridSample(image{n}, grid{n})"""
+    return Workload(
+        "deformable_attention",
+        f"""(float[B,13294,8,32] value, float[B,Q,8,4,4,2] where, float[B,Q,8,4,4] weight) => (float[B,Q,256] y) {{
+            v0, v1, v2, v3 = Split<axis=1>(value, cuts)  twice = Mul(where, two)  grids = Sub(twice, one)
+            q = Shape<start=1, end=2>(where)  grid_dims = Concat<axis=0>(last, q, points_xy)
+            weight_dims = Concat<axis=0>(last, unit, q, taps)  out_dims = Concat<axis=0>(last, channels, q)
+            {levels}
+            samples = Concat<axis=3>(s0, s1, s2, s3)  wt = Transpose<perm=[0,2,1,3,4]>(weight)
+            w = Reshape(wt, weight_dims)  p = Mul(samples, w)  s = ReduceSum<keepdims=0>(p, last)
+            o = Reshape(s, out_dims)  y = Transpose<perm=[0,2,1]>(o)
+        }}""",
+        {"B": 2, "Q": 13294},
+        weights,
+        {"where": (0, 1), "weight": (0, 1)},
+        _SAMPLES,
     )
 
 
@@ -78,7 +126,7 @@ WORKLOADS = {
         {"R": 16384},
         {
             "two": np.array(2, np.float32),
-            "last": np.array([-1], np.int64),
+            "last": _ints(-1),
             "epsilon": np.array(1e-6, np.float32),
             "w": _noise(4096, seed=0),
         },
@@ -90,5 +138,68 @@ WORKLOADS = {
         }""",
         {"R": 16384},
         {"b": _noise(3072, seed=0), "root": _half(2**0.5), "one": _half(1), "half": _half(0.5)},
+    ),
+    "rope": Workload(
+        "rope",
+        """(float16[B,32,S,128] x, float16[S,128] cos, float16[S,128] sin) => (float16[B,32,S,128] y) {
+            a, b = Split<axis=-1, num_outputs=2>(x)  n = Neg(b)  t = Concat<axis=-1>(n, a)
+            p = Mul(x, cos)  q = Mul(t, sin)  y = Add(p, q)
+        }""",
+        {"B": 4, "S": 4096},
+    ),
+    "nchw_to_nhwc": Workload(
+        "nchw_to_nhwc",
+        "(float16[B,96,H,W] x) => (float16[B,H,W,96] y) { y = Transpose<perm=[0,2,3,1]>(x) }",
+        {"B": 64, "H": 112, "W": 112},
+    ),
+    "resize": Workload(
+        "resize",
+        """(float[B,32,44,50] x) => (float[B,32,176,200] y) { y = Resize<mode="linear">(x, , by) }""",
+        {"B": 32},
+        {"by": np.array([1, 1, 4, 4], np.float32)},
+    ),
+    "reduce_max": Workload(
+        "reduce_max",
+        "(float[B,82,128] x) => (float[B,128] y) { y = ReduceMax<keepdims=0>(x, axes) }",
+        {"B": 256},
+        {"axes": _ints(1)},
+    ),
+    "cumsum": Workload(
+        "cumsum",
+        "(float[R,W] x) => (float[R,W] y) { y = CumSum(x, axis) }",
+        {"R": 4096, "W": 16384},
+        {"axis": np.array(1, np.int64)},
+        float32_tolerance=_SUMS,
+    ),
+    "grid_sample": Workload(
+        "grid_sample",
+        "(float[B,64,H,W] x, float[B,H,W,2] g) => (float[B,64,H,W] y) { y = GridSample(x, g) }",
+        {"B": 8, "H": 200, "W": 200},
+        ranges={"g": (-1, 1)},
+        float32_tolerance=_SAMPLES,
+    ),
+    "deformable_attention": _deformable_attention(),
+    "gather_nd": Workload(
+        "gather_nd",
+        "(float[B,128,128,224] x, int64[B,N,3] i) => (float[B,N,224] y) { y = GatherND(x, i) }",
+        {"B": 32, "N": 600},
+        ranges={"i": (0, 32)},
+    ),
+    "scatter_nd_add": Workload(
+        "scatter_nd_add",
+        """(float[B,128,128,256] x, int64[B,N,3] i, float[B,N,256] u) => (float[B,128,128,256] y) {
+            y = ScatterND<reduction="add">(x, i, u)
+        }""",
+        {"B": 32, "N": 600},
+        ranges={"i": (0, 32)},
+    ),
+    "message_passing": Workload(
+        "message_passing",
+        """(float[V,128] x, int64[E] source, int64[E,1] target, float[E,1] w) => (float[V,128] y) {
+            g = Gather(x, source)  m = Mul(g, w)  y = ScatterND<reduction="add">(x, target, m)
+        }""",
+        {"V": 50000, "E": 1000003},
+        ranges={"source": (0, 50000), "target": (0, 50000)},
+        float32_tolerance=_SUMS,
     ),
 }

@@ -16,6 +16,12 @@ OG_COMBINER(multiply)
 OG_COMBINER(maximum)
 OG_COMBINER(minimum)
 
+template <class T, int Items, int N, int M>
+OG_INLINE void fill(T (&values)[Items][N][M], T value) {
+#pragma unroll
+  for (int at = 0; at < Items * N * M; ++at) values[at / (N * M)][at / M % N][at % M] = value;
+}
+
 /// One flat range of elements.
 template <class Index, int N, int Items, bool Ragged, int Threads>
 struct PointTile {
@@ -25,18 +31,43 @@ struct PointTile {
   OG_INLINE Lanes<N, Ragged> lanes(Index chunk) const { return Lanes<N, Ragged>::between(chunk * N, count); }
 };
 
-/// What the tiles of reductions share: a row, and this thread's place among those that work on it.
-template <class Index, int N, int Items, bool Ragged>
+/// The stretch of its rows that a block takes, where there are too few rows to fill the GPU.
+///
+/// Blocks never wait for each other. A kernel that reduces is launched once for each of its phases instead: launch
+/// `stage` takes the earlier phases' partial results from memory, runs that one phase, and leaves its own there.
+template <class Index>
+struct Part {
+  Index block = blockIdx.x;  ///< among those that have the same stretch
+  Index number = 0, count = 1;
+  Index span = ~Index(0);  ///< in chunks
+  uint32 stage = 0;
+
+  OG_INLINE bool runs(uint32 phase) const { return count == 1 || stage == phase; }
+  OG_INLINE bool ends_with(uint32 phase) const { return count > 1 && stage == phase; }
+};
+
+template <class Index>
+OG_INLINE Part<Index> part_of(Divider<Index> parts, Index span, uint32 stage) {
+  return {parts.divide(blockIdx.x), parts.remainder(blockIdx.x), parts.divisor, span, stage};
+}
+
+/// What the tiles with rows share: M neighbouring rows, and this thread's place among those that work on them.
+template <class Index, int N, int Items, bool Ragged, int M>
 struct RowWalk {
-  Index row;      ///< a spare thread repeats the last row, so that it can take part in barriers
-  Index columns;  ///< 0 for a spare thread
-  Index shift;    ///< how far the row starts past a vector boundary
+  Part<Index> part;
+  Index rows, length;  ///< with the M rows counted as one
+  Index row;           ///< a spare thread repeats the last row, so that it can take part in barriers
+  Index columns;       ///< 0 for a spare thread
+  Index shift;         ///< how far the row starts past a vector boundary
   uint32 thread, threads;
   bool is_spare;
   Index done = 0;
 
-  OG_INLINE RowWalk(Index wanted, Index rows, Index length, uint32 thread, uint32 threads)
-      : row(wanted < rows ? wanted : rows - 1),
+  OG_INLINE RowWalk(Part<Index> part, Index wanted, Index rows, Index length, uint32 thread, uint32 threads)
+      : part(part),
+        rows(rows),
+        length(length),
+        row(wanted < rows ? wanted : rows - 1),
         columns(wanted < rows ? length : 0),
         shift(Ragged && wanted < rows ? row * length % N : 0),
         thread(thread),
@@ -46,12 +77,33 @@ struct RowWalk {
   OG_INLINE Index chunk(int item) const { return done + (item * threads + thread); }
   OG_INLINE Lanes<N, Ragged> lanes(Index chunk) const { return Lanes<N, Ragged>::between(chunk * N - shift, columns); }
 
-  OG_INLINE bool writes_row() const { return !is_spare && thread == 0; }
+  OG_INLINE bool writes_row() const { return !is_spare && thread == 0 && part.number == 0; }
 
-  // For rows that are too long to stay in registers.
-  OG_INLINE void rewind() { done = 0; }
-  OG_INLINE bool has_more() const { return done * N < columns + shift; }
+  // For rows that do not stay in registers. All threads make the same trips, unless data has set their length.
+  OG_INLINE void rewind() { done = part.number * part.span; }
+  OG_INLINE bool has_more() const {
+    return done * N < length + (Ragged ? N - 1 : 0) && done - part.number * part.span < part.span;
+  }
   OG_INLINE void advance() { done += Items * threads; }
+  OG_INLINE void stop_at(Index limit) { length = columns = minimum(columns, limit); }
+
+  template <class T>
+  OG_INLINE void publish(const T (&totals)[M], T* partials) const {
+    if (is_spare || thread != 0) return;
+#pragma unroll
+    for (int r = 0; r < M; ++r) partials[(part.number * rows + row) * M + r] = totals[r];
+  }
+
+  /// Takes this thread's share of what the first `parts` parts have published.
+  template <class T, class Combine>
+  OG_INLINE void collect(T (&totals)[M], const T* partials, Index parts, Combine combine) const {
+#pragma unroll 4
+    for (Index at = thread; at < parts; at += threads) {
+      const auto more = *reinterpret_cast<const Vector<T, M>*>(partials + (at * rows + row) * M);
+#pragma unroll
+      for (int r = 0; r < M; ++r) totals[r] = combine(totals[r], more[r]);
+    }
+  }
 };
 
 template <class T>
@@ -72,89 +124,5 @@ OG_INLINE T warp_reduce(T value, uint32 width, Combine combine) {
   }
   return value;
 }
-
-/// Rows that lie along memory. A row has `width` threads, a power of two up to a warp or a number of whole warps, in
-/// each of the 2^cluster_log2 blocks of a cluster. Rows of a warp or less share a block.
-/// `ClusterSlots` is the number of reductions, or 0 for a kernel that is never launched in clusters.
-template <class Index, int N, int Items, bool Ragged, int ClusterSlots>
-struct RowTile : RowWalk<Index, N, Items, Ragged> {
-  uint32 width, blocks;
-
-  OG_INLINE RowTile(Index rows, Index columns, uint32 width, uint32 cluster_log2)
-      : RowWalk<Index, N, Items, Ragged>(Index(blockIdx.x >> cluster_log2) * blockDim.y + threadIdx.y, rows, columns,
-                                         (blockIdx.x & ((1U << cluster_log2) - 1)) * width + threadIdx.x,
-                                         width << cluster_log2),
-        width(width),
-        blocks(1U << cluster_log2) {
-#ifdef OG_HAS_CLUSTERS
-    if constexpr (ClusterSlots > 0) {
-      if (blocks > 1) Cluster<ClusterSlots>::open();
-    }
-#endif
-  }
-
-  /// Each reduction of a kernel has its own `Slot`, numbered from 0, so that one barrier is enough for each.
-  template <int Slot, class T, class Combine>
-  OG_INLINE T reduce(T value, T identity, Combine combine) const {
-    value = warp_reduce(value, width, combine);
-    if (width <= kWarp) return value;
-
-    using Word = typename Unsigned<sizeof(T) == 8 ? 8 : 4>::Type;
-    union Part {
-      Word word;
-      T value;
-    };
-    __shared__ Part parts[ClusterSlots > 0 ? 8 * kWarp : kWarp];
-    const uint32 lane = threadIdx.x % kWarp;
-    const uint32 warp = this->thread / kWarp;
-    const uint32 warps = this->threads / kWarp;
-#ifdef OG_HAS_CLUSTERS
-    if constexpr (ClusterSlots > 0) {
-      if (blocks > 1) {
-        Part own{};
-        own.value = value;
-        Cluster<ClusterSlots>::template share<Slot>(own.word, &parts[0].word, warp, warps, blocks);
-        value = identity;
-#pragma unroll 1
-        for (uint32 at = lane; at < warps; at += kWarp) value = combine(value, parts[at].value);
-        return warp_reduce(value, kWarp, combine);
-      }
-    }
-#endif
-    if (lane == 0) parts[warp].value = value;
-    __syncthreads();
-    return warp_reduce(lane < warps ? parts[lane].value : identity, kWarp, combine);
-  }
-};
-
-/// Rows that lie across memory: a warp takes neighbouring rows, and the block's warps share out the columns.
-template <class Index, int Items>
-struct ColumnTile : RowWalk<Index, 1, Items, false> {
-  OG_INLINE ColumnTile(Index rows, Index columns)
-      : RowWalk<Index, 1, Items, false>(Index(blockIdx.x) * kWarp + threadIdx.x, rows, columns, threadIdx.y,
-                                        blockDim.y) {}
-
-  template <int Slot, class T, class Combine>
-  OG_INLINE T reduce(T value, T identity, Combine combine) const {
-    return across_warps(value, identity, combine, shared<T>());
-  }
-
- private:
-  /// Shared by all reductions of a type: a slot for each would not fit.
-  template <class T>
-  static OG_INLINE T* shared() {
-    __shared__ T partial[kWarp * kWarp];
-    return partial;
-  }
-
-  template <class T, class Combine>
-  static OG_INLINE T across_warps(T value, T total, Combine combine, T* partial) {
-    partial[threadIdx.y * kWarp + threadIdx.x] = value;
-    __syncthreads();
-    for (uint32 warp = 0; warp < blockDim.y; ++warp) total = combine(total, partial[warp * kWarp + threadIdx.x]);
-    __syncthreads();
-    return total;
-  }
-};
 
 }  // namespace og

@@ -20,6 +20,11 @@ program::Input describe_input(const std::string& name, DType dtype, const Shape&
   return input;
 }
 
+Buffer add_scratch(program::Plan& plan, const Expr& bytes) {
+  plan.scratch.push_back(bytes);
+  return {Buffer::Kind::Scratch, static_cast<int>(plan.scratch.size()) - 1};
+}
+
 /// Whether every position in the graft, in tensors that never reach memory too, fits a signed 32-bit index.
 Index fits_narrow_index(const Lowered& lowered) {
   // The margin leaves room for the threads past a tensor's end.
@@ -88,14 +93,16 @@ void Assembler::add_fast_plans(const Boundary& boundary, const Lowered& likely) 
       guard = guard * equal(as_expected(exact_.outputs[output].size(axis)), likely.outputs[output].size(axis));
     }
   }
-  const std::vector<Kernel> kernels = fuse(likely);
+  const std::vector<Kernel> kernels = fuse(likely, true);
   const Index narrow = fits_narrow_index(likely);
-  if (guard * narrow != 0) add_plan(likely, kernels, {"expected shapes, 32-bit indices", 4, true}, guard * narrow);
-  if (guard != 0 && narrow != 1) add_plan(likely, kernels, {"expected shapes, 64-bit indices", 8, true}, guard);
+  if (guard * narrow != 0)
+    add_plan(likely, kernels, {"expected shapes, 32-bit indices", 4, Effort::AllVersions}, guard * narrow);
+  const Effort wide = narrow == 0 ? Effort::AllVersions : Effort::FewVersions;
+  if (guard != 0 && narrow != 1) add_plan(likely, kernels, {"expected shapes, 64-bit indices", 8, wide}, guard);
 }
 
 program::Program Assembler::finish() {
-  add_plan(exact_, fuse(exact_), {"any shapes and addresses", 8, false}, std::nullopt);
+  add_plan(exact_, fuse(exact_), {"any shapes and addresses", 8, Effort::Scalar}, std::nullopt);
   return program_;
 }
 
@@ -115,21 +122,28 @@ void Assembler::add_plan(const Lowered& lowered, const std::vector<Kernel>& kern
                          std::optional<Index> guard) {
   program::Plan plan{style.label, std::nullopt, {}, {}};
   std::map<int, Buffer> buffers;
-  const FindMemory find_memory = [&](int id) -> Memory {
+  Index when = 1;  // of the kernel being written: a copy that it makes needs scratch only then
+  const auto find = [&](int id) -> Memory {
     const Tensor tensor = lowered.formulas->tensors.at(id);
-    if (!buffers.contains(id)) buffers.emplace(id, buffer_for(lowered, tensor, plan));
+    if (!buffers.contains(id)) buffers.emplace(id, buffer_for(lowered, tensor, tensor->formula ? 1 : when, plan));
     return {buffers.at(id), count(tensor->shape)};
   };
+  const Buffers memory{find, [&](Index bytes) { return add_scratch(plan, host_(bytes)); }};
   std::map<int, int> alignments;
   for (const Kernel& kernel : kernels) {
-    for (const Schedule& version : schedule(kernel, style.vectorize)) {
-      Emitted emitted = emit(version, style.index_bytes, find_memory, host_);
-      emitted.launch.module = module_for(std::move(emitted.source));
-      plan.steps.push_back({version.label(), host_(version.when), std::move(emitted.launch)});
-      for (const Access& access : column_accesses(version.kernel)) {
-        if (!is_vector(version, access.offset, access.mask)) continue;
-        int& bytes = alignments[access.tensor];
-        bytes = std::clamp(size_of(access.dtype) * version.lanes, bytes, kVectorBytes);
+    when = kernel.when;
+    for (const Schedule& version : schedule(kernel, style.effort)) {
+      Emitted emitted = emit(version, style.index_bytes, memory, host_);
+      const int module = module_for(std::move(emitted.source));
+      for (program::Step& step : emitted.steps) {
+        std::get<program::Launch>(step.action).module = module;
+        plan.steps.push_back(std::move(step));
+      }
+      for (const Access& access : accesses(version.kernel)) {
+        if (const auto run = vector_run(version, access.offset, access.mask)) {
+          int& bytes = alignments[access.tensor];
+          bytes = std::clamp(size_of(access.dtype) * run->lanes, bytes, kVectorBytes);
+        }
       }
     }
   }
@@ -146,7 +160,7 @@ void Assembler::add_plan(const Lowered& lowered, const std::vector<Kernel>& kern
   program_.plans.push_back(std::move(plan));
 }
 
-Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, program::Plan& plan) {
+Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, Index is_needed, program::Plan& plan) {
   if (const auto source = lowered.sources.find(tensor->id); source != lowered.sources.end()) {
     auto& inputs = program_.inputs;
     const auto index =
@@ -157,8 +171,7 @@ Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, program::Pla
   for (int output = 0; output < std::ssize(lowered.outputs); ++output) {
     if (lowered.outputs[output]->id == tensor->id) return {Buffer::Kind::Output, output};
   }
-  plan.scratch.push_back(host_(count(tensor->shape) * size_of(memory_type(lowered, tensor))));
-  return {Buffer::Kind::Scratch, static_cast<int>(plan.scratch.size()) - 1};
+  return add_scratch(plan, host_(is_needed * count(tensor->shape) * size_of(memory_type(lowered, tensor))));
 }
 
 int Assembler::module_for(std::string source) {

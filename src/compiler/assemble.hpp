@@ -7,6 +7,7 @@
 #include "compiler/fusion/kernel.hpp"
 #include "compiler/ir/host_expr.hpp"
 #include "compiler/lower.hpp"
+#include "compiler/schedule/schedule.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::compiler {
@@ -28,12 +29,12 @@ class Assembler {
   struct Style {
     std::string label;
     int index_bytes;
-    bool vectorize;
+    Effort effort;
   };
 
   void add_plan(const Lowered& lowered, const std::vector<Kernel>& kernels, const Style& style,
                 std::optional<Index> guard);
-  program::Buffer buffer_for(const Lowered& lowered, Tensor tensor, program::Plan& plan);
+  program::Buffer buffer_for(const Lowered& lowered, Tensor tensor, Index is_needed, program::Plan& plan);
   int module_for(std::string source);
 
   const Boundary& boundary_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "compiler/emit/parameters.hpp"
 #include "compiler/schedule/schedule.hpp"
@@ -11,9 +12,9 @@ namespace opgraft::compiler {
 
 struct Emitted {
   std::string source;
-  program::Launch launch;  ///< all but its module
+  std::vector<program::Step> steps;  ///< launches, with all but their module
 };
 
-Emitted emit(const Schedule& schedule, int index_bytes, const FindMemory& find_memory, HostExprs& host);
+Emitted emit(const Schedule& schedule, int index_bytes, const Buffers& buffers, HostExprs& host);
 
 }  // namespace opgraft::compiler

@@ -5,18 +5,36 @@
 #include <stdexcept>
 #include <utility>
 
-#include "compiler/schedule/access.hpp"
+#include "compiler/schedule/phases.hpp"
 
 namespace opgraft::compiler {
 
 using Kind = ValueNode::Kind;
 
+Lines block(const std::string& head, const Lines& body) {
+  Lines lines{head + " {"};
+  for (const std::string& line : body) lines.push_back(line.starts_with('#') ? line : "  " + line);
+  lines.emplace_back("}");
+  return lines;
+}
+
+Lines unrolled(const char* variable, int count, const Lines& body) {
+  Lines lines = block(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", variable, count), body);
+  lines.insert(lines.begin(), "#pragma unroll");
+  return lines;
+}
+
 Expressions::Expressions(const Schedule& schedule, Parameters& parameters)
-    : schedule_(schedule), parameters_(parameters) {
+    : schedule_(schedule),
+      parameters_(parameters),
+      is_batched_(std::ssize(schedule.kernel.loads()) > kMaxLoadsInFlight) {
   for (const Store& store : schedule.kernel.stores) {
     if (!store.once_per_row) continue;
-    for (const Value value : reachable({store.value}, false)) for_row_stores_.insert(value.get());
+    std::vector<Value> roots = lookups_in(store.offset);
+    roots.push_back(store.value);
+    for (const Value value : reachable(roots, false)) for_row_stores_.insert(value.get());
   }
+  for (const Value load : schedule.kernel.loads()) ++loads_of_[load->number];
 }
 
 Level Expressions::level_of(VarSet vars) {
@@ -24,17 +42,67 @@ Level Expressions::level_of(VarSet vars) {
   return (vars & bit(kChunk)) != 0 ? Level::Chunk : Level::Row;
 }
 
+void Expressions::close_rows(Level level) {
+  Scope& at = scope(level);
+  if (at.for_rows.empty()) return;
+  for (std::string& line : unrolled("r", schedule_.row_lanes, std::exchange(at.for_rows, {})))
+    at.lines.push_back(std::move(line));
+}
+
+void Expressions::end_batch() {
+  loads_in_batch_ = 0;
+  close_rows(Level::Chunk);
+  close_rows(Level::Lane);
+  const Lines lanes = std::exchange(scope(Level::Lane).lines, {});
+  if (lanes.empty()) return;
+  for (std::string& line : unrolled("lane", schedule_.lanes, lanes))
+    scope(Level::Chunk).lines.push_back(std::move(line));
+}
+
+void Expressions::add(Level level, std::string line) {
+  close_rows(level);
+  scope(level).lines.push_back(std::move(line));
+}
+
+void Expressions::add_for_rows(Level level, std::string line) {
+  (schedule_.row_lanes > 1 ? scope(level).for_rows : scope(level).lines).push_back(std::move(line));
+}
+
 Lines Expressions::take(Level level) {
+  close_rows(level);
   if (level != Level::Row) scope(level).names.clear();
   return std::exchange(scope(level).lines, {});
 }
 
-std::string Expressions::vector_type(DType dtype) const {
-  return fmt::format("og::Vector<{}, {}>", type_name(dtype), schedule_.lanes);
+void Expressions::bind(Value value, std::string name) {
+  (value->kind == Kind::Scan ? carried_ : scope(Level::Row).names)[value.get()] = std::move(name);
 }
 
-std::string Expressions::packed_type(DType dtype) const {
-  return fmt::format("og::Packed<{}, {}>", type_name(dtype), schedule_.lanes);
+std::string Expressions::assign(const char* role, const std::string& type, VarSet vars, const std::string& text,
+                                bool is_carried) {
+  const Level level = level_of(vars);
+  const bool by_row = (vars & bit(kRowLane)) != 0;
+  std::string declared = fresh_name(role);
+  std::string element = declared;
+  const bool by_lane = level == Level::Lane && (is_carried || is_batched_);
+  if (!is_carried && !by_row && !by_lane) {
+    // It needs nothing from the open loop over rows, so it goes before that.
+    scope(level).lines.push_back(fmt::format("const {} {} = {};", type, declared, text));
+    return element;
+  }
+  const auto add_axis = [&](int size, const char* subscript) {
+    declared += fmt::format("[{}]", size);
+    element += subscript;
+  };
+  if (is_carried) add_axis(schedule_.items, "[item]");
+  if (by_lane) add_axis(schedule_.lanes, "[lane]");
+  if (by_row) add_axis(schedule_.row_lanes, "[r]");
+  scope(is_carried ? Level::Row
+        : by_lane  ? Level::Chunk
+                   : level)
+      .lines.push_back(fmt::format("{} {};", type, declared));
+  (by_row ? scope(level).for_rows : scope(level).lines).push_back(fmt::format("{} = {};", element, text));
+  return element;
 }
 
 std::string Expressions::value(Value value) {
@@ -47,22 +115,24 @@ std::string Expressions::value(Value value) {
 }
 
 std::string Expressions::define(Value value) {
-  const Level level = level_of(value->vars);
+  const bool is_carried = to_carry_.contains(value.get());
   const bool is_load = value->kind == Kind::Load;
-  const bool is_whole = is_load && is_vector(schedule_, value->indices[0], value->indices[1]);
-  const std::string text = is_whole ? vector_load(value) : formula(value);
-  const std::string name = fresh_name(is_load ? "x" : "v");
-  if (!to_carry_.contains(value.get())) {
-    add(is_whole ? Level::Chunk : level, fmt::format("const auto {} = {};", name, text));
-    return is_whole ? name + "[lane]" : name;
+  if (const auto run = is_load ? vector_run(schedule_, value->indices[0], value->indices[1]) : std::nullopt) {
+    if (is_batched_ && loads_in_batch_++ == 8) {
+      end_batch();
+      loads_in_batch_ = 1;
+    }
+    const std::string type = fmt::format("og::Packed<{}, {}>", type_name(value->dtype), run->lanes);
+    const VarSet vars = (value->vars & ~bit(run->var)) | (run->var == kLane ? bit(kChunk) : 0);
+    const std::string needed = condition(value, level_of(vars));
+    const std::string read = vector_load(value, *run);
+    return assign("x", type, vars, needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, type),
+                  is_carried) +
+           (run->var == kLane ? "[lane]" : "[r]");
   }
-  const std::string type = is_whole               ? packed_type(value->dtype)
-                           : level == Level::Lane ? vector_type(value->dtype)
-                                                  : type_name(value->dtype);
-  add(Level::Row, fmt::format("{} {}[{}];", type, name, schedule_.items));
-  std::string element = name + (level == Level::Lane ? "[item][lane]" : "[item]");
-  add(is_whole ? Level::Chunk : level, fmt::format("{} = {};", is_whole ? name + "[item]" : element, text));
-  return element;
+  const bool is_position = value->kind == Kind::Checked || value->kind == Kind::Clamped;
+  return assign(is_load ? "x" : "v", is_position ? "Index" : type_name(value->dtype), value->vars, formula(value),
+                is_carried);
 }
 
 std::string Expressions::condition(Value access, Level level) {
@@ -85,27 +155,27 @@ std::string Expressions::source(Value load) {
   const Index elements = parameters_.count(tensor);
   const Index work = schedule_.kernel.rows * schedule_.kernel.columns;
   const Index is_small = at_most(elements * size_of(load->dtype), kSmallBytes) * at_most(2 * elements, work);
-  if (is_small == 0 || is_non_negative(2 * elements - work)) return buffer;
+  return fmt::format("og::once({})", buffer);
+  // Loads with a policy are never merged, and the taps of a stencil or a sampler often can be.
+  if (loads_of_.at(load->number) > 1 || is_small == 0 || is_non_negative(2 * elements - work)) return buffer;
   const auto [entry, is_new] = reused_.emplace(tensor, buffer + "_reused");
   if (is_new)
     add(Level::Row, fmt::format("const auto {} = og::reused({}, {} != 0);", entry->second, buffer, index(is_small)));
   return entry->second;
 }
 
-std::string Expressions::vector_load(Value load) {
+std::string Expressions::vector_load(Value load, const Run& run) {
   const std::string buffer = source(load);
-  const std::string start = index(load->indices[0] - Index::var(kLane, schedule_.lanes));
+  const std::string start = index(run.start);
   const std::string end =
       schedule_.ragged ? fmt::format(", Index({})", index(parameters_.count(static_cast<int>(load->number)))) : "";
-  const std::string read = fmt::format("og::load<{}>({}, Index({}){})", schedule_.lanes, buffer, start, end);
-  const std::string needed = condition(load, Level::Chunk);
-  return needed.empty() ? read : fmt::format("{} ? {} : {}{{}}", needed, read, packed_type(load->dtype));
+  return fmt::format("og::load<{}>({}, Index({}){})", run.lanes, buffer, start, end);
 }
 
 std::string Expressions::formula(Value value) {
   const Level level = level_of(value->vars);
   std::vector<std::string> operands;
-  if (value->kind != Kind::Reduce) {
+  if (value->kind != Kind::Reduce && value->kind != Kind::Scan) {
     for (const Value operand : value->operands) operands.push_back(this->value(operand));
   }
   switch (value->kind) {
@@ -144,32 +214,37 @@ std::string Expressions::index(Index index) {
   if (const auto found = scope(level).names.find(index.identity()); found != scope(level).names.end())
     return found->second;
 
+  // The part of the sum that an outer loop can hold is computed there.
+  const auto is_inner = [&](const ScaledPart& part) { return level_of(part.varying.vars()) == level; };
+  const std::vector<ScaledPart> parts = scaled_parts(index);
+  Index outer = 0;
+  for (const ScaledPart& part : parts) outer = outer + (is_inner(part) ? 0 : part.varying * part.scale);
   std::vector<std::string> terms;
-  for (const ScaledPart& part : scaled_parts(index)) {
+  for (const ScaledPart& part : parts) {
+    if (!is_inner(part)) continue;
     std::vector<std::string> factors;
     for (const Atom* factor : part.varying.terms().front().factors) factors.push_back(atom(*factor));
     if (part.scale != 1 || factors.empty()) factors.push_back(parameters_.index(part.scale));
     terms.push_back(fmt::format("{}", fmt::join(factors, " * ")));
   }
-  const std::string name = fresh_name("i");
-  add(level, fmt::format("const Index {} = {};", name, fmt::join(terms, " + ")));
-  return scope(level).names[index.identity()] = name;
+  if (outer != 0) terms.push_back(this->index(outer));
+  std::string name = assign("i", "Index", index.vars(), fmt::format("{}", fmt::join(terms, " + ")));
+  return scope(level).names[index.identity()] = std::move(name);
 }
 
 std::string Expressions::atom(const Atom& atom) {
   if (atom.kind == Atom::Kind::Lookup) return value(Value(atom.value));
   if (atom.kind == Atom::Kind::Var) {
-    return atom.id == kRow     ? "tile.row"
-           : atom.id == kShift ? "tile.shift"
-           : atom.id == kChunk ? "chunk"
-                               : "Index(lane)";
+    return atom.id == kRow       ? "tile.row"
+           : atom.id == kShift   ? "tile.shift"
+           : atom.id == kChunk   ? "chunk"
+           : atom.id == kRowLane ? "Index(r)"
+                                 : "Index(lane)";
   }
   const Level level = level_of(atom.vars);
   if (const auto found = scope(level).names.find(&atom); found != scope(level).names.end()) return found->second;
-  const std::string text = atom_formula(atom);
-  const std::string name = fresh_name("i");
-  add(level, fmt::format("const Index {} = {};", name, text));
-  return scope(level).names[&atom] = name;
+  std::string name = assign("i", "Index", atom.vars, atom_formula(atom));
+  return scope(level).names[&atom] = std::move(name);
 }
 
 std::string Expressions::atom_formula(const Atom& atom) {

@@ -8,13 +8,18 @@
 #include <vector>
 
 #include "compiler/emit/parameters.hpp"
-#include "compiler/schedule/schedule.hpp"
+#include "compiler/schedule/access.hpp"
 
 namespace opgraft::compiler {
 
 using Lines = std::vector<std::string>;
 
+Lines block(const std::string& head, const Lines& body);
+Lines unrolled(const char* variable, int count, const Lines& body);
+
 /// The loops of a kernel, from the outside in. The text within them may use `item`, `chunk`, `lanes` and `lane`.
+/// Where a thread has several rows, each level also has loops of its own over `r`, and what depends on that is an
+/// array.
 enum class Level : std::uint8_t { Row, Chunk, Lane };
 
 class Expressions {
@@ -25,7 +30,12 @@ class Expressions {
   std::string value(Value value);
   std::string index(Index index);
 
-  void add(Level level, std::string line) { scope(level).lines.push_back(std::move(line)); }
+  /// Adds a statement after all that its level has so far.
+  void add(Level level, std::string line);
+  /// The same, once for each of the thread's rows.
+  void add_for_rows(Level level, std::string line);
+  /// The subscript for the current one of those.
+  [[nodiscard]] const char* row() const { return schedule_.row_lanes > 1 ? "[r]" : "[0]"; }
   /// Hands over a level's statements. Its loop ends there, unless it is the row's.
   Lines take(Level level);
 
@@ -33,26 +43,31 @@ class Expressions {
   void carry(const ValueNode* value) { to_carry_.insert(value); }
   void forget_carried() { carried_.clear(); }
   /// `value` is in the variable `name` from now on.
-  void bind(Value value, std::string name) { scope(Level::Row).names[value.get()] = std::move(name); }
+  void bind(Value value, std::string name);
 
   std::string fresh_name(const char* role) { return role + std::to_string(next_name_++); }
-  [[nodiscard]] std::string vector_type(DType dtype) const;
 
  private:
   struct Scope {
     Lines lines;
+    Lines for_rows;  ///< the loop that follows `lines`
     std::unordered_map<const void*, std::string> names;
   };
 
   Scope& scope(Level level) { return scopes_[static_cast<std::size_t>(level)]; }
   static Level level_of(VarSet vars);
 
-  [[nodiscard]] std::string packed_type(DType dtype) const;
+  void close_rows(Level level);
+  /// Lets the loads so far be used up before more are issued, where there are too many to hold in registers.
+  void end_batch();
+  /// Declares a variable for what varies with `vars`, and returns the text for its current element.
+  std::string assign(const char* role, const std::string& type, VarSet vars, const std::string& text,
+                     bool is_carried = false);
   std::string define(Value value);
   std::string formula(Value value);
   /// What a load reads from: its buffer, with a cache policy if that is small and read many times over.
   std::string source(Value load);
-  std::string vector_load(Value load);
+  std::string vector_load(Value load, const Run& run);
   /// When a Load or a Checked is really needed; empty for always.
   std::string condition(Value access, Level level);
   std::string atom(const Atom& atom);
@@ -63,8 +78,11 @@ class Expressions {
   std::array<Scope, 3> scopes_;
   std::unordered_set<const ValueNode*> for_row_stores_;
   std::unordered_set<const ValueNode*> to_carry_;
-  std::unordered_map<const ValueNode*, std::string> carried_;
+  std::unordered_map<const void*, std::string> carried_;
+  std::unordered_map<std::int64_t, int> loads_of_;  ///< by tensor
   std::unordered_map<int, std::string> reused_;
+  bool is_batched_;
+  int loads_in_batch_ = 0;
   int next_name_ = 0;
 };
 

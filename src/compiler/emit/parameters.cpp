@@ -12,6 +12,7 @@ namespace opgraft::compiler {
 namespace {
 
 constexpr std::size_t kMaxParameterBytes = 4096;
+constexpr const char* kStage = "og::uint32 stage";
 
 std::string float_text(DType dtype, double number) {
   const bool is_single = dtype == DType::Float32;
@@ -40,7 +41,7 @@ std::string literal_text(Value constant) {
 
 std::string Parameters::buffer(int tensor, DType dtype, bool is_written) {
   using Kind = program::Buffer::Kind;
-  const program::Buffer buffer = find_memory_(tensor).buffer;
+  const program::Buffer buffer = buffers_.find(tensor).buffer;
   const char* role = buffer.kind == Kind::Input ? "input" : buffer.kind == Kind::Output ? "output" : "scratch";
   return declare(fmt::format("{}{}* __restrict__", is_written ? "" : "const ", type_name(dtype)),
                  fmt::format("{}{}", role, buffer.index), buffer);
@@ -65,6 +66,20 @@ std::string Parameters::divider(Index size) {
 }
 
 std::string Parameters::status() { return declare("og::uint32*", "status", program::StatusWord{}); }
+
+std::string Parameters::scratch(DType dtype, Index count) {
+  const program::Buffer buffer = buffers_.add_scratch(count * size_of(dtype));
+  return declare(type_name(dtype) + "*", fmt::format("partials{}", declarations_.size()), buffer);
+}
+
+std::string Parameters::stage() { return declare("og::uint32", "stage", program::Integer{0, 4}); }
+
+std::vector<program::Argument> Parameters::arguments(int stage) const {
+  std::vector<program::Argument> arguments = arguments_;
+  const auto at = std::ranges::find(declarations_, kStage);
+  if (at != declarations_.end()) arguments[at - declarations_.begin()] = program::Integer{stage, 4};
+  return arguments;
+}
 
 std::string Parameters::sized(const std::string& type, const std::string& prefix, Index size,
                               const program::Argument& argument) {

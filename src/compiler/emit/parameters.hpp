@@ -16,15 +16,20 @@ struct Memory {
   program::Buffer buffer;
   Index count;
 };
-using FindMemory = std::function<Memory(int tensor)>;
+
+/// The buffers of the plan that a kernel is part of.
+struct Buffers {
+  std::function<Memory(int tensor)> find;
+  std::function<program::Buffer(Index bytes)> add_scratch;
+};
 
 std::string type_name(DType dtype);
 std::string literal_text(Value constant);
 
 class Parameters {
  public:
-  Parameters(int index_bytes, FindMemory find_memory, HostExprs& host)
-      : index_bytes_(index_bytes), find_memory_(std::move(find_memory)), host_(host) {}
+  Parameters(int index_bytes, const Buffers& buffers, HostExprs& host)
+      : index_bytes_(index_bytes), buffers_(buffers), host_(host) {}
 
   // Each gives text that stands for it in the body.
   std::string buffer(int tensor, DType dtype, bool is_written);
@@ -33,17 +38,21 @@ class Parameters {
   std::string int64(Index size);
   std::string divider(Index size);
   std::string status();
+  /// A buffer of the kernel's own.
+  std::string scratch(DType dtype, Index count);
+  /// Which of its launches this is.
+  std::string stage();
 
-  [[nodiscard]] Index count(int tensor) const { return find_memory_(tensor).count; }
+  [[nodiscard]] Index count(int tensor) const { return buffers_.find(tensor).count; }
   [[nodiscard]] const std::vector<std::string>& declarations() const { return declarations_; }
-  [[nodiscard]] const std::vector<program::Argument>& arguments() const { return arguments_; }
+  [[nodiscard]] std::vector<program::Argument> arguments(int stage) const;
 
  private:
   std::string sized(const std::string& type, const std::string& prefix, Index size, const program::Argument& argument);
   std::string declare(const std::string& type, const std::string& name, const program::Argument& argument);
 
   int index_bytes_;
-  FindMemory find_memory_;
+  const Buffers& buffers_;
   HostExprs& host_;
   std::map<std::pair<std::string, const void*>, std::string> names_;
   std::vector<std::string> declarations_;

@@ -1,13 +1,17 @@
 #include "compiler/fusion/fuse.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <stdexcept>
 #include <variant>
 
 #include "compiler/fusion/inliner.hpp"
+#include "compiler/fusion/relayout.hpp"
 
 namespace opgraft::compiler {
 namespace {
+
+using Kind = ValueNode::Kind;
 
 constexpr std::size_t kMaxStores = 8;
 /// Each has its own shared memory and barrier.
@@ -28,21 +32,65 @@ Shape axes_in(Shape shape, VarSet vars, bool inside) {
   return shape;
 }
 
+/// The place along its row of each element of `shape`.
+Index column_in(const Shape& shape, VarSet row_vars) {
+  const Shape columns = axes_in(shape, row_vars, false);
+  return linearize(axis_vars(columns), columns);
+}
+
+bool runs_backwards(const Inliner::Reduction& reduction, const Shape& shape) {
+  const Value scan = reduction.value;
+  return scan->kind == Kind::Scan && scan->indices[1] == scan->indices[0] - 1 - column_in(shape, reduction.vars);
+}
+
 /// Whether each of the reduction's results serves one whole row of `shape`, and is computed once.
 bool fits(const Inliner::Reduction& reduction, const Shape& shape) {
+  const Value value = reduction.value;
   const Index others = count(axes_in(shape, reduction.vars, false));
-  return count(axes_in(shape, reduction.vars, true)) == count(reduction.tensor->shape) &&
-         (others == 1 || others == reduction.value->indices[0]);
+  if (count(axes_in(shape, reduction.vars, true)) != reduction.rows) return false;
+  if (value->kind == Kind::Reduce) return others == 1 || (others == value->indices[0] && !limit_of(value));
+  return others == value->indices[0] &&
+         (value->indices[1] == column_in(shape, reduction.vars) || runs_backwards(reduction, shape));
 }
 
 std::optional<Cut> misfit(std::vector<Inliner::Reduction> reductions, const Shape& shape) {
   std::ranges::sort(reductions, std::greater<>(), [](const Inliner::Reduction& entry) { return entry.tensor->id; });
+  std::optional<Index> scan_position;
   for (std::size_t at = 0; at < reductions.size(); ++at) {
     const Value value = reductions[at].value;
-    const bool matches = reductions[at].vars == reductions[0].vars && value->indices == reductions[0].value->indices;
+    const Value first = reductions[0].value;
+    bool matches = reductions[at].vars == reductions[0].vars && value->indices[0] == first->indices[0] &&
+                   limit_of(value) == limit_of(first);
+    if (value->kind == Kind::Scan) {
+      matches = matches && scan_position.value_or(value->indices[1]) == value->indices[1];
+      scan_position = value->indices[1];
+    }
     if (!matches || !fits(reductions[at], shape) || at >= kMaxReductions) return Cut{reductions[at].tensor->id};
   }
   return std::nullopt;
+}
+
+/// The kernel for a store over the axes of `shape`, in a form that depends only on its rows and columns.
+std::variant<Kernel, Cut> kernel_over(const Shape& shape, const Store& store, const Inliner& inliner) {
+  if (const auto cut = inliner.cut()) return Cut{*cut};
+  const auto& reductions = inliner.reductions();
+  if (const auto cut = misfit(reductions, shape)) return *cut;
+
+  const VarSet row_vars = reductions.empty() ? 0 : reductions[0].vars;
+  const Shape rows = axes_in(shape, row_vars, true);
+  const Shape columns = axes_in(shape, row_vars, false);
+  Kernel kernel{count(rows), count(columns), !reductions.empty(), {store}};
+  if (kernel.reduces) {
+    kernel.stores[0].once_per_row = kernel.columns == 1;
+    kernel.columns = reductions[0].value->indices[0];
+  }
+  Index column = Index::var(kColumn, kernel.columns);
+  if (std::ranges::any_of(reductions, [&](const auto& entry) { return runs_backwards(entry, shape); }))
+    column = kernel.columns - 1 - column;
+  Coords coords = delinearize(Index::var(kRow, kernel.rows), rows);
+  const Coords along = delinearize(column, columns);
+  for (std::size_t axis = 0; axis < coords.size(); ++axis) coords[axis] = coords[axis] + along[axis];
+  return kernel.with(bind_axes(coords));
 }
 
 bool shares_a_load(const Kernel& a, const Kernel& b) {
@@ -67,28 +115,33 @@ std::optional<Kernel> aligned_with(const Kernel& host, const Kernel& kernel) {
 }
 
 std::optional<Kernel> merged(const Kernel& a, const Kernel& b) {
+  if (a.limit() || b.limit()) return std::nullopt;
   const bool b_leads = b.reduces && !a.reduces;
   Kernel host = b_leads ? b : a;
   const std::optional<Kernel> guest = aligned_with(host, b_leads ? a : b);
   if (!guest || host.stores.size() + guest->stores.size() > kMaxStores || !shares_a_load(host, *guest))
     return std::nullopt;
   host.stores.insert(host.stores.end(), guest->stores.begin(), guest->stores.end());
-  return host.reductions() <= std::int64_t{kMaxReductions} ? std::optional(host) : std::nullopt;
+  return host.reductions().size() <= kMaxReductions ? std::optional(host) : std::nullopt;
 }
 
 class Fuser {
  public:
-  explicit Fuser(const Lowered& lowered) : lowered_(lowered) {
+  Fuser(const Lowered& lowered, bool may_copy) : lowered_(lowered), may_copy_(may_copy) {
     for (const Tensor output : lowered.outputs) stored_.insert(output->id);
   }
 
   std::vector<Kernel> run() {
     find_cuts();
     for (const int id : stored_) {
-      if (count(tensor(id)->shape) != 0 && !join_sibling(id))
-        groups_.push_back({std::get<Kernel>(kernel_for(id, {id})), {id}});
+      if (count(tensor(id)->shape) == 0) continue;
+      if (is_scatter(id) || !join_sibling(id)) groups_.push_back({std::get<Kernel>(kernel_for(id, {id})), {id}});
+      if (is_scatter(id)) groups_.push_back({std::get<Kernel>(updates_for(id)), {id}});
     }
-    return without_unread_stores();
+    drop_unread_stores();
+    std::vector<Kernel> kernels;
+    for (const Group& group : groups_) std::ranges::move(versions_of(group), std::back_inserter(kernels));
+    return kernels;
   }
 
  private:
@@ -99,31 +152,29 @@ class Fuser {
 
   [[nodiscard]] Tensor tensor(int id) const { return lowered_.formulas->tensors.at(id); }
 
-  /// The kernel that stores one tensor, in a form that depends only on its rows and columns.
-  [[nodiscard]] std::variant<Kernel, Cut> kernel_for(int id, const std::set<int>& own) const {
-    const Shape& shape = tensor(id)->shape;
-    Inliner inliner(lowered_, stored_, own);
-    const Value value = cast(inliner.expand(tensor(id), axis_vars(shape)), memory_type(lowered_, tensor(id)));
-    if (const auto cut = inliner.cut()) return Cut{*cut};
-    const auto& reductions = inliner.reductions();
-    if (const auto cut = misfit(reductions, shape)) return *cut;
+  [[nodiscard]] bool is_scatter(int id) const { return tensor(id)->formula->kind == Kind::Scatter; }
 
-    const VarSet row_vars = reductions.empty() ? 0 : reductions[0].vars;
-    const Shape rows = axes_in(shape, row_vars, true);
-    const Shape columns = axes_in(shape, row_vars, false);
-    Kernel kernel{
-        count(rows), count(columns), !reductions.empty(), {{id, linearize(axis_vars(shape), shape), value, false}}};
-    if (kernel.reduces) {
-      kernel.stores[0].once_per_row = kernel.columns == 1;
-      kernel.columns = reductions[0].value->indices[0];
-    }
-    for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0 && !kernel.reduces; --axis) {
-      if (shape[axis] != 1) kernel.inner_sizes.push_back(count(range(shape, axis, static_cast<int>(shape.size()))));
-    }
-    Coords coords = delinearize(Index::var(kRow, kernel.rows), rows);
-    const Coords along = delinearize(Index::var(kColumn, kernel.columns), columns);
-    for (std::size_t axis = 0; axis < coords.size(); ++axis) coords[axis] = coords[axis] + along[axis];
-    return kernel.with(bind_axes(coords));
+  /// The kernel that stores one tensor. For a scatter, that is what it starts as.
+  [[nodiscard]] std::variant<Kernel, Cut> kernel_for(int id, const std::set<int>& own,
+                                                     const Inliner::Redirect& redirect = nullptr) const {
+    const Shape& shape = tensor(id)->shape;
+    const Coords coords = axis_vars(shape);
+    Inliner inliner(lowered_, stored_, own, redirect);
+    const Value value =
+        is_scatter(id) ? inliner.at(coords)(tensor(id)->formula->operands[0]) : inliner.expand(tensor(id), coords);
+    return kernel_over(shape, {id, linearize(coords, shape), cast(value, memory_type(lowered_, tensor(id))), false},
+                       inliner);
+  }
+
+  /// The kernel that combines a scatter's updates into it.
+  [[nodiscard]] std::variant<Kernel, Cut> updates_for(int id) const {
+    const Value scatter = tensor(id)->formula;
+    const Shape shape(scatter->indices.begin() + 1, scatter->indices.end());
+    const std::set<int> own;
+    Inliner inliner(lowered_, stored_, own);
+    Rewriter expand = inliner.at(axis_vars(shape));
+    return kernel_over(shape, {id, expand(scatter->indices[0]), expand(scatter->operands[1]), false, scatter->function},
+                       inliner);
   }
 
   /// A cut changes what the kernels after it hold, so they are checked again until none asks for more.
@@ -133,7 +184,8 @@ class Fuser {
       for (auto at = stored_.end(); at != stored_.begin();) {
         const int id = *--at;
         while (count(tensor(id)->shape) != 0) {
-          const auto result = kernel_for(id, {id});
+          auto result = kernel_for(id, {id});
+          if (is_scatter(id) && std::holds_alternative<Kernel>(result)) result = updates_for(id);
           const Cut* cut = std::get_if<Cut>(&result);
           if (cut == nullptr) break;
           if (!stored_.insert(cut->tensor).second) throw std::logic_error("a tensor fits no kernel");
@@ -166,26 +218,33 @@ class Fuser {
     });
   }
 
-  std::vector<Kernel> without_unread_stores() {
+  void drop_unread_stores() {
     std::set<std::int64_t> needed;
     for (const Tensor output : lowered_.outputs) needed.insert(output->id);
-    std::vector<Kernel> kernels;
     for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
       std::erase_if(group->kernel.stores, [&](const Store& store) { return !needed.contains(store.tensor); });
       for (const Value load : group->kernel.loads()) needed.insert(load->number);
-      if (!group->kernel.stores.empty()) kernels.push_back(group->kernel);
     }
-    std::ranges::reverse(kernels);
-    return kernels;
+    std::erase_if(groups_, [](const Group& group) { return group.kernel.stores.empty(); });
+  }
+
+  [[nodiscard]] std::vector<Kernel> versions_of(const Group& group) const {
+    const int id = *group.tensors.begin();
+    if (!may_copy_ || group.tensors.size() > 1 || is_scatter(id)) return {group.kernel};
+    return with_relayout(lowered_, group.kernel, [&](const Inliner::Redirect& redirect) {
+      const auto result = kernel_for(id, {id}, redirect);
+      return std::holds_alternative<Kernel>(result) ? std::optional(std::get<Kernel>(result)) : std::nullopt;
+    });
   }
 
   const Lowered& lowered_;
+  bool may_copy_;
   std::set<int> stored_;
   std::vector<Group> groups_;
 };
 
 }  // namespace
 
-std::vector<Kernel> fuse(const Lowered& lowered) { return Fuser(lowered).run(); }
+std::vector<Kernel> fuse(const Lowered& lowered, bool may_copy) { return Fuser(lowered, may_copy).run(); }
 
 }  // namespace opgraft::compiler

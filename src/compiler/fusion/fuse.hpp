@@ -11,7 +11,7 @@
 
 namespace opgraft::compiler {
 
-/// In the order in which they must run.
-std::vector<Kernel> fuse(const Lowered& lowered);
+/// In the order in which they must run. With `may_copy`, some only prepare copies: see relayout.hpp.
+std::vector<Kernel> fuse(const Lowered& lowered, bool may_copy = false);
 
 }  // namespace opgraft::compiler

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 
-#include "compiler/ir/rewrite.hpp"
-
 namespace opgraft::compiler {
 namespace {
 
+using Kind = ValueNode::Kind;
+
 /// Without a limit, a chain of stencils would double the code at every link.
-constexpr std::size_t kMaxExpansions = 8;
+constexpr std::ptrdiff_t kMaxExpansions = 8;
+/// Those under different masks, as for the pieces of a Concat, repeat code but seldom work.
+constexpr std::ptrdiff_t kMaxMaskedExpansions = 32;
 /// Bounds both a kernel's length and our own recursion.
 constexpr int kMaxDepth = 128;
+/// Each takes its address and some sizes from a launch's 4 KB of parameters.
+constexpr std::size_t kMaxLoadedTensors = 48;
 
 }  // namespace
 
@@ -19,42 +23,61 @@ DType memory_type(const Lowered& lowered, Tensor tensor) {
   return is_output || !tensor->formula ? tensor->dtype : compute_type(tensor->dtype);
 }
 
-Value Inliner::load(Tensor tensor, const Coords& coords, Index mask) const {
-  const Value loaded = intern({.kind = ValueNode::Kind::Load,
-                               .dtype = memory_type(lowered_, tensor),
-                               .number = tensor->id,
-                               .indices = {linearize(coords, tensor->shape), mask}});
+Value Inliner::load(Tensor tensor, const Coords& coords, Index mask) {
+  loaded_.insert(tensor->id);
+  const auto [source, at] = redirect_ ? redirect_(tensor, coords) : std::pair(tensor, coords);
+  const Value loaded = intern({.kind = Kind::Load,
+                               .dtype = memory_type(lowered_, source),
+                               .number = source->id,
+                               .indices = {linearize(at, source->shape), mask}});
   return cast(loaded, compute_type(tensor->dtype));
+}
+
+Rewriter Inliner::at(const Coords& coords, Index mask) {
+  const auto resolve = [this](int id, const Coords& at, Index under) {
+    return expand(lowered_.formulas->tensors.at(id), at, under);
+  };
+  return Rewriter(bind_axes(coords), resolve, mask);
 }
 
 Value Inliner::expand(Tensor tensor, const Coords& coords, Index mask) {
   const bool is_own = own_.contains(tensor->id);
-  if (const Value read = tensor(coords); read->kind != ValueNode::Kind::Read) return read;
+  if (const Value read = tensor(coords); read->kind != Kind::Read) return read;
   if (!tensor->formula || (stored_.contains(tensor->id) && !is_own)) return load(tensor, coords, mask);
 
   std::vector<const void*> key{mask.identity()};
-  VarSet vars = mask.vars();
-  for (const Index coord : coords) {
-    key.push_back(coord.identity());
-    vars |= coord.vars();
-  }
+  for (const Index coord : coords) key.push_back(coord.identity());
   auto& expansions = expansions_[tensor->id];
   if (const auto known = expansions.find(key); known != expansions.end()) return known->second;
 
-  const bool reduces = tensor->formula->kind == ValueNode::Kind::Reduce;
-  const bool is_view = tensor->formula->kind == ValueNode::Kind::Read;
+  const Kind kind = tensor->formula->kind;
+  const VarSet scanned = kind == Kind::Scan ? tensor->formula->indices[1].vars() : 0;
+  Shape rows = tensor->shape;
+  VarSet row_vars = mask.vars();
+  VarSet vars = row_vars;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    vars |= coords[axis].vars();
+    if (scanned == bit(axis)) {
+      rows[axis] = 1;
+    } else {
+      row_vars |= coords[axis].vars();
+    }
+  }
+  const bool reduces = kind == Kind::Reduce || kind == Kind::Scan;
   const bool is_nested = reduces && (vars & bit(kColumn)) != 0;
-  if (is_nested || depth_ >= kMaxDepth || (!is_view && !tensor.is_known() && expansions.size() >= kMaxExpansions)) {
+  const auto alike = std::ranges::count_if(expansions, [&](const auto& entry) { return entry.first[0] == key[0]; });
+  const bool is_repeated = kind != Kind::Read && !tensor.is_known() &&
+                           (alike >= kMaxExpansions || std::ssize(expansions) >= kMaxMaskedExpansions);
+  if (kind == Kind::Scatter || is_nested || is_repeated || depth_ >= kMaxDepth) {
     cut_ = std::max(cut_.value_or(0), tensor->id);
     return load(tensor, coords, mask);
   }
-  const auto resolve = [this](int id, const Coords& at, Index under) {
-    return expand(lowered_.formulas->tensors.at(id), at, under);
-  };
+  const std::size_t loaded = loaded_.size();
   ++depth_;
-  const Value value = Rewriter(bind_axes(coords), resolve, mask)(tensor->formula);
+  const Value value = at(coords, mask)(tensor->formula);
   --depth_;
-  if (reduces) reductions_.push_back({tensor, value, vars});
+  if (!cut_ && !is_own && loaded_.size() > std::max(kMaxLoadedTensors, loaded + 1)) cut_ = tensor->id;
+  if (reduces) reductions_.push_back({tensor, value, row_vars, count(rows)});
   return expansions.emplace(std::move(key), value).first->second;
 }
 

@@ -1,7 +1,7 @@
 // One launch's worth of work, before anything is said about threads.
 #pragma once
 
-#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "compiler/ir/rewrite.hpp"
@@ -13,42 +13,35 @@ struct Store {
   Index offset;
   Value value;  ///< in the type that the memory has
   bool once_per_row;
+  Function combine{};  ///< with what the memory holds, atomically; none for a plain store
 };
 
-/// Its stores run over kRow and kColumn, and every reduction in them over kColumn. It has Loads, and no Reads.
+/// Its stores run over kRow and kColumn, and every reduction and scan in them over kColumn. It has Loads, and no Reads.
 struct Kernel {
   Index rows;  ///< 1 unless it reduces
   Index columns;
-  bool reduces;
+  bool reduces;  ///< or scans
   std::vector<Store> stores;
-  /// Unless it reduces: the sizes of its last one, two, ... axes together. Addressing may be linear within one.
-  std::vector<Index> inner_sizes{};
+  Index when = 1;  ///< the sizes at which it runs
 
-  [[nodiscard]] std::vector<Value> values() const {
-    std::vector<Value> roots;
-    for (const Store& store : stores) roots.push_back(store.value);
-    return reachable(roots);
-  }
+  /// All that its stores need, operands first.
+  [[nodiscard]] std::vector<Value> values() const;
+  [[nodiscard]] std::vector<Value> all(ValueNode::Kind kind) const;
+  [[nodiscard]] std::vector<Value> loads() const { return all(ValueNode::Kind::Load); }
+  /// Scans count too.
+  [[nodiscard]] std::vector<Value> reductions() const;
+  /// The column at which its reductions stop, if data decides that.
+  [[nodiscard]] std::optional<Index> limit() const;
+  [[nodiscard]] bool stores_columns() const;
+  [[nodiscard]] bool scans() const { return !all(ValueNode::Kind::Scan).empty(); }
+  [[nodiscard]] bool scatters() const;
 
-  [[nodiscard]] std::vector<Value> loads() const {
-    std::vector<Value> found = values();
-    std::erase_if(found, [](Value value) { return value->kind != ValueNode::Kind::Load; });
-    return found;
-  }
-
-  [[nodiscard]] std::ptrdiff_t reductions() const {
-    return std::ranges::count_if(values(), [](Value value) { return value->kind == ValueNode::Kind::Reduce; });
-  }
-
-  [[nodiscard]] Kernel with(const Bindings& bindings) const {
-    Rewriter rewrite(bindings);
-    Kernel rewritten = *this;
-    for (Store& store : rewritten.stores) {
-      store.offset = rewrite(store.offset);
-      store.value = rewrite(store.value);
-    }
-    return rewritten;
-  }
+  [[nodiscard]] Kernel with(Rewriter& rewrite) const;
+  [[nodiscard]] Kernel with(const Bindings& bindings) const;
 };
+
+/// The values that stand for positions in `index`.
+std::vector<Value> lookups_in(Index index);
+std::optional<Index> limit_of(Value reduction);
 
 }  // namespace opgraft::compiler

@@ -70,7 +70,11 @@ Value Rewriter::rebuild_select(Value value) {
     return select(condition, yes, (*this)(value->operands[2]));
   }
   const Value yes = under(condition->indices[0])(value->operands[1]);
-  return select(condition, yes, under(negate(condition->indices[0]))(value->operands[2]));
+  const Value no = under(negate(condition->indices[0]))(value->operands[2]);
+  // A load gives 0 outside its mask anyway.
+  const Value load = yes->function == "cast" ? yes->operands[0] : yes;
+  const bool is_masked = resolve_ && load->kind == Kind::Load && load->indices[1] == mask_ * condition->indices[0];
+  return is_masked && no->kind == Kind::Constant && no->number == 0 ? yes : select(condition, yes, no);
 }
 
 Value Rewriter::rebuild(Value value) {

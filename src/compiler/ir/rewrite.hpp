@@ -29,6 +29,8 @@ class Rewriter {
 
   Value operator()(Value value);
   Index operator()(Index index) { return substitute_(index); }
+  /// Has `to`, as it stands, take the place of `from`.
+  void preset(Value from, Value to) { done_.emplace(from.get(), to); }
 
  private:
   Value rebuild(Value value);

@@ -48,6 +48,29 @@ Value from_bits(DType dtype, std::uint64_t bits) {
   }
 }
 
+/// Where `read` finds its element, if the tensor that it reads only rearranges another.
+Value through_view(const Tensors& tensors, Value read) {
+  const Value formula = tensors.at(static_cast<int>(read->number))->formula;
+  return formula && formula->kind == Kind::Read ? Rewriter(bind_axes(read->indices))(formula) : Value();
+}
+
+/// Exporters write a roll as two slices, joined. As one read, it does not compute what it rolls twice.
+Value as_roll(const Tensors& tensors, Value element) {
+  if (element->function != "select" || element->operands[0]->kind != Kind::Position) return {};
+  if (element->operands[1]->kind != Kind::Read || element->operands[2]->kind != Kind::Read) return {};
+  const Value head = through_view(tensors, element->operands[1]);
+  const Value tail = through_view(tensors, element->operands[2]);
+  if (!head || !tail || head->number != tail->number) return {};
+  const Tensor source = tensors.at(static_cast<int>(head->number));
+  Coords at = head->indices;
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    const Index gap = at[axis] - tail->indices[axis];
+    if (gap != 0 && gap != source.size(axis)) return {};
+    if (gap != 0) at[axis] = mod(at[axis], gap);
+  }
+  return source(at);
+}
+
 }  // namespace
 
 DType supported_dtype(std::int64_t onnx_code) {
@@ -117,8 +140,9 @@ Tensor Tensors::define(DType dtype, Shape shape, const Formula& formula) {
   if (element->dtype != compute_type(dtype)) {
     throw Error(fmt::format("it mixes {} with {}", name_of(dtype), name_of(element->dtype)));
   }
+  const Value roll = as_roll(*this, element);
   TensorData& tensor = add(dtype, std::move(shape));
-  tensor.formula = element;
+  tensor.formula = roll ? roll : element;
   evaluate(tensor);
   return Tensor(tensor);
 }

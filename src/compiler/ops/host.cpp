@@ -104,8 +104,7 @@ void add_host_rules(Rules& rules) {
   add(stft, {"STFT"});
   add(top_k, {"TopK"});
   add(non_zero, {"NonZero"});
-  add(same_shape, {"Bernoulli", "CumSum", "Dropout", "RandomNormalLike", "RandomUniformLike", "Scatter",
-                   "ScatterElements", "ScatterND"});
+  add(same_shape, {"Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike"});
 }
 
 }  // namespace opgraft::compiler

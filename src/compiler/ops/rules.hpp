@@ -44,6 +44,8 @@ void add_window_rules(Rules& rules);
 void add_resize_rules(Rules& rules);
 void add_sampling_rules(Rules& rules);
 void add_quantization_rules(Rules& rules);
+void add_scan_rules(Rules& rules);
+void add_scatter_rules(Rules& rules);
 void add_host_rules(Rules& rules);
 
 }  // namespace opgraft::compiler

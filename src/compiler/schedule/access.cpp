@@ -1,58 +1,44 @@
 #include "compiler/schedule/access.hpp"
 
-#include <algorithm>
-
-#include "compiler/schedule/phases.hpp"
-
 namespace opgraft::compiler {
+namespace {
 
-std::vector<Access> column_accesses(const Kernel& kernel) {
-  std::vector<Access> accesses;
-  for (const Value load : kernel.loads()) {
-    if (!varies_by_column(load->vars)) continue;
-    accesses.push_back({static_cast<int>(load->number), load->dtype, load->indices[0], load->indices[1]});
+std::optional<Run> run_along(const Schedule& schedule, Index offset, Index mask, VarId var, int lanes) {
+  const Index lane = Index::var(var, lanes);
+  if (!steps_by_one(offset, lane) || (mask.vars() & bit(var)) != 0) return std::nullopt;
+  Run run{var, lanes, offset - lane, 1};
+  Index start = run.start;
+  if (schedule.ragged && schedule.tile == Schedule::Tile::Rows) {
+    // The shift is defined so that row * columns - shift is aligned.
+    const Kernel& kernel = schedule.kernel;
+    start = start - (Index::var(kRow, kernel.rows) * kernel.columns - Index::var(kShift, lanes));
   }
-  for (const Store& store : kernel.stores) {
-    if (!store.once_per_row) accesses.push_back({store.tensor, store.value->dtype, store.offset, 1});
-  }
-  return accesses;
+  for (const ScaledPart& part : scaled_parts(start)) run.condition = run.condition * equal(mod(part.scale, lanes), 0);
+  // Ragged schedules are the ones that take any size.
+  return (schedule.ragged ? run.condition == 1 : run.condition != 0) ? std::optional(run) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Access> accesses(const Kernel& kernel) {
+  std::vector<Access> found;
+  for (const Value load : kernel.loads())
+    found.push_back({static_cast<int>(load->number), load->dtype, load->indices[0], load->indices[1]});
+  for (const Store& store : kernel.stores) found.push_back({store.tensor, store.value->dtype, store.offset, 1});
+  return found;
 }
 
 bool steps_by_one(Index offset, Index var) { return var != 0 && ((offset - var).vars() & var.vars()) == 0; }
 
-int natural_lanes(const Kernel& kernel, Index column) {
-  int widest = 0;
-  for (const Access& access : column_accesses(kernel)) {
-    if (steps_by_one(access.offset, column)) widest = std::max(widest, size_of(access.dtype));
-  }
-  return widest == 0 ? 1 : kVectorBytes / widest;
-}
-
-Index vector_condition(const Schedule& schedule, Index offset, Index mask) {
-  const Index lane = Index::var(kLane, schedule.lanes);
-  if (!steps_by_one(offset, lane) || (mask.vars() & bit(kLane)) != 0) return 0;
-  Index start = offset - lane;
-  if (schedule.ragged && schedule.tile == Schedule::Tile::Rows) {
-    // The shift is defined so that row * columns - shift is aligned.
-    const Kernel& kernel = schedule.kernel;
-    start = start - (Index::var(kRow, kernel.rows) * kernel.columns - Index::var(kShift, schedule.lanes));
-  }
-  Index aligned = 1;
-  for (const ScaledPart& part : scaled_parts(start)) aligned = aligned * equal(mod(part.scale, schedule.lanes), 0);
-  return aligned;
-}
-
-bool is_vector(const Schedule& schedule, Index offset, Index mask) {
-  const Index condition = vector_condition(schedule, offset, mask);
-  // Ragged schedules are the ones that take any size.
-  return schedule.ragged ? condition == 1 : condition != 0;
+std::optional<Run> vector_run(const Schedule& schedule, Index offset, Index mask) {
+  const std::optional<Run> run = run_along(schedule, offset, mask, kLane, schedule.lanes);
+  return run ? run : run_along(schedule, offset, mask, kRowLane, schedule.row_lanes);
 }
 
 Index vector_guard(const Schedule& schedule) {
   Index guard = 1;
-  for (const Access& access : column_accesses(schedule.kernel)) {
-    if (is_vector(schedule, access.offset, access.mask))
-      guard = guard * vector_condition(schedule, access.offset, access.mask);
+  for (const Access& access : accesses(schedule.kernel)) {
+    if (const auto run = vector_run(schedule, access.offset, access.mask)) guard = guard * run->condition;
   }
   return guard;
 }

@@ -1,13 +1,14 @@
-// Which accesses of a schedule can move a whole chunk at once.
+// Which accesses of a schedule move a whole vector at once.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "compiler/schedule/schedule.hpp"
 
 namespace opgraft::compiler {
 
-/// A load or a store that differs from column to column.
+/// A load or a store.
 struct Access {
   int tensor;
   DType dtype;
@@ -15,21 +16,23 @@ struct Access {
   Index mask;
 };
 
-std::vector<Access> column_accesses(const Kernel& kernel);
+std::vector<Access> accesses(const Kernel& kernel);
 
 /// Whether `offset` moves on by one, and in no other way, when `var` does.
 bool steps_by_one(Index offset, Index var);
 
-/// How many lanes fill a vector of the widest type that lies along `column`; 1 if none does.
-int natural_lanes(const Kernel& kernel, Index column);
+/// An access that is one aligned vector as `var` runs over its lanes.
+struct Run {
+  VarId var;  ///< kLane or kRowLane
+  int lanes;
+  Index start;
+  Index condition;  ///< on sizes, given an aligned buffer
+};
 
-/// The truth that each chunk of the access is one aligned vector, given an aligned buffer.
-Index vector_condition(const Schedule& schedule, Index offset, Index mask);
+/// The vector that the access is whenever the schedule is launched, if it is one.
+std::optional<Run> vector_run(const Schedule& schedule, Index offset, Index mask);
 
-/// Whether the access is a vector whenever the schedule is launched.
-bool is_vector(const Schedule& schedule, Index offset, Index mask);
-
-/// What `is_vector` takes for granted, which belongs in the schedule's `when`.
+/// What `vector_run` takes for granted, which belongs in the schedule's `when`.
 Index vector_guard(const Schedule& schedule);
 
 }  // namespace opgraft::compiler

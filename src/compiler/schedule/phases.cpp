@@ -9,11 +9,10 @@ namespace {
 using Kind = ValueNode::Kind;
 
 /// Sorts the reductions by how many others they wait for, one after another.
-std::vector<Phase> group_reductions(const Kernel& kernel) {
+std::vector<Phase> group_reductions(const Kernel& kernel, bool in_parts) {
   std::vector<Phase> phases;
   std::unordered_map<const ValueNode*, std::size_t> levels;
-  for (const Value value : kernel.values()) {
-    if (value->kind != Kind::Reduce) continue;
+  for (const Value value : kernel.all(Kind::Reduce)) {
     std::size_t level = 0;
     for (const Value inner : reachable(value->operands)) {
       if (inner->kind == Kind::Reduce) level = std::max(level, levels.at(inner.get()) + 1);
@@ -22,7 +21,9 @@ std::vector<Phase> group_reductions(const Kernel& kernel) {
     phases.resize(std::max(phases.size(), level + 1));
     phases[level].reductions.push_back(value);
   }
-  phases.emplace_back();
+  const std::vector<Value> scans = kernel.all(Kind::Scan);
+  if (in_parts && !scans.empty()) phases.emplace_back().reductions = scans;
+  phases.emplace_back().scans = scans;
   return phases;
 }
 
@@ -30,20 +31,26 @@ class Splitter {
  public:
   Splitter(const Kernel& kernel, bool resident) : kernel_(kernel), resident_(resident) {}
 
-  Phases run() && {
-    result_.phases = group_reductions(kernel_);
+  Phases run(bool in_parts) && {
+    result_.phases = group_reductions(kernel_, in_parts);
     std::vector<int> live(result_.phases.size());
     for (phase_ = 0; phase_ < result_.phases.size(); ++phase_) {
       Phase& phase = result_.phases[phase_];
       seen_.clear();
       for (const Value reduction : phase.reductions) visit(reduction->operands[0]);
+      for (const Value scan : phase.scans) visit(scan->operands[0]);
+      // What the stores of a scan load may depend on its results.
       for (const Store& store : kernel_.stores) {
-        if (phase.reductions.empty() && !store.once_per_row) visit(store.value);
+        if (!phase.reductions.empty() || !phase.scans.empty() || store.once_per_row) continue;
+        visit(store.value);
+        visit_address(store.offset);
       }
-      if (std::ssize(phase.early_loads) > kMaxEarlyLoads) phase.early_loads.clear();
-      int loaded = 0;
-      for (const Value load : phase.early_loads) loaded += size_of(load->dtype);
-      live[phase_] = loaded;
+      auto& [direct, gathered] = phase.early_loads;
+      if (std::ssize(direct) + std::ssize(gathered) > kMaxEarlyLoads) phase.early_loads = {};
+      for (const auto& wave : phase.early_loads) {
+        for (const Value load : wave) live[phase_] += is_for_address_.contains(load.get()) ? 0 : size_of(load->dtype);
+      }
+      for (const Value scan : phase.scans) live[phase_] += size_of(scan->dtype);
     }
     for (const auto& [node, last] : last_use_) {
       for (std::size_t phase = computed_in_.at(node) + 1; phase <= last; ++phase) live[phase] += size_of(node->dtype);
@@ -54,7 +61,21 @@ class Splitter {
 
  private:
   /// Weights are the same for every row, so they are in the cache and are read where they are used.
-  [[nodiscard]] bool is_cached(Value load) const { return kernel_.rows != 1 && (load->vars & bit(kRow)) == 0; }
+  [[nodiscard]] bool is_cached(Value load) const {
+    return kernel_.rows != 1 && (load->vars & (bit(kRow) | bit(kRowLane))) == 0;
+  }
+
+  void visit_address(Index offset) {
+    for (const Value value : reachable(lookups_in(offset), false)) {
+      const bool is_direct = value->kind == Kind::Load && lookups_in(value->indices[0]).empty();
+      if (!is_direct || !varies_by_column(value->vars) || is_cached(value) || computed_in_.contains(value.get()) ||
+          !seen_.insert(value.get()).second) {
+        continue;
+      }
+      result_.phases[phase_].early_loads[0].push_back(value);
+      is_for_address_.insert(value.get());
+    }
+  }
 
   void visit(Value value) {
     if (!varies_by_column(value->vars) || !seen_.insert(value.get()).second) return;
@@ -67,7 +88,10 @@ class Splitter {
       return;
     }
     if (is_load) ++result_.loads;
-    if (is_load && !is_cached(value)) result_.phases[phase_].early_loads.push_back(value);
+    if (is_load && !is_cached(value)) {
+      visit_address(value->indices[0]);
+      result_.phases[phase_].early_loads[lookups_in(value->indices[0]).empty() ? 0 : 1].push_back(value);
+    }
     for (const Value operand : value->operands) visit(operand);
   }
 
@@ -76,12 +100,13 @@ class Splitter {
   Phases result_;
   std::size_t phase_ = 0;
   std::unordered_set<const ValueNode*> seen_;
+  std::unordered_set<const ValueNode*> is_for_address_;
   std::unordered_map<const ValueNode*, std::size_t> computed_in_;
   std::unordered_map<const ValueNode*, std::size_t> last_use_;
 };
 
 }  // namespace
 
-Phases split_phases(const Kernel& kernel, bool resident) { return Splitter(kernel, resident).run(); }
+Phases split_phases(const Kernel& kernel, bool resident, bool in_parts) { return Splitter(kernel, resident).run(in_parts); }
 
 }  // namespace opgraft::compiler

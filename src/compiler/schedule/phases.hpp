@@ -1,6 +1,7 @@
 // Splits a kernel into passes over its columns: one for each level of reductions, and a last one that stores.
 #pragma once
 
+#include <array>
 #include <unordered_set>
 #include <vector>
 
@@ -13,11 +14,16 @@ constexpr bool varies_by_column(VarSet vars) { return (vars & (bit(kColumn) | bi
 
 /// With more, as in a Concat of many pieces, the loads would not fit in registers.
 inline constexpr int kMaxEarlyLoads = 6;
+/// With more, as in a sum of many samples, even those of one chunk do not fit.
+inline constexpr int kMaxLoadsInFlight = 12;
 
 struct Phase {
-  std::vector<Value> reductions;  ///< none in the last phase
-  /// Issued for all of a thread's chunks before any is used, so that they overlap.
-  std::vector<Value> early_loads;
+  /// None in the last phase. A scan here stands for the total of the parts of the row before this one.
+  std::vector<Value> reductions;
+  std::vector<Value> scans;  ///< only in the last phase
+  /// Each wave is issued for all of a thread's chunks before any is used, so that its loads overlap. The second has
+  /// those whose address depends on data.
+  std::array<std::vector<Value>, 2> early_loads;
 };
 
 struct Phases {
@@ -31,6 +37,6 @@ struct Phases {
 };
 
 /// Unless the row is `resident` in registers, each phase reads memory again.
-Phases split_phases(const Kernel& kernel, bool resident);
+Phases split_phases(const Kernel& kernel, bool resident, bool in_parts);
 
 }  // namespace opgraft::compiler

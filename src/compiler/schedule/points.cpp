@@ -1,88 +1,118 @@
-// Schedules for kernels with no reduction.
+// Schedules that treat a kernel with no reduction as one flat range.
 #include <algorithm>
+#include <numeric>
 
-#include "compiler/schedule/access.hpp"
+#include "compiler/ir/host_expr.hpp"
+#include "compiler/schedule/candidates.hpp"
 #include "compiler/schedule/phases.hpp"
 
 namespace opgraft::compiler {
 namespace {
 
-bool divides_by_column(const Kernel& kernel) {
-  std::vector<Index> indices;
-  for (const Value value : kernel.values()) indices.insert(indices.end(), value->indices.begin(), value->indices.end());
-  bool found = false;
-  for (const Index index : indices) {
-    for_each_atom(index,
-                  [&](const Atom& atom) { found = found || (atom.is_division() && varies_by_column(atom.vars)); });
-  }
-  return found;
-}
-
-/// The flat range as rows of `inner` columns.
-struct Folded {
-  Index inner;
-  Index row;
-  Index column;
-  Kernel kernel;
-};
-
-Folded fold_at(const Kernel& flat, Index inner) {
-  const Index row = Index::var(kRow, floor_div(flat.columns, inner));
-  const Index column = Index::var(kColumn, inner);
-  return {inner, row, column, flat.with({{kColumn, row * inner + column}})};
-}
-
-/// The longest rows along which no address needs a division.
-Folded fold_longest(const Kernel& flat) {
-  for (auto inner = flat.inner_sizes.rbegin(); inner != flat.inner_sizes.rend(); ++inner) {
-    Folded folded = fold_at(flat, *inner);
-    if (inner + 1 == flat.inner_sizes.rend() || !divides_by_column(folded.kernel)) return folded;
-  }
-  return fold_at(flat, flat.columns);
-}
+constexpr int kCacheLineBytes = 128;
 
 Schedule finish(Kernel kernel, int lanes, bool ragged) {
   const int threads = 256;
-  const Phases phases = split_phases(kernel, false);
+  const Phases phases = split_phases(kernel, false, false);
   // Enough bytes in flight to cover the latency of memory, and few enough registers to fill the multiprocessor.
   int items = std::clamp(32 / std::max(phases.bytes_per_column * lanes, 1), 1, 4);
   if (phases.loads > kMaxEarlyLoads) items = 1;
   const Index blocks = ceil_div(kernel.columns, threads * items * lanes);
   return {.tile = Schedule::Tile::Points,
+          .name = "pointwise",
           .kernel = std::move(kernel),
           .lanes = lanes,
           .items = items,
           .ragged = ragged,
           .blocks = blocks,
-          .threads_x = threads};
+          .threads = {threads, 1, 1},
+          .most_threads = threads};
 }
 
-/// Chunks never straddle two rows, so what depends only on the row is worked out once for each chunk.
-Schedule whole_chunks(const Kernel& flat, const Folded& folded, int lanes) {
-  const Index per_row = floor_div(folded.inner, lanes);
-  const Index lane = Index::var(kLane, lanes);
-  const Index chunk = Index::var(kChunk, floor_div(flat.columns, lanes));
-  const Index in_row = folded.row == 0 ? chunk : mod(chunk, per_row);
-  Schedule schedule =
-      finish(folded.kernel.with({{kRow, floor_div(chunk, per_row)}, {kColumn, in_row * lanes + lane}}), lanes, false);
-  schedule.when = equal(mod(folded.inner, lanes), 0) * vector_guard(schedule);
+/// The axes that the offset of `access` depends on other than through data.
+VarSet direct_vars(const Access& access) {
+  VarSet vars = 0;
+  for_each_atom(access.offset, [&](const Atom& atom) { vars |= atom.kind == Atom::Kind::Var ? atom.vars : 0; });
+  return vars;
+}
+
+/// Puts the axes that only choose what is gathered inside those that choose the table, such as an attention's heads.
+/// Threads that run together then gather from one table, which the caches are likelier to hold.
+Layout ordered_for_gathers(const Layout& layout, int lanes) {
+  const int last = layout.rank() - 1;
+  VarSet direct = 0;
+  int gathers = 0;
+  for (const Access& access : accesses(layout.kernel)) {
+    if (lookups_in(access.offset).empty() || !steps_by_one(access.offset, layout.var(last))) continue;
+    direct |= direct_vars(access);
+    ++gathers;
+  }
+  if (gathers < 4 || likely(layout.shape[last]) * kVectorBytes < lanes * kCacheLineBytes) return layout;
+  std::vector<int> order(layout.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin() + layout.row_axes, order.end() - 1,
+                        [&](int axis) { return (direct & bit(axis)) != 0; });
+  return layout.reordered(order, layout.row_axes);
+}
+
+/// Where many updates land on each row of a large table, all are first applied to one strip of its columns, and then
+/// to the next. The strip stays in the L2 cache, as the whole table would not.
+Layout in_strips(const Layout& layout, const Store& store) {
+  constexpr int kStrip = 2 * kCacheLineBytes / 4;
+  constexpr int kLargeBytes = 16 << 20;
+  const int last = layout.rank() - 1;
+  const Index width = layout.shape[last];
+  Index rows = 1;
+  for (const Value lookup : lookups_in(store.offset)) rows = rows * lookup->indices[0];
+  const Index pays = equal(mod(width, kStrip), 0) * less(kStrip, width) * at_most(kLargeBytes, 4 * rows * width) *
+                     at_most(4 * rows * width, layout.kernel.columns);
+  if (pays == 0 || layout.rank() == kMaxRank) return layout;
+  Layout cut = layout;
+  cut.shape.back() = select(pays, kStrip, width);
+  cut.shape.push_back(select(pays, floor_div(width, kStrip), 1));
+  cut.kernel = layout.kernel.with({{last, cut.var(last + 1) * cut.shape[last] + cut.var(last)}});
+  std::vector<int> order(cut.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + cut.row_axes, order.end() - 1, order.end());
+  return cut.reordered(order, cut.row_axes);
+}
+
+/// Chunks stay within the last axis, so what depends only on the others is worked out once for each chunk.
+Schedule whole_chunks(const Layout& layout, int lanes) {
+  Schedule schedule = finish(ordered_for_gathers(layout, lanes).chunked(1, lanes), lanes, false);
+  schedule.when = equal(mod(layout.shape.back(), lanes), 0) * vector_guard(schedule);
   return schedule;
 }
 
-/// Chunks of the flat range, whatever the rows are.
+/// Chunks of the flat range, whatever the axes are.
 Schedule any_size(const Kernel& flat, int lanes) {
   const Index column = Index::var(kChunk, ceil_div(flat.columns, lanes)) * lanes + Index::var(kLane, lanes);
   return finish(flat.with({{kColumn, column}}), lanes, lanes > 1);
 }
 
+/// An atomic for each lane would spread a warp's over four times the sectors, so vectors pay only where they are
+/// atomic.
+std::vector<Schedule> scattering(const Kernel& kernel, const Layout& layout, const Store& store) {
+  constexpr int kLanes = 4;
+  const bool adds_floats = store.combine == "add" && store.value->dtype == DType::Float32;
+  if (!adds_floats || !steps_by_one(store.offset, layout.var(layout.rank() - 1))) return {any_size(kernel, 1)};
+  Schedule vectors = whole_chunks(in_strips(layout, store), kLanes);
+  vectors.when = vectors.when * either(at_most(90, architecture()), equal(architecture(), 0));  // 0 is the emulator
+  return {vectors, any_size(kernel, 1)};
+}
+
 }  // namespace
 
-std::vector<Schedule> schedule_points(const Kernel& kernel, bool vectorize) {
-  if (!vectorize) return {any_size(kernel, 1)};
-  const Folded folded = fold_longest(kernel);
-  const int lanes = natural_lanes(folded.kernel, folded.column);
-  if (mod(folded.inner, lanes).constant().value_or(0) != 0) return {any_size(kernel, lanes)};
-  return {whole_chunks(kernel, folded, lanes), any_size(kernel, lanes)};
+std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout, Effort effort) {
+  if (effort == Effort::Scalar) return {any_size(kernel, 1)};
+  for (const Store& store : layout.kernel.stores) {
+    if (!store.combine.empty()) return scattering(kernel, layout, store);
+  }
+  const int lanes = layout.natural_lanes(layout.rank() - 1);
+  if (mod(layout.shape.back(), lanes).constant().value_or(0) != 0) return {any_size(kernel, lanes)};
+  Schedule whole = whole_chunks(layout, lanes);
+  if (whole.when == 1) return {std::move(whole)};
+  return {std::move(whole), any_size(kernel, lanes)};
 }
 
 }  // namespace opgraft::compiler

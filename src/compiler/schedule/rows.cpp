@@ -1,33 +1,24 @@
-// Schedules for kernels that reduce rows.
+// Schedules for kernels that reduce or scan rows that lie along memory.
 #include <algorithm>
 
 #include "compiler/ir/host_expr.hpp"
-#include "compiler/schedule/access.hpp"
-#include "compiler/schedule/phases.hpp"
+#include "compiler/schedule/candidates.hpp"
 
 namespace opgraft::compiler {
 namespace {
 
-constexpr int kWarp = 32;
-constexpr int kRegisterBytes = 128;  ///< of a row, in each thread
+constexpr int kMaxThreads = 1024;
 constexpr int kThreadsForShortRows = 128;
 constexpr int kThreadsBeforeCluster = 256;
-constexpr int kMaxItems = 8;
 constexpr int kMaxClusterLog2 = 3;
 constexpr int kFirstClusterArchitecture = 90;
+/// With no more rows than this, even clusters leave a large GPU idle.
+constexpr int kFewRows = 64;
+constexpr int kBlocksWhenSplit = 512;
 
 /// A power of two up to a warp, and whole warps beyond.
 Index round_up_threads(Index threads) {
-  Index power = 1;
-  for (int below = 1; below < kWarp; below *= 2) power = power + less(below, threads) * below;
-  return max(power, less(kWarp, threads) * ceil_div(threads, kWarp) * kWarp);
-}
-
-/// The most chunks of a row that a thread can hold without spilling.
-int most_items(const Kernel& kernel, int lanes, bool resident) {
-  const Phases phases = split_phases(kernel, resident);
-  const int bytes = std::max(phases.bytes_per_column, 4) * lanes;
-  return phases.loads > 12 ? 1 : std::clamp(kRegisterBytes / bytes, 1, kMaxItems);
+  return max(power_of_two(threads, kWarp), less(kWarp, threads) * ceil_div(threads, kWarp) * kWarp);
 }
 
 /// For a row of known length: the count that leaves the fewest threads idle.
@@ -40,81 +31,74 @@ int best_items(std::int64_t chunks, int most) {
   return best;
 }
 
-/// A kernel that only stores columns has nothing to do for empty rows.
-Index has_work(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.stores, &Store::once_per_row) ? 1 : less(0, kernel.columns);
+struct Version {
+  int lanes;
+  bool ragged;
+  bool resident;
+};
+
+Kernel in_chunks(const Kernel& kernel, const Layout& layout, Version version, Index chunks) {
+  // A row of several axes is cut along its last, so that what depends on the others is worked out once for each chunk.
+  if (!version.ragged && mod(layout.shape.back(), version.lanes).constant().value_or(0) == 0)
+    return layout.chunked(1, version.lanes);
+  const Index shift = version.ragged ? Index::var(kShift, version.lanes) : 0;
+  return kernel.with(
+      {{kColumn, Index::var(kChunk, chunks) * version.lanes + Index::var(kLane, version.lanes) - shift}});
 }
 
-Schedule along_memory(const Kernel& kernel, int lanes, bool ragged, bool resident, bool may_cluster) {
+Schedule along_memory(const Kernel& kernel, const Layout& layout, Version version, bool may_cluster) {
+  const auto [lanes, ragged, resident] = version;
+  const bool scans = kernel.scans();
   const Index chunks = ceil_div(kernel.columns + (ragged ? lanes - 1 : 0), lanes);
-  Index column = Index::var(kChunk, chunks) * lanes + Index::var(kLane, lanes);
-  if (ragged) column = column - Index::var(kShift, lanes);
   Schedule schedule{.tile = Schedule::Tile::Rows,
-                    .kernel = kernel.with({{kColumn, column}}),
+                    .name = resident ? "rows in registers" : "rows streamed",
+                    .kernel = in_chunks(kernel, layout, version, chunks),
                     .lanes = lanes,
                     .items = most_items(kernel, lanes, resident),
                     .ragged = ragged,
                     .resident = resident};
   if (const auto known = chunks.constant()) schedule.items = best_items(*known, schedule.items);
 
-  // A row that one block cannot hold well is spread over a cluster, where the GPU has them.
   const Index wanted = ceil_div(chunks, schedule.items);
-  for (int step = 0; step < kMaxClusterLog2 && may_cluster; ++step) {
-    const Index doubles =
-        at_most(kFirstClusterArchitecture, architecture()) * less(kThreadsBeforeCluster << step, wanted);
+  const Index splits = resident ? 0 : at_most(kernel.rows, kFewRows) * less(4 * kMaxThreads, wanted);
+  // A row that one block cannot hold well is spread over a cluster, where the GPU has them.
+  const Index clusters =
+      may_cluster && !scans ? at_most(kFirstClusterArchitecture, architecture()) * negate(splits) : 0;
+  for (int step = 0; step < kMaxClusterLog2; ++step) {
+    const Index doubles = clusters * less(kThreadsBeforeCluster << step, wanted);
     schedule.cluster_log2 = schedule.cluster_log2 + doubles;
     schedule.cluster = schedule.cluster + doubles * (1 << step);
   }
   const Index each = ceil_div(wanted, schedule.cluster);
-  schedule.threads_x = round_up_threads(min(each, kMaxThreads));
-  schedule.threads_y = select(less(kWarp, each), 1, floor_div(kThreadsForShortRows, schedule.threads_x));
-  schedule.blocks = ceil_div(kernel.rows, schedule.threads_y) * schedule.cluster * has_work(kernel);
+  // A scan waits at a barrier on each trip, so several small blocks keep memory busier than a large one.
+  const Index is_narrow = scans ? either(splits, less(8 * kFewRows, kernel.rows)) : splits;
+  const Index width = round_up_threads(min(each, select(is_narrow, 512, kMaxThreads)));
+  const Index height = select(less(kWarp, each), 1, floor_div(kThreadsForShortRows, width));
+  schedule.threads = {width, height, 1};
+  schedule.blocks = ceil_div(kernel.rows, height) * schedule.cluster * has_work(kernel);
+  split_rows(schedule, chunks, width, select(splits, ceil_div(kBlocksWhenSplit, max(kernel.rows, 1)), 1));
+  schedule.partials = splits * (kBlocksWhenSplit + kFewRows);
   if (resident) schedule.when = at_most(each, kMaxThreads);
-  if (!ragged) schedule.when = schedule.when * equal(mod(kernel.columns, lanes), 0) * vector_guard(schedule);
-  return schedule;
-}
-
-Schedule across_memory(const Kernel& kernel) {
-  const int items = most_items(kernel, 1, false);
-  return {.tile = Schedule::Tile::Columns,
-          .kernel = kernel.with({{kColumn, Index::var(kChunk, kernel.columns)}}),
-          .items = items,
-          .when = at_most(kWarp / 4, kernel.rows),
-          .blocks = ceil_div(kernel.rows, kWarp) * has_work(kernel),
-          .threads_x = kWarp,
-          .threads_y = min(max(ceil_div(kernel.columns, 2 * items), 2), kWarp)};
-}
-
-/// Whether neighbouring rows, rather than neighbouring columns, are neighbours in memory.
-bool lies_across_memory(const Kernel& kernel) {
-  const Index row = Index::var(kRow, kernel.rows);
-  const Index column = Index::var(kColumn, kernel.columns);
-  const auto steps_with = [](Index offset, Index var) {
-    return std::ranges::any_of(scaled_parts(offset), [&](const ScaledPart& part) {
-      const Atom* atom = part.varying.atom();
-      return part.scale == 1 && atom != nullptr && atom->vars == var.vars() && atom->kind != Atom::Kind::Div;
-    });
-  };
-  int votes = 0;
-  for (const Access& access : column_accesses(kernel)) {
-    if ((access.offset.vars() & bit(kRow)) != 0)
-      votes += steps_with(access.offset, column) ? -1 : steps_with(access.offset, row) ? 1 : 0;
+  if (!ragged) {
+    const Index inner = mod(layout.shape.back(), lanes).constant() ? kernel.columns : layout.shape.back();
+    schedule.when = schedule.when * equal(mod(inner, lanes), 0) * vector_guard(schedule);
   }
-  return votes > 0;
+  return schedule;
 }
 
 }  // namespace
 
-std::vector<Schedule> schedule_rows(const Kernel& kernel, bool vectorize) {
-  const bool may_cluster = vectorize && kernel.reductions() > 0;
-  if (lies_across_memory(kernel)) return {across_memory(kernel), along_memory(kernel, 1, false, false, may_cluster)};
-  if (!vectorize) return {along_memory(kernel, 1, false, false, false)};
-
-  const int lanes = natural_lanes(kernel, Index::var(kColumn, kernel.columns));
+std::vector<Schedule> schedule_rows(const Kernel& kernel, const Layout& layout, Effort effort) {
+  if (effort == Effort::Scalar) return {along_memory(kernel, layout, {1, false, false}, false)};
+  const int lanes = layout.natural_lanes(layout.rank() - 1);
+  const bool scans = kernel.scans();
   std::vector<Schedule> schedules;
   for (const bool ragged : {false, true}) {
-    for (const bool resident : {true, false})
-      schedules.push_back(along_memory(kernel, lanes, ragged, resident, may_cluster));
+    for (const bool resident : {true, false}) {
+      if (scans ? resident : effort == Effort::FewVersions && ragged == resident) continue;
+      schedules.push_back(along_memory(kernel, layout, {lanes, ragged, resident}, !kernel.reductions().empty()));
+      if (schedules.back().when == 1) return schedules;
+    }
   }
   return schedules;
 }

@@ -2,6 +2,7 @@
 // thread counts within a class are computed at launch.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -11,34 +12,37 @@ namespace opgraft::compiler {
 
 /// The widest access, and so the alignment that vectorised schedules need of their buffers.
 inline constexpr int kVectorBytes = 16;
-/// In a block. It is also the launch bound of a kernel whose block size is chosen at launch.
-inline constexpr int kMaxThreads = 1024;
+inline constexpr int kWarp = 32;
+
+/// Each version of a kernel takes time to compile, so plans that seldom run get fewer.
+enum class Effort : std::uint8_t { Scalar, FewVersions, AllVersions };
 
 struct Schedule {
-  /// See kernels/tiles.cuh.
-  enum class Tile : std::uint8_t { Points, Rows, Columns };
+  /// See kernels/tiles.cuh, rows.cuh and patches.cuh.
+  enum class Tile : std::uint8_t { Points, Rows, Patches };
 
   Tile tile;
-  Kernel kernel;          ///< with kColumn in terms of kChunk and kLane
+  const char* name;
+  Kernel kernel;          ///< with kColumn in terms of kChunk and kLane, and kRow counting groups of `row_lanes`
   int lanes = 1;          ///< columns to a chunk
+  int row_lanes = 1;      ///< rows that a thread takes together
   int items = 1;          ///< chunks that a thread takes at a time
   bool ragged = false;    ///< rows may start and end inside a chunk
   bool resident = false;  ///< the threads of a row hold all of it at once
   Index when = 1;
   Index blocks = 1;
-  Index threads_x = 1;
-  Index threads_y = 1;
+  std::array<Index, 3> threads{1, 1, 1};
+  int most_threads = 1024;  ///< in a block, at any size
   Index cluster_log2 = 0;
   Index cluster = 1;
+  Index parts = 1;     ///< stretches of a row that go to different blocks
+  Index span = 0;      ///< chunks to a part
+  Index partials = 0;  ///< elements of scratch for each reduction of a row in parts
 
   [[nodiscard]] std::string label() const;
 };
 
 /// For each launch, exactly one of the schedules applies.
-std::vector<Schedule> schedule(const Kernel& kernel, bool vectorize);
-
-// One for each kind of kernel. The first whose `when` holds applies, and the last always does.
-std::vector<Schedule> schedule_points(const Kernel& kernel, bool vectorize);
-std::vector<Schedule> schedule_rows(const Kernel& kernel, bool vectorize);
+std::vector<Schedule> schedule(const Kernel& kernel, Effort effort);
 
 }  // namespace opgraft::compiler

@@ -28,7 +28,8 @@ def steps(model, device, **shapes):
     "columns", [1, 7, 8, 24, 197, 256, 1024, 1031, 1032, 4096, 16392, 32768, 32775, 131072, 300001]
 )
 def test_softmax_at_every_row_length(device, columns):
-    (step,) = steps(graft_all(SOFTMAX, device), device, x=(3 if columns > 5000 else 131, columns))
+    *partial, step = steps(graft_all(SOFTMAX, device), device, x=(3 if columns > 5000 else 131, columns))
+    assert len(partial) == (2 if columns > 300000 else 0)
     assert ("ragged" in step) == (columns % 8 != 0)
     if not 32768 < columns < 300000:  # in between, it depends on whether the GPU has clusters
         assert ("in registers" in step) == (columns <= 32768)
@@ -57,7 +58,7 @@ def test_rotary_embedding_is_one_launch(device):
 
 def test_a_middle_axis_is_reduced_across_memory(device):
     model = graft_all("(float[b, n, c] x) => (float[b, n, c] y) { y = Softmax<axis=1>(x) }", device)
-    (step,) = steps(model, device, x=(3, 700, 37))
+    (step,) = steps(model, device, x=(3, 70, 37))
     assert "across memory" in step
 
 
