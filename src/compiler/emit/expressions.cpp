@@ -155,7 +155,6 @@ std::string Expressions::source(Value load) {
   const Index elements = parameters_.count(tensor);
   const Index work = schedule_.kernel.rows * schedule_.kernel.columns;
   const Index is_small = at_most(elements * size_of(load->dtype), kSmallBytes) * at_most(2 * elements, work);
-  return fmt::format("og::once({})", buffer);
   // Loads with a policy are never merged, and the taps of a stencil or a sampler often can be.
   if (loads_of_.at(load->number) > 1 || is_small == 0 || is_non_negative(2 * elements - work)) return buffer;
   const auto [entry, is_new] = reused_.emplace(tensor, buffer + "_reused");

@@ -98,8 +98,10 @@ def test_sampled_levels_and_their_weighted_sum_are_one_launch(device):
         """
         for n in range(2)
     )
-    text = f"""(float[b, 26, 2, 32] value, float[b, 5, 2, 2, 3, 2] at, float[b, 5, 2, 6] weight) => (float[b, 5, 64] y) {{
-        v0, v1 = Split<axis=1>(value, cuts)  {levels}  s = Concat<axis=3>(s0, s1)  wt = Transpose<perm=[0,2,1,3]>(weight)
+    text = f"""(float[b, 26, 2, 32] value, float[b, 5, 2, 2, 3, 2] at, float[b, 5, 2, 6] weight)
+        => (float[b, 5, 64] y) {{
+        v0, v1 = Split<axis=1>(value, cuts)  {levels}  s = Concat<axis=3>(s0, s1)
+        wt = Transpose<perm=[0,2,1,3]>(weight)
         w = Reshape(wt, taps)  p = Mul(s, w)  sum = ReduceSum(p, last)  o = Reshape(sum, out)
         y = Transpose<perm=[0,2,1]>(o) }}"""
     shapes = {"dims0": (-1, 32, 4, 5), "dims1": (-1, 32, 2, 3), "points": (-1, 5, 3, 2), "taps": (-1, 1, 5, 6)}
