@@ -164,7 +164,7 @@ void add_plans(const Layer& layer, const std::string& forced, ProgramBuilder& bu
   // Opening cuDNN takes time and memory, so a Program names it only if it may be chosen.
   const std::optional<Expr> cudnn_wins = forced.empty() ? where_cudnn_wins(layer) : 1;
   if (auto plan = cudnn_wins ? cudnn_plan(layer, *cudnn_wins, builder) : std::nullopt) builder.add(*std::move(plan));
-  builder.add(plain_plan(layer, builder));
+  for (const Product product : {Product::Library, Product::Own}) builder.add(plain_plan(layer, product, builder));
 }
 
 program::Program compile(const compiler::Model& model, const std::vector<int>& members,

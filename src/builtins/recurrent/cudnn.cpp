@@ -51,13 +51,14 @@ struct Operands {
   bool constant_weights;
 };
 
-/// Room for the packed weights, and more than cuDNN 9 has been seen to ask for. The call checks that it is enough.
+/// Room for the packed weights, and more than cuDNN 9.19 asks for: 8 MiB, the weights again, and every step's sums,
+/// five times over for the persistent algorithms. The call checks that it is enough.
 Expr workspace_bytes(const Layer& layer, int width) {
-  constexpr std::int64_t kFixed = std::int64_t{48} << 20;
-  const Expr units = round_up(layer.hidden, 8);
-  const Expr weights = layer.gates() * units * (units + width + 10);
-  const Expr sums = (layer.steps + 4) * round_up(layer.batch, 8) * ((layer.gates() + 4) * units + width);
-  return kFixed + (2 * weights * size_of(layer.dtype)) + (sums * layer.real_bytes());
+  constexpr std::int64_t kFixed = std::int64_t{20} << 20;
+  const Expr persistent = layer.hidden > 1024 ? 0 : layer.hidden > 192 ? min(layer.batch, 64) : layer.batch;
+  const Expr sums = (layer.steps + 8) * ((2 * layer.batch) + (4 * persistent));
+  const Expr weights = Expr(layer.hidden) + width + 2;
+  return kFixed + ((sums + (2 * weights)) * layer.gates() * layer.hidden * size_of(layer.dtype));
 }
 
 program::Step library_step(const Layer& layer, int direction, call::Cell cell, const Operands& operands,
@@ -73,8 +74,13 @@ program::Step library_step(const Layer& layer, int direction, call::Cell cell, c
 }  // namespace
 
 std::optional<Expr> where_cudnn_wins(const Layer& layer) {
-  if (layer.hidden <= 1024) return std::nullopt;
-  return 1;
+  // Smaller layers have persistent plans, or need too large a batch.
+  if (layer.hidden <= (layer.dtype == DType::Float64 ? 128 : 512)) return std::nullopt;
+  // cuDNN launches kernels for every step, and gains that time back only on long steps, sooner with tensor cores.
+  const bool has_tensor_cores = layer.dtype != DType::Float32 || layer.tf32;
+  const int break_even = layer.dtype == DType::Float64 ? 50'000'000 : has_tensor_cores ? 100'000'000 : 400'000'000;
+  const Expr multiplications = round_up(layer.batch, 8) * layer.gates() * layer.hidden * layer.hidden;
+  return less(1, layer.batch) * less(break_even, multiplications);
 }
 
 std::optional<program::Plan> cudnn_plan(const Layer& layer, const Expr& wanted, ProgramBuilder& builder) {

@@ -3,6 +3,7 @@
 #include "builtins/expressions.hpp"
 #include "builtins/recurrent/plans.hpp"
 #include "compiler/emit/kernel_headers.hpp"
+#include "program/library_calls.hpp"
 
 namespace opgraft::builtins::recurrent {
 namespace {
@@ -12,6 +13,8 @@ constexpr int kTile = 64;
 constexpr int kProductThreads = 256;
 constexpr int kStepThreads = 512;
 constexpr int kSequences = 8;
+
+constexpr std::int64_t kLargeProduct = 1 << 26;  // multiplications
 
 constexpr std::string_view kKernels = R"(
 extern "C" __global__ void __launch_bounds__(og::rnn::plain::kProductThreads)
@@ -27,7 +30,7 @@ recurrent_plain_steps(OG_RNN_PARAMETERS(Layer), const Layer::Real* products, Lay
 
 }  // namespace
 
-program::Plan plain_plan(const Layer& layer, ProgramBuilder& builder) {
+program::Plan plain_plan(const Layer& layer, Product product, ProgramBuilder& builder) {
   const int module =
       builder.module({}, fmt::format("{}{}{}{}", device_source(layer), compiler::kernel_header("memory.cuh"),
                                      compiler::kernel_header("recurrent/plain.cuh"), kKernels));
@@ -53,13 +56,22 @@ program::Plan plain_plan(const Layer& layer, ProgramBuilder& builder) {
                            .arguments = layer.arguments({products, states, arrivals}),
                            .cooperative = cooperative};
   };
+  program::Action multiply = program::Launch{.module = module,
+                                             .entry = "recurrent_plain_product",
+                                             .grid = {ceil_div(rows, kTile) * ceil_div(columns, kTile), 1, 1},
+                                             .block = {kProductThreads, 1, 1},
+                                             .arguments = layer.arguments({products})};
+  if (product == Product::Library) {
+    const DType sums = layer.dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+    plan.label = layer.tf32 ? "plain, cuBLASLt, tf32" : "plain, cuBLASLt";
+    plan.guard = less(kLargeProduct, rows * columns * layer.input_size);
+    multiply = program::LibraryCall{
+        program::matmul::kFunction,
+        {layer.x, layer.w, products, add_scratch(plan, "cuBLASLt's workspace", 4 << 20)},
+        {static_cast<int>(layer.dtype), static_cast<int>(sums), layer.tf32 ? 1 : 0, rows, columns, layer.input_size}};
+  }
   plan.steps = {
-      {"input product", 1,
-       program::Launch{.module = module,
-                       .entry = "recurrent_plain_product",
-                       .grid = {ceil_div(rows, kTile) * ceil_div(columns, kTile), 1, 1},
-                       .block = {kProductThreads, 1, 1},
-                       .arguments = layer.arguments({products})}},
+      {"input product", 1, multiply},
       {"steps, in one block", negation(is_spread), steps(false)},
       {"clear the barrier", is_spread, program::Fill{arrivals, 4, 0}},
       {"steps, across the GPU", is_spread, steps(true)},

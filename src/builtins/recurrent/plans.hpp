@@ -8,8 +8,11 @@
 
 namespace opgraft::builtins::recurrent {
 
-/// Serves every layer, size and device.
-program::Plan plain_plan(const Layer& layer, ProgramBuilder& builder);
+/// What multiplies X by W.
+enum class Product : std::uint8_t { Own, Library };
+
+/// With its own product it serves every layer, size and device. With cuBLASLt's it serves large calls.
+program::Plan plain_plan(const Layer& layer, Product product, ProgramBuilder& builder);
 
 /// The calls on which cuDNN is faster than the plain plan, or nothing if there are none.
 std::optional<Expr> where_cudnn_wins(const Layer& layer);

@@ -1,5 +1,5 @@
 // The part of cuDNN 9 that we call, declared here so that building needs no cuDNN and the library links to none.
-// tests/cpp/hosts/cudnn_declarations_test.cpp compares it with NVIDIA's header.
+// tests/cpp/hosts/driver_declarations_test.cpp compares it with NVIDIA's header.
 #pragma once
 
 #include <cstddef>

@@ -99,9 +99,9 @@ def test_layers_with_everything(layer, device):
 
 
 @gpu
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(36))
 def test_sweep(seed):
-    check_every_plan(random_layer(seed), "cuda", [(9, 5), (1, 1), (14, 1), (3, 37)])
+    check_every_plan(random_layer(seed), "cuda", [(9, 5), (1, 1), (14, 1), (4, 8), (3, 37)])
 
 
 @gpu
