@@ -66,6 +66,9 @@ class _Layers:
     def write(self, node: NodeProto, inputs: Sequence[str], kernel: Sequence[int] | None) -> list[str]:
         w, attributes = self._write, attributes_of(node)
         features, coordinates, *others = filter(None, inputs)
+        surplus = w("Abs", w("Sub", w.size(features), w.size(coordinates)))
+        rows = w.checked(w.size(features), surplus, "the features and the coordinates differ in their number of rows")
+        features = w("Slice", features, [0], rows)  # only so that the check is not left out as unused
         if node.op_type == TO_DENSE:
             return [self._to_dense(features, coordinates, tuple(attributes["spatial_shape"]), attributes["batch_size"])]
 

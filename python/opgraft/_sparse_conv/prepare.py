@@ -1,19 +1,32 @@
 """Brings a model's sparse nodes into the one form that the built-in and the fallback read."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 import onnx
 from onnx import ModelProto, NodeProto
 
+from .._constants import constants
 from .._core import Error
 from .._files import Model
 from .._grafts import DOMAIN
-from .._graphs import STANDARD_DOMAINS, given_names, inner_nodes, sorted_nodes, standard_opset
+from .._graphs import STANDARD_DOMAINS, given_names, inner_nodes, reads, sorted_nodes, standard_opset
 from .._messages import listed
 from . import autoware, libspconv
 from .fallback import LOWEST_OPSET
-from .operators import CONV, DEFAULTS, INVERSE, POOL, TO_DENSE, attributes_of, is_sparse, makes_rows, node_error
+from .operators import (
+    CONV,
+    DEFAULTS,
+    INVERSE,
+    POOL,
+    TO_DENSE,
+    WEIGHT_INPUT,
+    attributes_of,
+    is_sparse,
+    makes_rows,
+    node_error,
+)
 
 _MOST = 2**31 - 1
 _LEAST = {"pads": 0, "output_padding": 0}
@@ -47,7 +60,28 @@ def prepare(model: Model, capacity: int | None, declared: Collection[str] = ()) 
             _spell_out(node, capacity)
             if node.op_type == CONV and not makes_rows(node):
                 first_names |= {name: node.input[1] for name in node.output[1:2] if name}
+    _take_in_biases(model)
     _import_opsets(model.proto)
+
+
+def _take_in_biases(model: Model) -> None:
+    """Some exporters write a layer's bias as an Add, which would cut the graft in two."""
+    graph, fixed = model.proto.graph, constants(model)
+    readers = Counter([*(name for node in graph.node for name in reads(node)), *(each.name for each in graph.output)])
+    unbiased = {
+        node.output[0]: node
+        for node in graph.node
+        if is_sparse(node) and WEIGHT_INPUT.get(node.op_type) == len(node.input) - 1 and readers[node.output[0]] == 1
+    }
+    for index, add in reversed(list(enumerate(graph.node))):
+        if add.op_type == "Add" and add.domain in STANDARD_DOMAINS and len(add.input) == 2:
+            features, bias = sorted(add.input, key=lambda name: name in fixed)
+            layer = unbiased.get(features)
+            weight = fixed.get(layer.input[-1]) if layer else None
+            if layer and weight and bias in fixed and list(fixed[bias].dims) == list(weight.dims[:1]):
+                layer.input.append(bias)
+                layer.output[0] = add.output[0]
+                del graph.node[index]
 
 
 def _spell_out(node: NodeProto, capacity: int | None) -> None:

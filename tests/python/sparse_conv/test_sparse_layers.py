@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from benchmarks.lidar import float64_outputs, relative_error
 from examples.lidar.networks import Builder
 from sparse_cases import BFLOAT16, Layer, feeds_for, finish, sites
 from sparse_engines import FALLBACK, MMA, ON_GPU, PLAIN, on
@@ -120,6 +121,23 @@ def test_to_dense_takes_the_first_duplicate_and_refuses_a_batch_beyond_its_own(e
     coordinates[1, 0] = 2
     with pytest.raises(opgraft.Error, match="batch"):
         engine.run(engine.build(model), feeds)
+
+
+@on(FALLBACK, PLAIN)
+def test_features_and_coordinates_must_have_the_same_rows(engine):
+    layer = Layer("regular")
+    with pytest.raises(opgraft.Error, match="rows"):
+        engine.run(engine.build(layer.model()), layer.feeds(5) | {"features": np.zeros((9, 4), np.float32)})
+
+
+@on(MMA, ON_GPU[1])
+def test_tf32_is_close_and_used_only_on_request(engine):
+    layer = Layer("regular", channels=(16, 32))
+    model, feeds = layer.model(), layer.feeds(100)
+    got, expected = engine.run(engine.build(model, tf32=True), feeds), float64_outputs(model, feeds)
+    assert 2e-5 < relative_error(*(next(iter(each.values())) for each in (got, expected))) < 4e-3
+    with pytest.raises(opgraft.Error, match="mma"):
+        engine.build(model)
 
 
 @on(*ON_GPU)

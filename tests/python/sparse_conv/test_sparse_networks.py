@@ -118,6 +118,12 @@ def test_weights_may_be_inputs_and_inner_tensors_outputs(engine):
     engine.check(model, crowd(40, 4, np.float32) | {weight.name: fresh}, layers=2)
 
 
+def test_a_bias_written_as_an_add_stays_in_the_graft():
+    net = networks.Builder(np.float32)
+    x = net.rowwise("Add", net.strided(net.input(4, GRID), 4, 3, 2, 1), net.constant(np.arange(4.0)))
+    FALLBACK.check(finish(net, net.submanifold(x, 4), dense=2), crowd(40, 4, np.float32), layers=2)
+
+
 @on(PLAIN, ON_GPU[2])
 def test_verify_needs_no_options_and_catches_a_wrong_graft(engine):
     model, _ = small_backbone(engine.device == "cuda")
