@@ -82,3 +82,17 @@ def test_broadcast_past_two_to_the_32():
     session = open_session("(uint8[r, 1] a, uint8[c] b) => (uint8[r, c] y) { y = Add(a, b) }")
     y = run_on_gpu(session, a=rows[:, None], b=columns)
     assert np.array_equal(y, rows[:, None] + columns)
+
+
+def test_resize_counts_past_the_tensors_own_size():
+    x = np.resize(np.arange(251, dtype="u1"), 2**30 + 2**20)
+    y = run_on_gpu(open_session("(uint8[n] x) => (uint8[?] y) { y = Resize(x, , by) }", by=np.float32([2])), x=x)
+    assert np.array_equal(y[::2], x) and np.array_equal(y[1::2], x)
+
+
+def test_max_pool_reads_past_two_to_the_31():
+    x = np.zeros((1, 1, 2**31 + 2**20), "u1")
+    x[..., -3] = 9
+    session = open_session("(uint8[1, 1, n] x) => (uint8[1, 1, ?] y) { y = MaxPool<kernel_shape=[4], strides=[4]>(x) }")
+    y = run_on_gpu(session, x=x)
+    assert y[0, 0, -1] == 9 and np.count_nonzero(y) == 1

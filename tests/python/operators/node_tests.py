@@ -46,15 +46,21 @@ TUPLE_INPUTS = {"GatherND": 1, "ScatterND": 1}
 
 @cache
 def cases():
-    """Those of one node, and of the types that kernels have."""
-    operators = set(_core.supported_operators()) | EXPANDED
+    """Those whose operators we all generate, in the types that kernels have. Some spell a function operator out."""
+    operators = {*_core.supported_operators(), *EXPANDED}
 
     def applies(graph):
         types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-        return len(graph.node) == 1 and graph.node[0].op_type in operators and types <= KERNEL_TYPES
+        used = {node.op_type for node in graph.node} - {"Constant"}
+        return used and used <= operators and types <= KERNEL_TYPES
 
     with warnings.catch_warnings(action="ignore"):
         return {case.name: case for case in collect_testcases(None) if applies(case.model.graph)}
+
+
+def subject(name):
+    """The node that a case is about."""
+    return cases().get(name.partition("_expanded")[0], cases()[name]).model.graph.node[0]
 
 
 def as_array(value):
@@ -65,7 +71,7 @@ def deployable(case):
     """The model with its shape inputs constant, and with symbols for the sizes above 1. Also its other inputs."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
-    graph, node = model.graph, model.graph.node[0]
+    graph, node = model.graph, subject(case.name)
     feeds = {value.name: as_array(array) for value, array in zip(graph.input, case.data_sets[0][0], strict=True)}
     fixed = {node.input[at] for at in SHAPE_INPUTS.get(node.op_type, []) if at < len(node.input)} - {""}
     graph.initializer.extend(onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed))
@@ -82,8 +88,18 @@ def deployable(case):
 def build(name, arch):
     """Raises opgraft.Error for a case that is refused."""
     model, feeds = deployable(cases()[name])
-    grafted = opgraft.build(model, op_types=["*"], arch=arch)
-    assert [node.domain for node in grafted.graph.node] == ["dev.opgraft"]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*only works on shapes")
+        grafted = opgraft.build(model, op_types=["*"], arch=arch)
+    # Only nodes that nothing reads may be left to the host.
+    ours = [node for node in grafted.graph.node if node.domain == "dev.opgraft"]
+    hosts = {
+        name for node in grafted.graph.node if node not in ours and node.op_type != "Constant" for name in node.output
+    }
+    assert not hosts & {
+        *(value.name for value in grafted.graph.output),
+        *(name for node in ours for name in node.input),
+    }
     return grafted, feeds
 
 
@@ -96,7 +112,7 @@ def check(name, outputs):
         else:
             # The expected values were themselves rounded after each step, in the tensor's own type.
             rtol, atol = {"float16": (2e-3, 1e-3), "bfloat16": (2e-2, 1e-2)}.get(expected.dtype.name, (1e-4, 2e-6))
-            if cases()[name].model.graph.node[0].op_type in {"AveragePool", "GridSample", "RoiAlign"}:
+            if subject(name).op_type in {"AveragePool", "GridSample", "RoiAlign"}:
                 atol = max(atol, 1e-4)  # these are written down with four decimals
             np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol=rtol, atol=atol)
 
@@ -121,8 +137,8 @@ def main():
     options = parser.parse_args()
     names = [
         name
-        for name, case in cases().items()
-        if any(fnmatch.filter([name, case.model.graph.node[0].op_type], pattern) for pattern in options.patterns)
+        for name in cases()
+        if any(fnmatch.filter([name, subject(name).op_type], pattern) for pattern in options.patterns)
     ]
     counts = Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:

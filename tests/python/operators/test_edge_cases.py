@@ -230,3 +230,98 @@ def test_pads_longer_than_the_axis(device, mode):
     for n in (1, 2, 3, 20):
         x = np.arange(n, dtype="f4")
         assert_array_equal(run(model, device, x), np.pad(x, (7, 5), mode))
+
+
+def test_scatter_adds_more_updates_than_there_are_rows(device):
+    text = """(float[r, c] x, int64[n, c] i, float[n, c] u) => (float[r, c] y) {
+        y = ScatterElements<reduction="add">(x, i, u) }"""
+    y = run(graft_all(text, device, 16), device, f4([0, 0]), np.zeros((3, 2), "i8"), f4([1, 2], [3, 4], [5, 6]))
+    assert_array_equal(y, [[9, 12]])
+
+
+@pytest.mark.parametrize(("reduction", "second"), [("max", 5), ("none", 2)])
+def test_scatter_to_one_place_gives_the_same_on_every_run(device, reduction, second):
+    text = f"""(float[n] x, int64[m, 1] i, float[m] u) => (float[n] y) {{
+        y = ScatterND<reduction="{reduction}">(x, i, u) }}"""
+    model = graft_all(text, device)
+    for _ in range(5):
+        assert_array_equal(run(model, device, f4(0, 0, 0), ints([1], [1], [-1]), f4(5, 2, 7)), [0, second, 7])
+
+
+@pytest.mark.parametrize(("a", "expected"), [(-0.5, [0.38281, 6.26172, 20.42578, 42.27344]), (-0.75, [0.20703])])
+def test_antialiased_cubic_uses_its_coefficient(device, a, expected):
+    text = f"""(float[1, w] x) => (float[1, 4] y) {{
+        y = Resize<mode="cubic", antialias=1, cubic_coeff_a={a}>(x, , , to) }}"""
+    y = run(graft_all(text, device, to=ints(1, 4)), device, f4(np.arange(8) ** 2))
+    assert_allclose(y[0, : len(expected)], expected, atol=2e-5)
+
+
+def test_a_resized_size_is_rounded_as_float32_rounds_it(device):
+    model = graft_all("(uint8[n] x) => (uint8[?] y) { y = Resize(x, , by) }", device, by=f4(0.7))
+    for n in (0, 1, 9, 10, 20, 90, 170, 1000, 10930, 46810):
+        assert run(model, device, np.zeros(n, "u1")).shape == (int(np.float32(n) * np.float32(0.7)),)
+
+
+def test_an_infinity_stays_in_its_own_channel_when_resized(device):
+    text = '(float[c, w] x) => (float[2, 4] y) { y = Resize<mode="linear">(x, , , to) }'
+    y = run(graft_all(text, device, to=ints(2, 4)), device, f4([0, 4], [INF, INF]))
+    assert_array_equal(y, [[0, 1, 3, 4], [INF] * 4])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(("padding", "expected"), [("reflection", 7), ("border", 7), ("zeros", 0)])
+def test_no_grid_point_makes_a_read_stray(device, mode, padding, expected):
+    text = f"""(float[1, 1, h, w] x, float[1, 1, n, 2] grid) => (float[1, 1, 1, n] y) {{
+        y = GridSample<mode="{mode}", padding_mode="{padding}">(x, grid) }}"""
+    points = f4([1e10, -1e10], [NAN, 0], [0, NAN], [INF, -INF], [-3e38, 3e38], [2**31, 0], [0, -(2**32)])
+    y = run(graft_all(text, device, 20), device, np.full((1, 1, 3, 5), 7, "f4"), points[None, None])
+    assert_allclose(y.ravel(), [expected] * len(points), rtol=1e-6)
+
+
+def test_grid_sample_of_a_volume(device):
+    text = """(float[1, 1, d, h, w] x, float[1, 1, 1, n, 3] grid) => (float[1, 1, 1, 1, n] y) {
+        y = GridSample<align_corners=1>(x, grid) }"""
+    x = np.arange(8, dtype="f4").reshape(1, 1, 2, 2, 2)
+    assert_array_equal(run(graft_all(text, device, 20), device, x, f4([[[[0, 0, 0], [1, -1, -1]]]])).ravel(), [3.5, 1])
+
+
+def test_a_huge_box_takes_no_longer_than_its_image(device):
+    text = (
+        "(float[b, 1, h, w] x, float[n, 4] boxes, int64[n] at) => (float[n, 1, 1, 1] y) { y = RoiAlign(x, boxes, at) }"
+    )
+    model, x = graft_all(text, device, 16), np.ones((1, 1, 4, 4), "f4")
+    boxes = f4([-1000, -1000, 1000, 1000], [0, 0, 1e30, 1e30], [0, 0, INF, 4], [NAN] * 4, [3, 3, 1, 1])
+    # The samples of the first lie at whole numbers, of which -1 to 4 touch the image.
+    assert_allclose(run(model, device, x, boxes, np.zeros(5, "i8")).ravel(), [36 / 2000**2, 0, 0, 0, 0], rtol=1e-6)
+    with pytest.raises(opgraft.Error, match="index that is out of range"):
+        run(model, device, x, f4([0, 0, 2, 2]), ints(1))
+
+
+def test_max_pool_never_picks_its_padding(device):
+    text = """(float[1, 1, n] x) => (float[1, 1, ?] y, int64[1, 1, ?] at) {
+        y, at = MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1]>(x) }"""
+    y, at = run(graft_all(text, device), device, f4([[-INF, 1, NAN, 2, 2, -INF]]))
+    assert_array_equal(y.ravel(), [-INF, NAN, 2, -INF])
+    assert_array_equal(at.ravel(), [0, 2, 3, 5])
+
+
+@pytest.mark.parametrize("length", [-1, 3])
+def test_a_bad_length_names_its_node(device, length):
+    model = graft_all("(float[t, b] x, int64[b] n) => (float[t, b] y) { [back] y = ReverseSequence(x, n) }", device)
+    with pytest.raises(opgraft.Error, match="'back' met a length that is out of range"):
+        run(model, device, f4([1, 2], [3, 4]), ints(0, length))
+    assert_array_equal(run(model, device, f4([1, 2], [3, 4]), ints(0, 2)), [[1, 4], [3, 2]])
+
+
+def test_quantising_rounds_to_even_and_saturates(device):
+    text = "(float[n] x) => (int8[n] y) { y = QuantizeLinear(x, scale, zero) }"
+    model = graft_all(text, device, scale=np.float32(2), zero=np.int8(3))
+    assert_array_equal(run(model, device, f4(1, 3, 5, -1, 1e10, -INF)), [3, 5, 5, 3, 127, -128])
+
+
+def test_a_concat_of_more_pieces_than_one_launch_can_pass(device):
+    names = [f"x{at}" for at in range(200)]
+    inputs = ", ".join(f"float[r, {name}_width] {name}" for name in names)
+    model = graft_all(f"({inputs}) => (float[r, ?] y) {{ y = Concat<axis=1>({', '.join(names)}) }}", device)
+    pieces = [np.random.default_rng(at).standard_normal((3, at % 5), "f4") for at in range(len(names))]
+    assert_array_equal(run(model, device, *pieces), np.concatenate(pieces, 1))

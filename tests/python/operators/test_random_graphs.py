@@ -1,27 +1,26 @@
 """Seeded random graphs against ONNX Runtime's CPU kernels, each built once and run at many sizes."""
 
-import math
 import os
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 
 from generated import graft_all, ints, run
+from opgraft._reference import Tensor, evaluate
 from small_models import stock_run
 
 SEEDS = range(int(os.environ.get("OPGRAFT_TEST_GRAPHS", "60")))
-SIZES = [(1, 1), (3, 5), (8, 16), (2, 67), (0, 3), (4, 0), (37, 8)]
+MOST_ELEMENTS = 1_000_000
+SIZES = [(1, 1), (3, 5), (8, 16), (2, 67), (0, 3), (4, 0), (37, 8), (129, 64)]
 
 
-class Flatten(OpRun):
-    """The reference evaluator's own cannot flatten an empty tensor."""
-
-    def _run(self, x, axis=1):
-        return (x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),)
+def float64_run(model, feeds):
+    given = feeds | {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    results = [value.name for value in model.graph.output]
+    function = helper.make_function("test", "Whole", list(given), results, model.graph.node, model.opset_import)
+    return [tensor.data for tensor in evaluate(function, [*map(Tensor.exact, given.values())])]
 
 
 class RandomGraph:
@@ -32,7 +31,7 @@ class RandomGraph:
         self.nodes, self.constants, self.inputs, self.shapes = [], [], {}, {}
         self.new_input([self.pick(["a", "b", "a", "b", "1", "3", "8"]) for _ in range(self.random.integers(1, 5))])
         moves = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
-        while len(self.nodes) < 3 + seed % 10:
+        while len(self.nodes) < 3 + seed % 12:
             x = self.pick(list(self.shapes)[-3:])
             shape = self.shapes[x]
             if shape and self.count(shape, 37, 67) < 1e6 and len(shape) < 6:
@@ -132,6 +131,41 @@ class RandomGraph:
         if self.random.random() < 0.5:
             self.node("Gather", [padded, ints(1, -3, 2, 1)], [*shape[:axis], "4", *shape[axis + 1 :]], axis=axis)
 
+    def as_rows(self, x, shape):
+        """`x` as [1, rest, last + 2], so that a window always fits."""
+        rest = "*".join(f"({size})" for size in ["1", *shape[:-1]])
+        flat = self.node("Unsqueeze", [self.node("Flatten", [x], None, axis=len(shape) - 1), ints(0)], None)
+        return self.node("Pad", [flat, ints(0, 0, 1, 0, 0, 1)], None), ["1", rest, f"({shape[-1]}+2)"]
+
+    def add_pool(self, x, shape, axis):
+        x, (_, rest, last) = self.as_rows(x, shape)
+        op_type, stride = self.pick(["MaxPool", "AveragePool", "LpPool"]), self.pick([1, 2])
+        pooled = ["1", rest, f"(({last}-2)//{stride}+1)"]
+        self.node(op_type, [x], pooled, kernel_shape=[3], strides=[stride], pads=[1, 0])
+
+    def add_resize(self, x, shape, axis):
+        x, (_, rest, last) = self.as_rows(x, shape)
+        scale, mode = self.pick([0.5, 1.5, 2]), self.pick(["nearest", "linear"])
+        self.node("Resize", [x, "", np.float32([1, 1, scale])], ["1", rest, f"int({last}*{scale})"], mode=mode)
+
+    def add_grid_sample(self, x, shape, axis):
+        x, (_, rest, _) = self.as_rows(x, shape)
+        grid = self.new_input(["1", self.pick(["a", "3"]), "b", "2"])
+        points = self.shapes[grid][1:3]
+        padding = self.pick(["zeros", "border", "reflection"])
+        image = self.node("Unsqueeze", [x, ints(2)], None)
+        self.node("GridSample", [image, grid], ["1", rest, *points], padding_mode=padding)
+
+    def add_cumulative_sum(self, x, shape, axis):
+        bounded = self.node("Tanh", [x], None)
+        self.node("CumSum", [bounded, np.array(axis)], shape, reverse=self.pick([0, 1]), exclusive=self.pick([0, 1]))
+
+    def add_scatter(self, x, shape, axis):
+        longer = [f"({shape[0]}+2)", *shape[1:]]
+        data, updates = self.node("Pad", [x, ints(1, 1), "", ints(0)], None), self.new_input(["3", *shape[1:]])
+        reduction = self.pick(["add", "max", "mul"])
+        self.node("ScatterND", [data, ints([1], [-2], [1]), updates], longer, reduction=reduction)
+
     def model(self, **sizes):
         """`sizes` gives a or b a number, another name, or None for no name."""
 
@@ -158,16 +192,14 @@ def test_random_graph(seed, device):
     del honest.graph.output[:]
     honest.graph.output.extend(model.graph.output)
     for a, b in [(a, 16) for a, _ in SIZES] if fixed.get("b") == 16 else SIZES:
+        if max(graph.count(shape, a, b) for shape in graph.shapes.values()) > MOST_ELEMENTS:
+            continue
         feeds = {name: graph.random.standard_normal(graph.sizes(s, a, b), "f4") for name, s in graph.inputs.items()}
         outputs = run(grafted, device, *feeds.values())
         outputs = outputs if isinstance(outputs, list) else [outputs]
         # ONNX Runtime's own kernels disagree with the specification on some empty tensors.
         empty = any(graph.count(shape, a, b) == 0 for shape in graph.shapes.values())
-        oracle = (
-            ReferenceEvaluator(model, new_ops=[Flatten]).run(None, feeds)
-            if empty
-            else stock_run(honest, feeds).values()
-        )
+        oracle = float64_run(model, feeds) if empty else stock_run(honest, feeds).values()
         for got, expected, value in zip(outputs, oracle, model.graph.output, strict=True):
             where = f"{value.name} at a={a}, b={b} of\n{onnx.printer.to_text(model)}"
             assert list(got.shape) == graph.sizes(graph.shapes[value.name], a, b), where
