@@ -1,9 +1,10 @@
-// Pools, and Col2Im, which adds windows back together.
+// Pools, and the operators that undo windows.
 #include "compiler/ops/windows.hpp"
 
 #include <algorithm>
 
 #include "compiler/ops/rules.hpp"
+#include "compiler/ops/scatter.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -22,6 +23,12 @@ Shape per_axis(Op& op, const std::string& name, std::size_t length, std::int64_t
              " to 2^31 - 1");
   }
   return {given.begin(), given.end()};
+}
+
+Shape kernel_of(Op& op) {
+  if (op.input(0).rank() < 3) Op::fail("its input must have rank 3 or more");
+  if (!op.attribute<Integers>("kernel_shape")) Op::fail("its attribute 'kernel_shape' is missing");
+  return per_axis(op, "kernel_shape", op.input(0).rank() - 2, 1);
 }
 
 /// The windows of a pool over its input.
@@ -65,12 +72,6 @@ class Pool {
   }
 
  private:
-  static Shape kernel_of(Op& op) {
-    if (op.input(0).rank() < 3) Op::fail("its input must have rank 3 or more");
-    if (!op.attribute<Integers>("kernel_shape")) Op::fail("its attribute 'kernel_shape' is missing");
-    return per_axis(op, "kernel_shape", op.input(0).rank() - 2, 1);
-  }
-
   [[nodiscard]] Index size(int axis) const { return x_.size(axis + 2); }
   [[nodiscard]] Index start(int axis, const Coords& at) const {
     return at[axis + 2] * windows_.stride(axis) - windows_.before(axis, size(axis));
@@ -144,6 +145,23 @@ Outputs lp_pool(Op& op) {
   return {op.define(x->dtype, pool.shape(), [&](const Coords& at) {
     return p == 2 ? call("sqrt", {sum(at)}) : call("power", {sum(at), like(sum(at), 1 / p)});
   })};
+}
+
+Outputs max_unpool(Op& op) {
+  const Tensor x = op.float_input(0);
+  const Tensor indices = op.input(1);
+  const Windows windows(op, kernel_of(op));
+  Shape shape = op.has(2) ? op.sizes_in(2) : range(x->shape, 0, 2);
+  const Message mismatch("has indices of ", indices->shape, " for an input of ", x->shape);
+  op.require(equal(indices.rank(), x.rank()), mismatch);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    op.same(indices.size(axis), x.size(axis), mismatch);
+    if (axis < 2 || op.has(2)) continue;
+    shape.push_back((x.size(axis) - 1) * windows.stride(axis - 2) + windows.overhang(axis - 2));
+  }
+  for (const Index size : shape) op.require(at_most(0, size), Message("would have the shape ", shape));
+  const Tensor zeros = op.define(x->dtype, shape, [&](const Coords&) { return literal(compute_type(x->dtype), 0); });
+  return {placed(op, zeros, x, [&](const Coords& at) { return op.lookup(indices, at, count(shape)); })};
 }
 
 /// Each pixel gathers from the blocks that cover it, so no two threads add to one place.
@@ -230,6 +248,7 @@ void add_window_rules(Rules& rules) {
   rules["MaxPool"] = {.apply = max_pool, .is_estimate = true};
   rules["AveragePool"] = {.apply = average_pool, .is_estimate = true};
   rules["LpPool"] = {.apply = lp_pool, .is_estimate = true};
+  rules["MaxUnpool"] = {.apply = max_unpool, .is_estimate = true};
   rules["Col2Im"] = {columns_to_image};
 }
 

@@ -1,5 +1,7 @@
 """Every element type through every kind of operator, at all of `verify`'s sizes."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 from generated import graft_all, ints, verified
@@ -59,3 +61,40 @@ def test_casts(device, dtype):
     names = ["float", "uint8", "int8", "uint16", "int16", "int32", "int64", "bool", "float16", "double", "uint32"]
     body = "i = Identity(a) " + " ".join(f"y{at} = Cast<to={code}>(i)" for at, code in enumerate(CODES))
     check(device, dtype, body, [*names, "uint64", "bfloat16"])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "body"),
+    [
+        (
+            "float16[n, 2, h, w] x, float16[n, p, 3, 2] grid",
+            "float16[?, ?, ?, ?] y, int64[?, ?, ?, ?] at",
+            """r = Resize<mode="linear">(x, , by)  g = GridSample(r, grid)
+            y, at = MaxPool<kernel_shape=[2, 2], pads=[1, 0, 1, 0]>(g)""",
+        ),
+        (
+            "double[n, 2, h, w] x, double[k, 4] boxes, int64[k] images",
+            "double[?, ?, ?, ?] y",
+            """r = RoiAlign<output_height=2, output_width=3>(x, boxes, images)
+            y = AveragePool<kernel_shape=[2, 2], auto_pad="SAME_UPPER">(r)""",
+        ),
+        (
+            "uint8[n, 2, h, w] x, int64[n] lengths",
+            "bfloat16[?, ?, ?, ?] y",
+            """r = Resize<mode="cubic", antialias=1>(x, , by)
+            s = ReverseSequence<batch_axis=0, time_axis=1>(r, lengths)  y = DequantizeLinear(s, step)""",
+        ),
+        (
+            "float[n, 7, w] x, int64[n, w] labels",
+            "float y, float[?, ?, ?] back",
+            """y = SoftmaxCrossEntropyLoss<ignore_index=3>(x, labels)
+            top, at = MaxPool<kernel_shape=[2], strides=[2]>(x)
+            to = Shape(x)  back = MaxUnpool<kernel_shape=[2], strides=[2]>(top, at, to)""",
+        ),
+    ],
+    ids=["sampling", "boxes", "integers", "loss"],
+)
+def test_verify_knows_the_operators_with_windows_and_functions(device, inputs, outputs, body):
+    weights = {"by": np.float32([1, 1, 2, 0.7]), "step": np.array(0.5, ml_dtypes.bfloat16)}
+    used = {name: array for name, array in weights.items() if f" {name})" in body}
+    assert len(verified(graft_all(f"({inputs}) => ({outputs}) {{ {body} }}", device, 21, **used), device)) > 3
