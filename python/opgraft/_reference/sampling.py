@@ -299,6 +299,8 @@ def _roi_align(
 ) -> Tensor:
     if x.rank != 4 or boxes.shape != (*images.shape, 4):
         raise ValueError("its boxes do not fit its batch indices")
+    if x.shape[1] and images.data.size and not (x.data.size and (np.abs(images.data + 0.5) < x.shape[0]).all()):
+        raise ValueError("a box has no image")
     bins, is_centred = np.array([output_height, output_width]), coordinate_transformation_mode == "half_pixel"
     corners = boxes.data[:, [1, 0, 3, 2]] * spatial_scale - is_centred / 2
     doubts = (boxes.slack_or_zeros() * spatial_scale + LIBRARY * x.unit * (np.abs(corners) + 1)).max(1, initial=0)
