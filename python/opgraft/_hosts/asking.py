@@ -9,12 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
 from onnx import ModelProto
 
 from .._core import Error
 from .._messages import progress
 from .._onnxruntime import CPU, CUDA, has_cuda_provider, onnxruntime
 from .._tensorrt import package
+
+ON_CPU = "assigned to the default CPU EP"
+NO_KERNEL = "Could not find an implementation"
 
 _FATAL_ONLY = 4
 _STARTED = "started"
@@ -64,17 +68,26 @@ def _onnxruntime_loader(provider: str) -> Callable[[Path], Loaded]:
     if provider == CUDA:
         has_cuda_provider()
 
-    def load(path: Path) -> Loaded:
+    def error_of(path: Path, *, alone: bool, saved: Path | None = None) -> str:
         options = runtime.SessionOptions()
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
-        if provider == CUDA:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.optimized_model_filepath = str(saved or "")
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(alone)))
         try:
             runtime.InferenceSession(str(path), options, providers=[provider], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's exceptions share no other base
-            return Loaded(_shortened(str(error).replace(f"Load model from {path} failed:", "")))
-        return Loaded()
+            return _shortened(str(error).replace(f"Load model from {path} failed:", ""))
+        return ""
+
+    def load(path: Path) -> Loaded:
+        error, saved = error_of(path, alone=provider == CUDA), path.with_suffix(".loaded.onnx")
+        if ON_CPU in error and not error_of(path, alone=False, saved=saved):
+            # Of a function's body, only the shape arithmetic may be on the CPU, and that needs no copies.
+            before, after = ({node.op_type for node in onnx.load(each).graph.node} for each in (path, saved))
+            if not after & {*before, "MemcpyToHost", "MemcpyFromHost"} and "Shape" in after:
+                return Loaded()
+        return Loaded(error)
 
     return load
 

@@ -14,12 +14,12 @@ from onnx import AttributeProto, ModelProto, TensorProto, ValueInfoProto
 from onnx.defs import OpSchema
 
 from .._onnxruntime import onnxruntime
-from .asking import ask
+from .asking import NO_KERNEL, ON_CPU, ask
 
 # In the order in which they stand in for the types that are not varied.
 _TYPES = ("int64", "float", "bool", "int32", "uint8", "int8", "float16", "bfloat16", "double", "int16", "string")
 _OLDEST_OPSET = 7
-_PROCESSES = 6
+_PROCESSES = 8
 _SAMPLE_ATTRIBUTES: dict[int, Any] = {
     AttributeProto.INT: 1,
     AttributeProto.INTS: [1, 1],
@@ -27,8 +27,8 @@ _SAMPLE_ATTRIBUTES: dict[int, Any] = {
     AttributeProto.FLOATS: [1.0],
     AttributeProto.STRING: "LEFT",
 }
-NO_KERNEL = "Could not find an implementation"
-_NOT_TAKEN = ("assigned to the default CPU EP", NO_KERNEL)
+_USUAL_ATTRIBUTES = {"GRU": {"linear_before_reset": 1}}
+_NOT_TAKEN = (ON_CPU, NO_KERNEL, "Provider type for")
 
 
 @cache
@@ -74,6 +74,7 @@ def _model(schema: OpSchema, varied_type: str) -> ModelProto | None:
     attributes = {
         name: _SAMPLE_ATTRIBUTES.get(int(each.type)) for name, each in schema.attributes.items() if each.required
     }
+    attributes |= _USUAL_ATTRIBUTES.get(schema.name, {})
     if not all(types) or None in attributes.values():
         return None
     inputs = [

@@ -11,7 +11,7 @@ import onnx
 from .. import _core
 from .._onnxruntime import has_cuda_provider, onnxruntime
 from . import cuda_gaps
-from .asking import Loaded, ask
+from .asking import NO_KERNEL, Loaded, ask
 from .questions import Question
 from .verdict import Answers, Verdict
 
@@ -45,7 +45,7 @@ def _verdict(reason: str, on_cpu: Loaded | None) -> Verdict | None:
     error = on_cpu.error if on_cpu else ""
     if reason == _UNKNOWN:
         return Verdict("cpu", _NOT_TAKEN) if on_cpu and not error else Verdict("refused", reason)
-    if cuda_gaps.NO_KERNEL in error:
+    if NO_KERNEL in error:
         return Verdict("refused", f"{reason}, and the CPU provider has none either") if reason else None
     # A kernel that does not start is the CPU provider's affair alone. Other errors are about the node.
     if error and (reason or not error.startswith("Exception during initialization")):
