@@ -69,7 +69,11 @@ std::function<void()> Machine::capture(Stream stream, const std::function<void()
   call("cuStreamBeginCapture_v2", stream, kGlobalMode);
   as_capture(enqueue);
   call("cuStreamEndCapture", stream, &graph);
+  // A graph with branches allocates here, which must not spoil another thread's capture.
+  int mode = cuda::kCaptureModeRelaxed;
+  call("cuThreadExchangeStreamCaptureMode", &mode);
   call("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+  call("cuThreadExchangeStreamCaptureMode", &mode);
   return [=] { call("cuGraphLaunch", executable, stream); };
 }
 
