@@ -8,7 +8,12 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "runtime/cuda/cudnn.hpp"
 #include "runtime/cuda/driver.hpp"
+
+#if __has_include(<cudnn.h>)
+#include <cudnn.h>
+#endif
 
 namespace opgraft::runtime::cuda {
 namespace {
@@ -25,8 +30,8 @@ constexpr bool passed_alike() {
   }
 }
 
-template <typename... Ours, typename... Theirs>
-constexpr bool called_alike(Result (* /*ours*/)(Ours...), CUresult (* /*theirs*/)(Theirs...)) {
+template <typename Status, typename... Ours, typename... Theirs>
+constexpr bool called_alike(Result (* /*ours*/)(Ours...), Status (* /*theirs*/)(Theirs...)) {
   return (passed_alike<Ours, Theirs>() && ...);
 }
 
@@ -66,6 +71,26 @@ TEST(DriverDeclarations, Structures) {
   EXPECT_EQ(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
 }
+
+#if CUDNN_MAJOR == 9
+TEST(CudnnDeclarations, FunctionsAndConstants) {
+#define OPGRAFT_COMPARE_CUDNN(name, symbol, parameters) \
+  static_assert(called_alike(decltype(cudnn::Library::name){}, decltype(&::symbol){}));
+  OPGRAFT_CUDNN_FUNCTIONS(OPGRAFT_COMPARE_CUDNN)
+  static_assert(cudnn::kSuccess == CUDNN_STATUS_SUCCESS && cudnn::kNotSupported == CUDNN_STATUS_NOT_SUPPORTED);
+  static_assert(cudnn::kFloat == CUDNN_DATA_FLOAT && cudnn::kDouble == CUDNN_DATA_DOUBLE);
+  static_assert(cudnn::kHalf == CUDNN_DATA_HALF && cudnn::kBFloat16 == CUDNN_DATA_BFLOAT16);
+  static_assert(cudnn::kDefaultMath == CUDNN_DEFAULT_MATH && cudnn::kFmaMath == CUDNN_FMA_MATH);
+  static_assert(cudnn::kTensorCoreMath == CUDNN_TENSOR_OP_MATH && cudnn::kStandard == CUDNN_RNN_ALGO_STANDARD);
+  static_assert(cudnn::kPersistent == CUDNN_RNN_ALGO_PERSIST_STATIC);
+  static_assert(cudnn::kPersistentSmall == CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H);
+  static_assert(cudnn::kRelu == CUDNN_RNN_RELU && cudnn::kTanh == CUDNN_RNN_TANH);
+  static_assert(cudnn::kLstm == CUDNN_LSTM && cudnn::kGru == CUDNN_GRU);
+  static_assert(cudnn::kDoubleBias == CUDNN_RNN_DOUBLE_BIAS && cudnn::kOneDirection == CUDNN_UNIDIRECTIONAL);
+  static_assert(cudnn::kLinearInput == CUDNN_LINEAR_INPUT && cudnn::kInference == CUDNN_FWD_MODE_INFERENCE);
+  static_assert(cudnn::kPackedByStep == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED);
+}
+#endif
 
 }  // namespace
 }  // namespace opgraft::runtime::cuda
