@@ -178,7 +178,11 @@ class Consumer {
       Softmax softmax;
       while (take_stage(softmax, item)) {
       }
-      if constexpr (!kQueriesInRegisters) release(shared_.queries_empty);
+      if constexpr (kQueriesInRegisters) {
+        keep_queries();
+      } else {
+        release(shared_.queries_empty);
+      }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int position = position_of(item, half), token = position - item.span.past;
@@ -255,7 +259,6 @@ class Consumer {
     hopper::wgmma_wait();
     hopper::pin(scores);
 
-    if constexpr (kQueriesInRegisters) renew_queries();
     apply_sign_of_scale(scores);
     if (needs_mask) hide(scores, item, stage);
     uint32 weights[4][4];
@@ -275,15 +278,13 @@ class Consumer {
     hopper::pin(softmax.sums);
   }
 
-  /// Changes nothing. Where a loop only gives registers to `wgmma`, ptxas 12.9 and 13.0 may take them for free after
-  /// their first use, and put the weights there.
-  OG_INLINE void renew_queries() {
-    const uint32 zero = call_.tokens >> 31;
+  /// A use that never happens. If only a loop's `wgmma` reads some registers, ptxas 12.9 and 13.0 may take them for
+  /// free after the first turn, and put the weights there.
+  OG_INLINE void keep_queries() {
+    if (call_.tokens >= 0) return;
 #pragma unroll
-    for (auto& step : queries_) {
-#pragma unroll
-      for (uint32& word : step) asm volatile("xor.b32 %0, %0, %1;" : "+r"(word) : "r"(zero));
-    }
+    for (int i = 0; i < 4 * kSteps; ++i)
+      reinterpret_cast<volatile uint32*>(shared_.queries)[i] = queries_[i / 4][i % 4];
   }
 
   /// The same for the whole warpgroup.
