@@ -104,7 +104,7 @@ class Attention:
         case, worst = self.case, 0.0
         if not (output.isfinite().all() and all(map(torch.equal, caches, (self.keys, self.values)))):
             raise WrongResultError("the output is not finite, or a cache is wrong")
-        tokens = torch.linspace(0, case.tokens - 1, _CHECKED_TOKENS).long().unique().to(DEVICE)
+        tokens = torch.linspace(0, case.tokens - 1, min(_CHECKED_TOKENS, case.tokens)).long().to(DEVICE)
         positions, every = (tokens + case.length - case.tokens)[:, None], torch.arange(case.length, device=DEVICE)
         visible = (every <= positions).expand(HEADS, -1, -1)
         if not self._is_dense:

@@ -30,7 +30,7 @@ class InPlaceCall:
         self._options.add_run_config_entry("disable_synchronize_execution_providers", str(int(not waits)))
         self._binding = session.io_binding()
         output, caches = torch.empty_like(self._feeds["query"]), (self._feeds["past_key"], self._feeds["past_value"])
-        self.outputs: Outputs = (output.unflatten(2, (HEADS, HEAD_SIZE)).transpose(1, 2), *caches)
+        self.outputs: Outputs = (output.view(len(output), -1, HEADS, HEAD_SIZE).transpose(1, 2), *caches)
         results = dict(zip(("output", "present_key", "present_value"), (output, *caches), strict=True))
         for bind, tensors in ((self._binding.bind_input, self._feeds), (self._binding.bind_output, results)):
             for name, tensor in tensors.items():
@@ -84,7 +84,7 @@ def flex(size: int, attention: Attention) -> TorchCall:
 
     partly = parts.any(dim=(3, 5)) & ~whole
     mask = BlockMask.from_kv_blocks(*listed(partly), *listed(whole), BLOCK_SIZE=size, mask_mod=is_visible)
-    options = {"BLOCK_M": size, "BLOCK_N": size, "num_warps": 4} if size == BLOCK else None
+    options: Any = {"BLOCK_M": size, "BLOCK_N": size, "num_warps": 4} if size == BLOCK else None
     compiled = torch.compile(flex_attention, dynamic=False)
     return TorchCall(partial(compiled, block_mask=mask, kernel_options=options), attention)
 

@@ -52,10 +52,18 @@ class _Attention(Recipe):
             new = (batch, tokens, self._cache_heads * head_size)
             cache = (batch, self._cache_heads, capacity, head_size)
             table = (self._fixed(0, "cosines", "sines") or capacity, pairs)
-            by_role = {"query": (batch, tokens, query_heads * head_size), "key": new, "value": new}
-            by_role |= {"lengths": (batch, 1)[: len(self._declared[self._at["lengths"]])]}
-            by_role |= {"past_key": cache, "past_value": cache, "cosines": table, "sines": table}
-            by_role |= {"starts": (layouts, rows + 1), "blocks": (layouts, self._fixed(1, "blocks") or rows * rows)}
+            by_role: dict[str, Shape] = {
+                "query": (batch, tokens, query_heads * head_size),
+                "key": new,
+                "value": new,
+                "past_key": cache,
+                "past_value": cache,
+                "starts": (layouts, rows + 1),
+                "blocks": (layouts, self._fixed(1, "blocks") or rows * rows),
+                "lengths": (batch, 1)[: len(self._declared[self._at["lengths"]])],
+                "cosines": table,
+                "sines": table,
+            }
             by_position = {at: by_role[role] for role, at in self._at.items()}
             case: list[Shape] = [by_position[at] for at in range(len(self._declared))]
             if case not in cases:
