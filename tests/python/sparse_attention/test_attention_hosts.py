@@ -112,7 +112,7 @@ def test_without_the_library_the_function_works_out_the_total_length():
 def test_the_total_length_and_the_nodes_that_compute_it_are_left_out():
     grafted = opgraft.build(with_computed_total(SMALL), arch=[])
     onnx.checker.check_model(grafted)
-    (node,) = graft_nodes(grafted)
+    (node,) = grafted.graph.node
     assert "total" not in node.input
 
 
@@ -148,7 +148,7 @@ def test_an_ordinary_run_copies_the_cache():
 
 def tensorrt_engine(folder, layer, device, least, most):
     arch = None if device == "cuda" else []
-    (node,) = graft_nodes(opgraft.build(layer.model(), op_types="SparseAttention", host="tensorrt", arch=arch))
+    (node,) = graft_nodes(opgraft.build(layer.model(), host="tensorrt", arch=arch))
     shapes = [[list(end[name].shape) for name in node.input] for end in (least, most)]
     return node, graft_engine(folder, node, device, [most[name].dtype for name in node.input], profile(*shapes))
 
