@@ -39,7 +39,7 @@ class _Recurrent(Recipe):
         self, shapes: Sequence[Shape | None], given: Mapping[int, Array], random: np.random.Generator
     ) -> Mapping[int, Array]:
         known = {role: shape for role, at in self._positions.items() if (shape := shapes[at]) is not None}
-        made = {
+        made: dict[int, Array] = {
             role: random.normal(0, 0.3 if role in (_B, _P) else 0.7 / math.sqrt(max(shape[-1], 1)), shape)
             for role, shape in known.items()
             if role in (_W, _R, _B, _P) and self._positions[role] not in given

@@ -147,8 +147,8 @@ struct Network {
     if (algorithm == cudnn::kStandard) return true;
     // The persistent ones approximate tanh, to errors of 1e-5.
     if (dtype == DType::Float32 && !allows_tf32) return false;
-    // In cuDNN 9.19, that for small layers gives wrong results on tensor cores at some other hidden sizes.
-    if (algorithm == cudnn::kPersistentSmall) return hidden % 128 == 0 && (cell != call::Lstm || batch > 1);
+    // In cuDNN 9.19, that for small layers gives wrong results on tensor cores at other hidden sizes, such as 40.
+    if (algorithm == cudnn::kPersistentSmall) return hidden % 32 == 0 && (cell != call::Lstm || batch > 1);
     // Its time grows with the batch, and only in float16 slowly.
     return batch <= (dtype == DType::Float16 ? 64 : hidden <= 512 ? 8 : 2);
   }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from recurrent_layers import PLANS, TYPES, Layer
 
+from opgraft._core import gpus
 from tensorrt_plugin.plugin_driver import Call, graft, graft_engine, profile
 
 RAGGED_GRU = Layer("GRU", "float16", 10, 8, "b lengths initial_h", attributes={"linear_before_reset": 1})
@@ -68,6 +69,19 @@ def test_a_length_past_the_end_is_reported(tmp_path, device):
     feeds = RAGGED_GRU.feeds(5, 3) | {"lengths": np.int32([5, 6, 0])}
     ((result,),) = engine.run([call_with(RAGGED_GRU, feeds, take_fault=True)])
     assert "is negative or past the end of the sequence" in result.fault
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("plan", ["block", "plain"])
+def test_more_than_two_billion_elements(tmp_path, plan):
+    if gpus()[0].memory < 60 << 30:
+        pytest.skip("needs 60 GB on the GPU")
+    layer, batch = Layer("RNN", "float16", 8, 8, outputs="y"), 7 * 40_000_000
+    shapes = [layer.shapes(1, batch)[name] for name in layer.inputs]
+    feeds = layer.feeds(1, 7)
+    engine = make_engine(tmp_path, layer, "cuda", plan, (1, batch))
+    ((result,),) = engine.run([call_with(layer, feeds, shapes=shapes, period=feeds["x"].nbytes)])
+    layer.check([result.outputs[0].reshape(1, 1, 7, 8)], layer.expected(feeds))
 
 
 @pytest.mark.parametrize("plan", [None, *PLANS])

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from onnx.backend.test.case.node import collect_testcases
 from recurrent_layers import GATES, TYPES, Layer, build, on_every_plan, plans_of
 
 import opgraft
+from generated import ints
 from opgraft._core import gpus
-from small_models import parse, stock_run
+from small_models import assert_same, normal, parse, stock_run, with_program_of
 
 gpu = pytest.mark.gpu
 ALL = "b lengths initial_h"
@@ -129,6 +131,18 @@ def test_long_sequences_and_large_batches(layer):
     check_every_plan(layer, "cuda", [(700, 2), (2, 3001)])
 
 
+def test_a_nan_spoils_the_rest_of_its_own_sequence_and_nothing_else(device):
+    layer = COMPLETE[3]
+    feeds = layer.feeds(6, 11)
+    feeds["x"][1, 2, 0] = np.int16(-1).view(np.float16)  # all bits set, which a kernel might take for a mark
+    expected = layer.expected(feeds)
+    assert np.isnan(expected[0].data).sum() == 3 * layer.hidden
+    for plan, grafted in on_every_plan(layer.model, device):
+        outputs = opgraft.run(grafted, feeds, device=device).values()
+        for got, wanted in zip(outputs, expected, strict=True):
+            np.testing.assert_allclose(got, wanted.data, atol=5e-3, err_msg=plan)
+
+
 def test_empty_calls(device):
     layer = COMPLETE[0]
     grafted = build(layer.model, device, **({"plan": "plain"} if device == "emulator" else {}))
@@ -210,6 +224,29 @@ def test_the_function_and_the_reference_agree_in_stock_onnxruntime(seed):
     outputs = stock_run(build(layer.model, "emulator"), feeds).values()
     for got, wanted in zip(outputs, layer.expected(feeds), strict=True):
         np.testing.assert_allclose(got, wanted.data, rtol=1e-4, atol=1e-4, err_msg=repr(layer))
+
+
+def test_two_layers_as_pytorch_exports_them():
+    """The initial states are zeros of a computed shape, and one tensor serves as both."""
+    text = """(float[n, t, 6] x) => (float[n, t, 4] y, float[2, n, 4] h) {
+        size = Shape<end = 1>(x)  shape = Concat<axis = 0>(one, size, four)  zeros = ConstantOfShape(shape)
+        by_step = Transpose<perm = [1, 0, 2]>(x)
+        y0, h0, c0 = LSTM<hidden_size = 4>(by_step, w0, r, , , zeros, zeros)  between = Squeeze(y0, one)
+        y1, h1, c1 = LSTM<hidden_size = 4>(between, r, r, , , zeros, zeros)  last = Squeeze(y1, one)
+        y = Transpose<perm = [1, 0, 2]>(last)  h = Concat<axis = 0>(h0, h1) }"""
+    model = parse(text, 17, one=ints(1), four=ints(4), w0=normal(1, 16, 6) / 2, r=normal(1, 16, 4, seed=1) / 2)
+    grafted = build(model, "emulator", plan="plain", op_types="LSTM")
+    assert not any(node.op_type == "LSTM" for node in build(model, "emulator").graph.node)
+    feeds = {"x": normal(3, 5, 6)}
+    assert_same(opgraft.run(grafted, feeds, device="emulator"), stock_run(model, feeds))
+    assert_same(stock_run(grafted, feeds), stock_run(model, feeds))
+
+
+def test_verify_notices_an_attribute_that_a_kernel_ignores():
+    layer = COMPLETE[3]
+    clipped = replace(layer, attributes=layer.attributes | {"clip": 2.0})
+    wrong = with_program_of(*(build(each.model, "emulator", plan="plain") for each in (clipped, layer)))
+    assert not opgraft.verify(wrong, device="emulator", shapes={"steps": 6, "batch": 4}).passed
 
 
 def test_verify_makes_up_valid_inputs(device):
