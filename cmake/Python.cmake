@@ -10,7 +10,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 opgraft_glob_sources(sources src/python)
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${sources})
-target_link_libraries(_core PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,opgraft_builtins> opgraft_emulator opgraft_runtime opgraft_sdk opgraft_toolchain)
+target_link_libraries(_core PRIVATE opgraft_builtins opgraft_emulator opgraft_runtime opgraft_sdk opgraft_toolchain)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 if(OPGRAFT_IN_PLACE)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/opgraft)
