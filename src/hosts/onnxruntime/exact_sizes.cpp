@@ -10,6 +10,7 @@
 #include "opgraft/scratch.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/node_error.hpp"
+#include "runtime/reporting_context.hpp"
 
 namespace opgraft::onnxruntime {
 namespace {
@@ -37,7 +38,7 @@ struct Layout {
   }
 };
 
-class StagingContext final : public Context {
+class StagingContext final : public runtime::ReportingContext {
  public:
   StagingContext(Context& host, const Layout& layout, std::byte* scratch)
       : host_(host), layout_(layout), scratch_(scratch) {}
@@ -49,6 +50,10 @@ class StagingContext final : public Context {
   void* output(std::size_t index, std::span<const std::int64_t> shape) override {
     const std::optional<Staged>& staged = layout_.staged[index];
     return staged ? scratch_ + staged->offset : host_.output(index, shape);
+  }
+
+  void ran_step(std::string_view label, bool launched_kernel) override {
+    if (auto* const report = dynamic_cast<ReportingContext*>(&host_)) report->ran_step(label, launched_kernel);
   }
 
  private:
