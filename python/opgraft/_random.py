@@ -1,11 +1,14 @@
 """Makes a model's random nodes draw the same tensors in every session, so that two runs can be compared."""
 
+import zlib
+
 import onnx
 from onnx import ModelProto, NodeProto
 
 from ._files import Model
 from ._graphs import STANDARD_DOMAINS, inner_nodes
 
+_SEEDS = 1 << 24  # the attribute is a float32
 _RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
@@ -17,12 +20,13 @@ def random_nodes(model: ModelProto) -> list[NodeProto]:
 
 
 def replayable(model: Model) -> Model:
-    """The model, or a copy in which each random node that had no seed has one of its own."""
+    """The model, or a copy in which each random node that had no seed has one made from the name of its output."""
     if not random_nodes(model.proto):
         return model
     proto = ModelProto()
     proto.CopyFrom(model.proto)
-    for number, node in enumerate(random_nodes(proto), start=1):
+    for node in random_nodes(proto):
         if all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", float(number)))
+            seed = zlib.crc32(" ".join(node.output).encode()) % _SEEDS
+            node.attribute.append(onnx.helper.make_attribute("seed", float(seed)))
     return Model(proto, model.folder)

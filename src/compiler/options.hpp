@@ -9,7 +9,7 @@ namespace opgraft::compiler {
 
 struct Options {
   bool tf32 = false;                       ///< float32 products may round their operands to TF32
-  std::string plan{};                      ///< built-ins keep only the plans whose label starts with this
+  std::string plan{};                      ///< grafts keep only the plans whose label starts with this
   std::optional<std::int64_t> capacity{};  ///< the most rows of a sparse tensor
   bool for_tensorrt = false;
 };

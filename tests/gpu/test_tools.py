@@ -98,6 +98,28 @@ def test_bench(grafted, capfd):
     assert 1 < timing["grafted_us"] < 10_000
 
 
+def test_bench_times_each_graft_and_draws_them(grafted, tmp_path, capfd):
+    pytest.importorskip("matplotlib")
+    timing = command(capfd, "bench", grafted, "--shapes", "n=4096", "--chart", tmp_path / "times.png")
+    assert [graft["shapes"][0] for graft in timing["grafts"]] == [[4096, 2048], [4096, 4]]
+    assert 1 < timing["grafts"][0]["grafted_us"] < timing["grafts"][0]["original_us"]
+    assert (tmp_path / "times.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_replays_random_tensors_and_the_sizes_that_they_decide(tmp_path, capfd):
+    text = """(float[n] x) => (float[1, ?] y) {
+        noise = RandomNormalLike(x)  kept = Less(noise, x)  at = NonZero(kept)  f = Cast<to=1>(at)  y = Sqrt(f) }"""
+    opgraft.build(parse(text), tmp_path / "random.onnx")
+    assert command(capfd, "bench", tmp_path / "random.onnx", "--shapes", "n=1000")["difference"] < 1e-6
+
+
+def test_tuning_keeps_a_graft_that_wins(tmp_path, capfd):
+    (tmp_path / "model.onnx").write_bytes(layers().SerializeToString())
+    built = command(capfd, "build", tmp_path / "model.onnx", "-o", tmp_path / "o.onnx", "--tune", "--shapes", "n=16384")
+    assert built["grafts"][0]["replaces"] == ["block/add", "block/scale"]
+    assert launches_of_a_right_run(opgraft.session(tmp_path / "o.onnx", CUDA)) == len(built["grafts"])
+
+
 def test_bench_takes_bfloat16(tmp_path, capfd):
     (tmp_path / "model.onnx").write_bytes(unary("Neg", "bfloat16").SerializeToString())
     np.save(tmp_path / "x.npy", normal(1001).astype(ml_dtypes.bfloat16))

@@ -48,7 +48,7 @@ def build(
             An empty list compiles no GPU code, which suits the emulator.
         host: "onnxruntime" or "tensorrt". The result runs in both, but only "tensorrt" keeps to what its plugins take.
         tf32: Lets the built-ins round the operands of float32 products to TF32.
-        plan: Keeps only the built-ins' plans whose label starts with this, such as "cudnn".
+        plan: Keeps only the plans whose label starts with this, such as "cudnn".
         capacity: The most rows of a sparse tensor.
         tune: Times the candidates in the host, on the first GPU, and keeps only the grafts that win.
         shapes: The sizes to tune at, as for `verify`. The result still takes every size.

@@ -1,7 +1,9 @@
 """What `build` grafts when it chooses the nodes itself, and what it says about the choice."""
 
+import re
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,10 +14,14 @@ import opgraft
 from generated import ints
 from opgraft import _core
 from opgraft._tools.inspection import inspect
+from opgraft.cli import main
 from small_models import assert_same, graft_nodes, normal, parse, stock_run
 
 HALF = np.float32(0.5)
 WEIGHTS = {"w": normal(8, 8), "bias": normal(8), "k": normal(4, 4, 3), "channel": normal(4, 1), "half": HALF}
+AROUND_A_PRODUCT = """(float[n, 8] x) => (float[n, 8] y) {
+    [sine] s = Sin(x)  [product] p = MatMul(s, w)  [biased] b = Add(p, bias)  [sum] y = Add(b, s) }"""
+MANUAL = Path(__file__).parents[3] / "docs" / "choosing-nodes.md"
 
 
 def build(model, **options):
@@ -138,9 +144,7 @@ def test_sizes_that_we_cannot_follow_stay_on_the_cpu():
 
 
 def test_inspect_says_why_each_graft_ends():
-    text = """(float[n, 8] x) => (float[n, 8] y) {
-        [sine] s = Sin(x)  [product] p = MatMul(s, w)  [biased] b = Add(p, bias)  [sum] y = Add(b, s) }"""
-    report = inspect(build(parse(text, **WEIGHTS)))
+    report = inspect(build(parse(AROUND_A_PRODUCT, **WEIGHTS)))
     first, second = ([(end["side"], end["node"]) for end in each["ends"]] for each in report.to_dict()["grafts"])
     assert (first, second) == ([("after", "product"), ("after", "sum")], [("before", "biased"), ("before", "sine")])
     for line in [
@@ -150,7 +154,16 @@ def test_inspect_says_why_each_graft_ends():
         "ends      at the model's outputs",
     ]:
         assert line in str(report)
-    assert "at Add 'sum': it was not chosen" in str(inspect(build(parse(text, **WEIGHTS), nodes="sine")))
+    assert "at Add 'sum': it was not chosen" in str(inspect(build(parse(AROUND_A_PRODUCT, **WEIGHTS), nodes="sine")))
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, capsys):
+    blocks = dict(re.findall(r"```(sh|text)\n(.*?)```", MANUAL.read_text(), re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse(AROUND_A_PRODUCT, **WEIGHTS), "model.onnx")
+    for command in blocks["sh"].splitlines():
+        assert main(command.split()[1:] + ["--arch", "sm_90"] * ("build" in command)) == 0
+    assert blocks["text"] in capsys.readouterr().out
 
 
 def chain(links, link, **weights):
