@@ -8,7 +8,6 @@ import json
 import multiprocessing
 import statistics
 import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
@@ -20,7 +19,7 @@ import opgraft
 from opgraft._devices import require_gpu
 
 from .catalogue import SHAPES
-from .measure import OPTIMISER, OURS, STOCK, Measurement, has_flash_attention, measure, prepare
+from .measure import OPTIMISER, OURS, STOCK, Measurement, has_flash_attention, measure
 
 _SIZES = {False: "fixed", True: "dynamic"}
 
@@ -41,7 +40,7 @@ def main() -> int:
     machine = {"gpu": gpu.name, "onnxruntime": onnxruntime.__version__, "flash_attention": has_flash_attention()}
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
     print(_row("microseconds", STOCK, OURS, "speed-up", "difference", "launches"), flush=True)
-    results, failures = _run(options.models, options.exports)
+    results, failures = _run(list(dict.fromkeys(options.models)), options.exports)
     print(*_summary(results), *(f"FAILED {failure}" for failure in failures), sep="\n")
     content = {"machine": machine, "models": list(map(asdict, results)), "failures": failures}
     options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -51,16 +50,17 @@ def main() -> int:
 
 def _run(names: Sequence[str], exports: Path) -> tuple[list[Measurement], list[str]]:
     results, failures = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-            jobs = {
-                f"{name}, {sizes}": pool.submit(prepare, name, dynamic, exports, Path(folder))
-                for dynamic, sizes in _SIZES.items()
-                for name in names
-            }
+    context, count = multiprocessing.get_context("spawn"), len(names) * len(_SIZES)
+    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+        all_ready, gpu = manager.Barrier(count), manager.Lock()
+        jobs = {
+            f"{name}, {sizes}": pool.submit(measure, name, dynamic, exports, all_ready, gpu)
+            for dynamic, sizes in _SIZES.items()
+            for name in names
+        }
         for title, job in jobs.items():
             try:
-                measure(found := job.result())
+                found = job.result()
             except opgraft.Error as error:
                 failures.append(f"{title}: {error}")
                 continue

@@ -1,9 +1,12 @@
 """Builds one model, and times it beside its peers."""
 
+import copy
 import mmap
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Barrier, Lock
 
 import onnx
 import onnxruntime
@@ -24,8 +27,6 @@ STOCK, OURS, OPTIMISER = "stock", "opgraft", "optimiser"
 class Measurement:
     name: str
     dynamic: bool
-    files: dict[str, str]
-    """The model, by contender."""
     fused_by_optimiser: dict[str, int] = field(default_factory=dict)
     microseconds: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)
@@ -36,43 +37,50 @@ class Measurement:
         return self.microseconds[STOCK] / self.microseconds[contender]
 
 
-def prepare(name: str, dynamic: bool, cache: Path, folder: Path) -> Measurement:
-    model = catalogue.load(name, dynamic, cache)
-    contenders = [STOCK, OURS, *([OPTIMISER] if name == "bert" else [])]
-    found = Measurement(name, dynamic, {who: str(folder / f"{name}_{dynamic}_{who}.onnx") for who in contenders})
-    onnx.save(model, found.files[STOCK])
-    opgraft.build(model, found.files[OURS])
-    if OPTIMISER in contenders:
-        from onnxruntime.transformers.optimizer import optimize_by_fusion
-
-        optimised = optimize_by_fusion(model, "bert", num_heads=12, hidden_size=384)
-        optimised.save_model_to_file(found.files[OPTIMISER])
-        found.fused_by_optimiser = {
-            op: count for op, count in optimised.get_fused_operator_statistics().items() if count
-        }
-    return found
-
-
-def measure(found: Measurement) -> None:
-    feeds = catalogue.feeds(found.name)
+def measure(name: str, dynamic: bool, cache: Path, all_ready: Barrier, gpu: Lock) -> Measurement:
+    """One process does this for each model, because compiling and cuDNN's first run take far longer than the timing."""
+    found = Measurement(name, dynamic)
     with ExitStack() as resources:
-        opened = {
-            who: resources.enter_context(open_model(load(path), feeds, "onnxruntime", with_grafts=who == OURS))
-            for who, path in found.files.items()
-        }
-        times = median_microseconds([each.run for each in opened.values()])
-        found.microseconds = dict(zip(opened, times, strict=True))
-        before = launch_count()
-        outputs = {who: each.outputs() for who, each in opened.items()}
-        found.launches = launch_count() - before
+        try:
+            feeds = catalogue.feeds(name)
+            opened = {
+                who: resources.enter_context(open_model(load(model), feeds, "onnxruntime", with_grafts=who == OURS))
+                for who, model in _contenders(found, cache).items()
+            }
+            for each in opened.values():
+                each.run(1)
+        finally:
+            all_ready.wait()
+        with gpu:
+            times = median_microseconds([each.run for each in opened.values()], brevity=2)
+            before = launch_count()
+            outputs = {who: each.outputs() for who, each in opened.items()}
+            found.launches = launch_count() - before
     if found.launches == 0:
         raise opgraft.Error("none of our kernels ran")
+    found.microseconds = dict(zip(opened, times, strict=True))
     expected = outputs.pop(STOCK)
     for who, got in outputs.items():
         found.differences[who] = max(checked_difference(name, got[name], expected[name]) for name in expected)
+    return found
+
+
+def _contenders(found: Measurement, cache: Path) -> dict[str, onnx.ModelProto]:
+    model = catalogue.load(found.name, found.dynamic, cache)
+    models = {STOCK: model, OURS: opgraft.build(model)}
+    if found.name == "bert":
+        from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+        optimised = optimize_by_fusion(copy.deepcopy(model), "bert", num_heads=12, hidden_size=384)
+        optimised.topological_sort()
+        models[OPTIMISER] = optimised.model
+        found.fused_by_optimiser = {op: count for op, count in optimised.get_fused_operator_statistics().items() if count}
+    return models
 
 
 def has_flash_attention() -> bool:
+    if os.environ.get("ORT_DISABLE_FLASH_ATTENTION") == "1":
+        return False
     library = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(b"flash_fwd_kernel") >= 0
