@@ -74,7 +74,9 @@ def _contenders(found: Measurement, cache: Path) -> dict[str, onnx.ModelProto]:
         optimised = optimize_by_fusion(copy.deepcopy(model), "bert", num_heads=12, hidden_size=384)
         optimised.topological_sort()
         models[OPTIMISER] = optimised.model
-        found.fused_by_optimiser = {op: count for op, count in optimised.get_fused_operator_statistics().items() if count}
+        found.fused_by_optimiser = {
+            op: count for op, count in optimised.get_fused_operator_statistics().items() if count
+        }
     return models
 
 

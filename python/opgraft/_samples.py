@@ -59,7 +59,6 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
                 sizes.setdefault(symbol, size)
 
     random = np.random.default_rng(0)
-    limits = _index_limits(model, grafts)
     recipes = {graft: find_recipe(graft) for graft in grafts}
     for graft, recipe in recipes.items():
         for name, shape in zip(graft.node.input, (recipe.shapes(_RECIPE_BUDGET) or [[]])[0], strict=False):
@@ -71,6 +70,7 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
     for graft, recipe in recipes.items():
         if type(recipe) is not Recipe:
             feeds |= _by_recipe(model, graft, recipe, feeds, open_shapes, random)
+    limits = _index_limits(model, grafts, whole)
     for name, wanted in declared.items():
         if name in open_shapes and name not in feeds:
             feeds[name] = _made_up(wanted, open_shapes[name], limits.get(name), random)
@@ -173,18 +173,22 @@ def _shape_from(value: ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, .
     return tuple(size if isinstance(size, int) else sizes.get(size or "", DEFAULT_SIZE) for size in shape)
 
 
-def _index_limits(model: Model, grafts: Sequence[Graft]) -> dict[str, int]:
-    """For tensors that are used directly as positions along an axis of fixed size, the smallest such size."""
+def _index_limits(model: Model, grafts: Sequence[Graft], shapes: Mapping[str, Shape]) -> dict[str, int]:
+    """For tensors that are used directly as positions along an axis of known size, the smallest such size."""
     found: list[tuple[str, int]] = []
     fixed = constants(model)
     for node in model.proto.graph.node:
         if node.op_type == "Gather" and len(node.input) == 2 and node.input[0] in fixed:
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
             found.append((node.input[1], fixed[node.input[0]].dims[axis]))
+    known = {name: list(stored.dims) for name, stored in fixed.items()} | {name: list(shapes[name]) for name in shapes}
     for graft in grafts:
         program = graft.program
         with suppress(Error):  # the graft may not take these sizes
-            probes = [program.input_shapes([size] * len(program.size_names)) for size in (24, 48)]
+            if all(name in known for name in graft.node.input):
+                probes = [[known[name] for name in graft.node.input]] * 2
+            else:
+                probes = [program.input_shapes([size] * len(program.size_names)) for size in (24, 48)]
             limits = zip(graft.node.input, *map(program.index_limits, probes), strict=True)
             found += [(name, limit) for name, limit, other in limits if limit and limit == other]
     return dict(sorted(found, key=lambda item: -item[1]))

@@ -13,7 +13,7 @@ from opgraft._timing.difference import checked_difference
 from opgraft._timing.grafts import GraftTiming
 from opgraft._timing.hosts import bound_run
 from opgraft._tools.bench import Timing, bench
-from small_models import assert_same, graft, normal, parse, stock_run
+from small_models import LOOKUP, assert_same, graft, normal, parse, stock_run
 
 
 def test_outputs_may_differ_by_rounding_only():
@@ -40,6 +40,12 @@ def test_made_up_indices_span_their_table():
         feeds = make_feeds(model, find_grafts(model), "ids:5000", None)
         assert (feeds["ids"].min(), feeds["ids"].max()) == (0, 299)
         assert (feeds["mask"].shape, set(feeds["mask"])) == ((5000,), {0, 1})
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_so_they_do_where_the_table_has_a_free_size(rows):
+    model = load(graft(parse(LOOKUP)))
+    assert set(make_feeds(model, find_grafts(model), {"rows": rows, "n": 500}, None)["ids"]) == set(range(rows))
 
 
 def test_the_result_reads_well_with_and_without_an_original():

@@ -14,6 +14,7 @@ from onnx import FunctionProto, TensorProto
 
 from .._arrays import FLOAT_TYPES, Array, numpy_type
 from .._reference import Refused, Tensor
+from .._sparse_conv.function import original
 from .subjects import Expected, GraftSubject
 
 Random = np.random.Generator
@@ -92,6 +93,7 @@ def make_inputs(
 
 class _DataMaker:
     def __init__(self, function: FunctionProto | None, hand_written: bool) -> None:
+        function = original(function) if function else None
         op_types = {node.op_type for node in function.node} if function else set()
         # A hand-written kernel's integers may be counts or positions, which are not negative.
         usual = replace(_NORMAL, integers=(0, 9)) if hand_written else _NORMAL
