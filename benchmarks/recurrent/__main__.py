@@ -1,4 +1,4 @@
-"""Times recurrent grafts inside ONNX Runtime against stock ONNX Runtime and PyTorch's cuDNN, and checks every result."""
+"""Times recurrent grafts inside ONNX Runtime against its own operators and PyTorch's cuDNN, and checks every result."""
 
 import argparse
 import sys

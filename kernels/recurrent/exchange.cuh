@@ -1,23 +1,9 @@
 // Gets each block's part of the states to every warp of the team. It follows team.cuh.
 //
-// In each round every thread calls `send` for each of its cells, and then `receive`, which waits for the states and
-// hands them to a product. A barrier of the block lies between a `receive` and the next round's `send`. A `receive`
-// writes no sums before the block's threads have sent, so they have finished with the last round's.
+// In each round the threads `send` the cells of a wave. Its `receive` waits for those states and hands them to a
+// product. A barrier of the block follows each `receive`, and the next one writes no sums before the block's threads
+// have sent again, and so have finished with the last.
 namespace og::rnn {
-
-/// What a team works on.
-struct Job {
-  int direction;
-  int first;  ///< sequence
-  int count;
-};
-
-/// Into L2.
-OG_INLINE void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
 
 template <class Team, Reach = Team::kReach>
 class Exchange;
@@ -48,6 +34,7 @@ class Exchange<Team, Reach::Block> {
   }
 
   OG_INLINE void open() {}
+  OG_INLINE void close() {}
 
   OG_INLINE void send(uint32 /*round*/, int cell, T value) {
     const int sequence = Team::sequence_of(threadIdx.x, cell);
@@ -55,7 +42,7 @@ class Exchange<Team, Reach::Block> {
   }
 
   template <class Product>
-  OG_INLINE void receive(uint32 /*round*/, const Product& product, typename Team::Sums& sums) {
+  OG_INLINE void receive(uint32 /*round*/, int /*wave*/, const Product& product, typename Team::Sums& sums) {
     __syncthreads();
     product.multiply(shared_.states, count_, sums);
   }
@@ -76,7 +63,7 @@ class Exchange<Team, Reach::Cluster> {
  public:
   struct Shared {
     typename Team::State states[2][Team::kSequences];
-    Chunk outgoing[Team::kCells][Team::kWarps][kChunksOfWarp];
+    Chunk outgoing[Team::kCells][Team::kWarps * kChunksOfWarp];
     uint64 arrivals[2];
   };
 
@@ -91,43 +78,43 @@ class Exchange<Team, Reach::Cluster> {
     }
     __syncthreads();
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+    // A warp's values are gathered into chunks, and each lane takes one chunk to a few of the blocks.
+    const uint32 maker = threadIdx.x / 32 * 32 + Team::lane() % kChunksOfWarp * Team::kLanes;
+    const uint32 column = (Team::first_unit() + Team::unit_of(maker)) / Team::kLanes;
+    value_offset_ = pinned(uint32(threadIdx.x * sizeof(T)));
+    chunk_offset_ = pinned(uint32(maker * sizeof(T)));
+    sequence_ = pinned(Team::sequence_of(maker, 0));
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      asm("mapa.shared::cluster.u32 %0, %1, %2;"
-          : "=r"(peers_[turn])
-          : "r"(address(&shared)), "r"(min(peer(turn), Team::kBlocks - 1)));
+      const int block = min(peer(turn), Team::kBlocks - 1);
+      targets_[turn] = pinned(in_block(&shared.states[0][sequence_ % Team::kSequences][column], block));
+      arrivals_[turn] = pinned(in_block(shared.arrivals, block));
     }
   }
 
   /// No block may be written to before it is ready.
   OG_INLINE void open() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+  OG_INLINE void close() {}
 
-  /// The warp's values are gathered into chunks, and each lane takes one chunk to a few of the blocks.
   OG_INLINE void send(uint32 round, int cell, T value) {
-    Chunk* outgoing = shared_.outgoing[cell][threadIdx.x / 32];
-    reinterpret_cast<T*>(outgoing)[Team::lane()] = value;
+    *past<T>(shared_.outgoing[cell], value_offset_) = value;
     __syncwarp();
-    const int part = Team::lane() % kChunksOfWarp;
-    const Chunk chunk = outgoing[part];
-    const int maker = threadIdx.x / 32 * 32 + part * Team::kLanes;
-    const int sequence = Team::sequence_of(maker, cell);
-    const int column = (Team::first_unit() + Team::unit_of(maker)) / Team::kLanes;
-    const uint32 place = ((round % 2 * Team::kSequences + sequence) * Team::kStateStride + column) * sizeof(Chunk);
-    const uint32 arrivals = sizeof(Shared::states) + sizeof(Shared::outgoing) + round % 2 * sizeof(uint64);
-    if (sequence >= count_) return;
+    const Chunk chunk = *past<Chunk>(shared_.outgoing[cell], chunk_offset_);
+    if (sequence_ + cell * Team::kSequencesAtOnce >= count_) return;
+    const uint32 place = (round % 2 * Team::kSequences + cell * Team::kSequencesAtOnce) * sizeof(typename Team::State);
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       if ((turn + 1) * Team::kLanes > Team::kBlocks && peer(turn) >= Team::kBlocks) return;
       asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                       peers_[turn] + place),
+                       targets_[turn] + place),
                    "r"(chunk.words[0]), "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]),
-                   "r"(peers_[turn] + arrivals)
+                   "r"(arrivals_[turn] + round % 2 * 8)
                    : "memory");
     }
   }
 
   template <class Product>
-  OG_INLINE void receive(uint32 round, const Product& product, typename Team::Sums& sums) {
+  OG_INLINE void receive(uint32 round, int /*wave*/, const Product& product, typename Team::Sums& sums) {
     const uint32 arrivals = address(&shared_.arrivals[round % 2]);
     // The last thread is the least likely to have cells.
     if (threadIdx.x == Team::kThreads - 1) {
@@ -150,10 +137,17 @@ class Exchange<Team, Reach::Cluster> {
 
   static OG_INLINE int peer(int turn) { return turn * Team::kLanes + Team::lane() / kChunksOfWarp; }
   static OG_INLINE uint32 address(const void* pointer) { return uint32(__cvta_generic_to_shared(pointer)); }
+  static OG_INLINE uint32 in_block(const void* pointer, int block) {
+    uint32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(pointer)), "r"(block));
+    return remote;
+  }
 
   Shared& shared_;
   int count_;
-  uint32 peers_[kTurns];  ///< where they have `shared_`
+  uint32 value_offset_, chunk_offset_;  ///< in `outgoing`
+  int sequence_;  ///< of the chunk that this lane takes for the first cell
+  uint32 targets_[kTurns], arrivals_[kTurns];  ///< in the first buffer of its blocks
 };
 #endif
 
@@ -164,23 +158,31 @@ template <class Team>
 class Exchange<Team, Reach::Grid> {
   using T = typename Team::T;
   static constexpr uint32 kUnsent = ~0U;  ///< a NaN in every type
-  static constexpr uint32 kAhead = 3;
   static_assert(Team::kSplits == Team::kWarps, "no two warps may read the same columns");
 
  public:
   struct Shared {
-    typename Team::State states[Team::kTensorCores ? 1 : kTile];  ///< for the scalar product alone
+    /// Each warp uses its own columns alone. Tensor cores work from registers, which frees a tile for the next copy.
+    typename Team::State tiles[Team::kTensorCores ? 1 : 2][kTile];
   };
 
   /// `history` is [round][direction][sequence] states.
   OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* history, int batch, uint32 rounds)
       : shared_(shared),
         count_(job.count),
-        rounds_(rounds),
+        last_round_(rounds - 1),
         history_(history + (int64(job.direction) * batch + job.first) * Team::kChunks),
-        round_stride_(int64(Team::kDirections) * batch * Team::kChunks) {}
+        round_stride_(int64(Team::kDirections) * batch * Team::kChunks) {
+    if constexpr (!Team::kTensorCores) {
+      for (auto& tile : shared.tiles) clear_padding<Team>(tile, kTile);
+    }
+  }
 
-  OG_INLINE void open() {}
+  OG_INLINE void open() {
+    if (count_ > kTile) request(0, 0);
+  }
+
+  OG_INLINE void close() { mma::wait_for_copies<0>(); }
 
   OG_INLINE void send(uint32 round, int cell, T value) {
     constexpr int kToWord = 4 / sizeof(T);
@@ -191,107 +193,109 @@ class Exchange<Team, Reach::Grid> {
       word = __float_as_uint(value);
     }
     const int sequence = Team::sequence_of(threadIdx.x, cell);
-    uint32* to = reinterpret_cast<uint32*>(history_ + round * round_stride_ + sequence * Team::kChunks) +
-                 (Team::first_unit() + Team::unit_of(threadIdx.x)) / kToWord;
+    const uint32 unit = Team::first_unit() + Team::unit_of(threadIdx.x);
+    uint32* to = reinterpret_cast<uint32*>(state(round, sequence)) + unit / kToWord;
     if (sequence < count_ && threadIdx.x % kToWord == 0) {
       asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(min(word, kUnsent - 1)) : "memory");
-      // A read that comes before the write would otherwise have to fetch the mark from memory.
-      if (round + kAhead < rounds_) prefetch(to + 4 * kAhead * round_stride_);
     }
   }
 
   template <class Product>
-  OG_INLINE void receive(uint32 round, const Product& product, typename Team::Sums& sums) {
+  OG_INLINE void receive(uint32 round, int wave, const Product& product, typename Team::Sums& sums) {
     __syncthreads();
-#ifdef NAP
-    for (const uint32 from = clock(); uint32(clock()) - from < NAP;) {
-    }
-#endif
-#ifdef PROBE
-    if (count_ > PROBE) {
-      const int at = Team::split() * Team::kGroups * 4 + Team::lane();
-      uint32 word = 0;
-      do {
-        if (Team::lane() < Team::kGroups * 4 && at < Team::kChunks)
-          asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];"
-                       : "=r"(word)
-                       : "l"(history_ + round * round_stride_ + (count_ - 1) * Team::kChunks + at)
-                       : "memory");
-      } while (__any_sync(~0U, word == kUnsent));
-    }
-#endif
-    const Chunk* states = history_ + round * round_stride_;
-    // Each tile is on its way while the one before it is multiplied.
-    Fragment<Team> even{};
-    read(states, 0, even);
-    if constexpr (!Team::kTensorCores) {
 #pragma unroll 1
-      for (int first = 0; first < count_; first += kTile) {
-        settle(states, first, even);
-#pragma unroll
-        for (int group = 0; group < Team::kGroups; ++group) {
-          shared_.states[Team::quad()][Team::chunk(group)] = even.groups[group];
+    for (int in_wave = 0; in_wave < Team::kWave; in_wave += kTile) {
+      const int first = wave * Team::kWave + in_wave;
+      const bool is_last = first + kTile >= count_;
+      typename Team::State* tile = shared_.tiles[place_];
+      Fragment<Team> fragment{};
+      if (count_ > kTile) {
+        mma::wait_for_copies<0>();
+        for_chunks([&](int group) { fragment.groups[group] = tile[Team::quad()][Team::chunk(group)]; });
+      }
+      if (count_ <= kTile || is_unsent(fragment)) {
+        do {
+          read(round, first, fragment);
+        } while (is_unsent(fragment));
+        if constexpr (!Team::kTensorCores) {
+          for_chunks([&](int group) { tile[Team::quad()][Team::chunk(group)] = fragment.groups[group]; });
         }
-        __syncwarp();
-        if (Team::kSequences > kTile) read(states, first + kTile, even);
-        product.multiply(shared_.states, min(count_ - first, kTile), sums, first);
+      }
+      if constexpr (!Team::kTensorCores) {
+        place_ ^= 1;
         __syncwarp();
       }
-    } else if constexpr (Team::kSequences == kTile) {
-      settle(states, 0, even);
-      product.multiply(even, 0, sums);
-    } else {
-      Fragment<Team> odd{};
-#ifndef PROBE
-      settle(states, 0, even);
+#ifndef LATE
+      if (count_ > kTile) request(min(round + is_last, last_round_), is_last ? 0 : first + kTile);
+#else
+      if (!is_last) request(round, first + kTile);
 #endif
-#pragma unroll 1
-      for (int first = 0; first < count_; first += 2 * kTile) {
-        read(states, first + kTile, odd);
-        settle(states, first, even);
-        product.multiply(even, first, sums);
-        if (first + kTile >= count_) break;
-        read(states, first + 2 * kTile, even);
-        settle(states, first + kTile, odd);
-        product.multiply(odd, first + kTile, sums);
+      if constexpr (Team::kTensorCores) {
+        product.multiply(fragment, in_wave, sums);
+      } else {
+        product.multiply(tile, min(count_ - first, kTile), sums, in_wave);
       }
+#ifdef LATE
+      if (is_last && count_ > kTile) request(min(round + 1, last_round_), 0);
+#endif
+      if (is_last) break;
     }
   }
 
  private:
-  /// What has no sequence or no column is left as it is.
-  OG_INLINE void read(const Chunk* states, int first, Fragment<Team>& fragment) const {
-    const int sequence = first + Team::quad();
+  OG_INLINE Chunk* state(uint32 round, int sequence) const {
+    return history_ + round * round_stride_ + sequence * Team::kChunks;
+  }
+
+  /// This thread's first chunk of a tile. A quad with no sequence repeats the last.
+  OG_INLINE const Chunk* source(uint32 round, int first) const {
+    return state(round, min(first + Team::quad(), count_ - 1)) + Team::chunk(0);
+  }
+
+  /// Leaves out the columns that are never sent, which stay 0.
+  template <class Visit>
+  static OG_INLINE void for_chunks(const Visit& visit) {
 #pragma unroll
     for (int group = 0; group < Team::kGroups; ++group) {
-      const int chunk = Team::chunk(group);
-      const bool exists = sequence < count_ && (Team::kChunksRead <= Team::kChunks || chunk < Team::kChunks);
-      uint32* words = fragment.groups[group].words;
-      asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
-                   : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-                   : "l"(states + sequence * Team::kChunks + chunk), "r"(uint32(exists))
-                   : "memory");
+      if (Team::kChunksRead <= Team::kChunks || Team::chunk(group) < Team::kChunks) visit(group);
     }
   }
 
-  OG_INLINE void settle(const Chunk* states, int first, Fragment<Team>& fragment) const {
-    while (__any_sync(~0U, is_unsent(fragment))) read(states, first, fragment);
+  /// Starts to copy the next tile while this one is multiplied. A copy that comes too early brings kUnsent.
+  OG_INLINE void request(uint32 round, int first) {
+    const Chunk* from = source(round, first);
+    Chunk* to = shared_.tiles[place_][Team::quad()] + Team::chunk(0);
+    for_chunks([&](int group) { mma::copy_async(to + 4 * group, from + 4 * group); });
+    mma::commit_copies();
   }
 
+  OG_INLINE void read(uint32 round, int first, Fragment<Team>& fragment) const {
+    const Chunk* from = source(round, first);
+    for_chunks([&](int group) {
+      uint32* words = fragment.groups[group].words;
+      asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                   : "l"(from + 4 * group)
+                   : "memory");
+    });
+  }
+
+  /// In any lane.
   static OG_INLINE bool is_unsent(const Fragment<Team>& fragment) {
     uint32 highest = 0;
 #pragma unroll
     for (const Chunk& chunk : fragment.groups) {
       highest = max(highest, max(max(chunk.words[0], chunk.words[1]), max(chunk.words[2], chunk.words[3])));
     }
-    return highest == kUnsent;
+    return __any_sync(~0U, highest == kUnsent);
   }
 
   Shared& shared_;
   int count_;
-  uint32 rounds_;
+  uint32 last_round_;
   Chunk* history_;
   int64 round_stride_;
+  int place_ = 0;  ///< of the next tile in `tiles`
 };
 #endif
 

@@ -55,8 +55,6 @@ class Recurrence {
   /// The candidate's product needs every unit's reset gate, so a step takes two rounds.
   static constexpr bool kResetsFirst = N::kCell == Cell::Gru && !N::kLinearBeforeReset;
   static constexpr uint32 kRounds = kResetsFirst ? 2 : 1;
-  /// Whether a step can be over sooner than a load from memory.
-  static constexpr bool kReadsAhead = Team::kReach != Reach::Grid;
 
  public:
   struct Shared {
@@ -74,74 +72,96 @@ class Recurrence {
 
   OG_INLINE void run() {
     if constexpr (kResetsFirst) {
-      const Product<0, 2> gates(tensors_, job_.direction);
-      const Product<2, 1> candidate(tensors_, job_.direction);
-      run_steps([&](int step) {
-        multiply(kRounds * step, gates);
-        for_cells([&](int index, Slot& slot) {
-          float sums[2];
-          gather(index, sums);
-          slot.update = Formula::gru_gate(job_.direction, input(slot, 0) + sums[0]);
-          send(kRounds * step + 1, index, Formula::gru_gate(job_.direction, input(slot, 1) + sums[1]) * slot.hidden);
+      const Product<0, 2> gates(tensors_, job_);
+      const Product<2, 1> candidate(tensors_, job_);
+      run_steps([&](int step, bool is_last) {
+        for_waves([&](int wave) {
+          for_cells(wave, [&](int, Slot& slot) { take_inputs(slot, step); });
+          multiply(kRounds * step, wave, gates);
+          for_cells(wave, [&](int index, Slot& slot) { send(kRounds * step + 1, index, reset(index, slot)); });
         });
-        multiply(kRounds * step + 1, candidate);
+        for_waves([&](int wave) { finish_step(step, is_last, wave, candidate); });
       });
     } else {
-      const Product<0, kGates> product(tensors_, job_.direction);
-      run_steps([&](int step) { multiply(step, product); });
+      const Product<0, kGates> product(tensors_, job_);
+      run_steps([&](int step, bool is_last) {
+        for_waves([&](int wave) {
+          for_cells(wave, [&](int, Slot& slot) { take_inputs(slot, step); });
+          finish_step(step, is_last, wave, product);
+        });
+      });
     }
   }
 
  private:
-  /// One unit of one sequence.
+  /// One unit of one sequence. Where there is no such unit or sequence, it reads what the last one reads.
   struct Slot {
-    int sequence;  ///< in the batch
-    int length;    ///< 0 where there is no such unit or sequence
+    int length;
+    const float* projected;  ///< where `upcoming` comes from
     float hidden, cell, update;
-    float inputs[kGates];    ///< this step's x W
+    float inputs[kGates];    ///< this step's x W, with its biases
     float upcoming[kGates];  ///< the next step's, which may still be loading
   };
 
-  /// `multiply_step` leaves the sums that `advance` needs.
-  template <class MultiplyStep>
-  OG_INLINE void run_steps(const MultiplyStep& multiply_step) {
+  template <class Step>
+  OG_INLINE void run_steps(const Step& take_step) {
     const int steps = longest();
     start();
     exchange_.open();
     if (steps > 0) for_cells([&](int index, Slot& slot) { send(0, index, slot.hidden); });
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      for_cells([&](int, Slot& slot) { take_inputs(slot, step); });
-      multiply_step(step);
-      for_cells([&](int index, Slot& slot) {
-        advance(index, slot, step);
-        // Nothing may be sent that is not waited for: its block could be gone.
-        if (step + 1 < steps) send((step + 1) * kRounds, index, slot.hidden);
-      });
-      for_cells([&](int index, Slot& slot) {
-        if (exists(index)) tensors_.store_step(job_.direction, slot.sequence, unit(), step, slot.length, slot.hidden);
-      });
-    }
+    for (int step = 0; step < steps; ++step) take_step(step, step + 1 == steps);
+    exchange_.close();
     for_cells([&](int index, Slot& slot) {
       if (!exists(index)) return;
-      tensors_.store_final(job_.direction, slot.sequence, unit(), slot.length, slot.hidden, slot.cell);
+      tensors_.store_final(job_.direction, sequence(index), unit(), length(slot), slot.hidden, slot.cell);
       for (int step = steps; step < tensors_.steps; ++step) {
-        tensors_.store_step(job_.direction, slot.sequence, unit(), step, slot.length, 0.0f);
+        tensors_.store_step(job_.direction, sequence(index), unit(), step, length(slot), 0.0f);
       }
     });
   }
 
+  template <class LastProduct>
+  OG_INLINE void finish_step(int step, bool is_last, int wave, const LastProduct& product) {
+    const uint32 next_round = kRounds * (step + 1);
+    multiply(next_round - 1, wave, product);
+    for_cells(wave, [&](int index, Slot& slot) {
+      advance(index, slot, step);
+      // Nothing may be sent that is not waited for: its block could be gone.
+      if (!is_last) send(next_round, index, slot.hidden);
+    });
+    for_cells(wave, [&](int index, Slot& slot) {
+      if (exists(index)) tensors_.store_step(job_.direction, sequence(index), unit(), step, length(slot), slot.hidden);
+    });
+  }
+
   static OG_INLINE int unit() { return Team::first_unit() + Team::unit_of(threadIdx.x); }
+  OG_INLINE int sequence(int index) const { return job_.first + Team::sequence_of(threadIdx.x, index); }
+  OG_INLINE int length(const Slot& slot) const { return N::kHasLengths ? slot.length : tensors_.steps; }
   static OG_INLINE bool is_unit() { return Team::kBlocks * Team::kUnits == N::kHidden || unit() < N::kHidden; }
   OG_INLINE bool exists(int index) const { return is_unit() && Team::sequence_of(threadIdx.x, index) < job_.count; }
 
+  template <class Visit>
+  OG_INLINE void for_waves(const Visit& visit) {
+#pragma unroll
+    for (int wave = 0; wave < Team::kWaves; ++wave) {
+      if (wave == 0 || wave * Team::kWave < job_.count) visit(wave);
+    }
+  }
+
   /// Whole warps take part or stay out, since they send together.
   template <class Visit>
-  OG_INLINE void for_cells(const Visit& visit) {
+  OG_INLINE void for_cells(int wave, const Visit& visit) {
+    constexpr int kEach = Team::kCells / Team::kWaves;
 #pragma unroll
-    for (int index = 0; index < Team::kCells; ++index) {
+    for (int index = wave * kEach; index < (wave + 1) * kEach; ++index) {
       if (Team::sequence_of(warp_start_, index) < job_.count) visit(index, slots_[index]);
     }
+  }
+
+  template <class Visit>
+  OG_INLINE void for_cells(const Visit& visit) {
+    for_waves([&](int wave) { for_cells(wave, visit); });
   }
 
   OG_INLINE int longest() const {
@@ -161,51 +181,35 @@ class Recurrence {
     reset_bias_ = tensors_.reset_bias(job_.direction, known);
     peepholes_ = tensors_.template peepholes<Math>(job_.direction, known);
     for_cells([&](int index, Slot& slot) {
-      slot.sequence = job_.first + Team::sequence_of(threadIdx.x, index);
-      if (!exists(index)) return;
-      slot.length = tensors_.length(slot.sequence);
-      slot.hidden = tensors_.first_hidden(job_.direction, slot.sequence, unit());
-      slot.cell = tensors_.first_cell(job_.direction, slot.sequence, unit());
+      const int sequence = min(this->sequence(index), job_.first + job_.count - 1);
+      slot.length = tensors_.length(sequence);
+      slot.hidden = tensors_.first_hidden(job_.direction, sequence, known);
+      slot.cell = tensors_.first_cell(job_.direction, sequence, known);
+      const int64 row = tensors_.x_row(Tensors<N>::time(job_.direction, 0, slot.length), sequence);
+      slot.projected = projection_ + (row * N::kDirections + job_.direction) * Tensors<N>::kRows + known;
     });
     wait_for_previous_kernel();
-    if constexpr (kReadsAhead) for_cells([&](int, Slot& slot) { request_inputs(slot, 0, slot.upcoming); });
+    for_cells([&](int, Slot& slot) { request_inputs(slot); });
   }
 
-  OG_INLINE const float* projected(const Slot& slot, int step) const {
-    const int64 row = tensors_.x_row(Tensors<N>::time(job_.direction, step, slot.length), slot.sequence);
-    return projection_ + (row * N::kDirections + job_.direction) * Tensors<N>::kRows + unit();
-  }
-
-  OG_INLINE void request_inputs(const Slot& slot, int step, float* inputs) const {
-    if (step >= slot.length) return;
-    const float* from = projected(slot, step);
+  static OG_INLINE void request_inputs(Slot& slot) {
 #pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) inputs[gate] = from[gate * N::kHidden];
+    for (int gate = 0; gate < kGates; ++gate) slot.upcoming[gate] = slot.projected[gate * N::kHidden];
   }
 
+  /// The loads have a whole step to arrive in. They are made past the last step too: behind a condition they would go
+  /// to other registers, and the copy from there would wait for them.
   OG_INLINE void take_inputs(Slot& slot, int step) const {
-    if constexpr (kReadsAhead) {
 #pragma unroll
-      for (int gate = 0; gate < kGates; ++gate) slot.inputs[gate] = slot.upcoming[gate] + biases_[gate];
-      request_inputs(slot, step + 1, slot.upcoming);
-    } else {
-      request_inputs(slot, step, slot.inputs);
-#ifndef NOXPF
-      // Loads come back in order, so one that went to memory would hold up the states. A lane takes each sector.
-      const int gate = threadIdx.x % 8;
-      if (gate < kGates && step < slot.length - 2) prefetch(projected(slot, step + 2) + gate * N::kHidden);
-#endif
-    }
-  }
-
-  /// This step's x W with its biases.
-  OG_INLINE float input(const Slot& slot, int gate) const {
-    return kReadsAhead ? slot.inputs[gate] : slot.inputs[gate] + biases_[gate];
+    for (int gate = 0; gate < kGates; ++gate) slot.inputs[gate] = pinned(slot.upcoming[gate] + biases_[gate]);
+    const int64 stride = tensors_.x_row(Tensors<N>::is_reversed(job_.direction) ? -1 : 1, 0);
+    if (step + 1 < length(slot)) slot.projected += stride * (N::kDirections * Tensors<N>::kRows);
+    request_inputs(slot);
   }
 
   template <class AnyProduct>
-  OG_INLINE void multiply(uint32 round, const AnyProduct& product) {
-    exchange_.receive(round, product, sums_);
+  OG_INLINE void multiply(uint32 round, int wave, const AnyProduct& product) {
+    exchange_.receive(round, wave, product, sums_);
     __syncthreads();
   }
 
@@ -214,17 +218,23 @@ class Recurrence {
     exchange_.send(round, index, Team::operand(is_unit() ? value : 0.0f));
   }
 
+  /// In bytes, of this thread's first cell in a product of so many gates.
+  static OG_INLINE uint32 offset_in_sums(int gates) {
+    return (Team::sequence_of(threadIdx.x, 0) * Team::kSumStride + Team::unit_of(threadIdx.x) * gates) * sizeof(float);
+  }
+
   /// Adds up the splits, pairwise.
   template <int Gates>
   OG_INLINE void gather(int index, float (&sums)[Gates]) const {
     struct alignas(Gates == 3 ? 4 : 4 * Gates) Part {
       float gates[Gates];
     };
-    const int sequence = min(Team::sequence_of(threadIdx.x, index), job_.count - 1);
+    constexpr int kRow = sizeof(sums_[0][0]);
+    const uint32 offset = (Gates == 2 ? offset_in_sums(2) : sums_offset_) + index * Team::kSequencesAtOnce % Team::kWave * kRow;
     Part parts[Team::kSplits];
 #pragma unroll
     for (int split = 0; split < Team::kSplits; ++split) {
-      parts[split] = reinterpret_cast<const Part*>(sums_[split][sequence])[Team::unit_of(threadIdx.x)];
+      parts[split] = *past<Part>(sums_[split], offset);
     }
 #pragma unroll
     for (int gate = 0; gate < Gates; ++gate) {
@@ -237,22 +247,31 @@ class Recurrence {
     }
   }
 
+  /// Keeps the update gate, and returns the state as the reset gate leaves it.
+  OG_INLINE float reset(int index, Slot& slot) const {
+    float sums[2];
+    gather(index, sums);
+    slot.update = Formula::gru_gate(job_.direction, slot.inputs[0] + sums[0]);
+    return Formula::gru_gate(job_.direction, slot.inputs[1] + sums[1]) * slot.hidden;
+  }
+
   OG_INLINE void advance(int index, Slot& slot, int step) const {
     const int direction = job_.direction;
+    const float* inputs = slot.inputs;
     float sums[kResetsFirst ? 1 : kGates];
     gather(index, sums);
     float hidden, cell = slot.cell;
     if constexpr (N::kCell == Cell::Rnn) {
-      hidden = Formula::rnn(direction, input(slot, 0) + sums[0]);
+      hidden = Formula::rnn(direction, inputs[0] + sums[0]);
     } else if constexpr (kResetsFirst) {
-      hidden = Formula::gru(direction, slot.update, input(slot, 2) + sums[0], slot.hidden);
+      hidden = Formula::gru(direction, slot.update, inputs[2] + sums[0], slot.hidden);
     } else if constexpr (N::kCell == Cell::Gru) {
-      const float update = Formula::gru_gate(direction, input(slot, 0) + sums[0]);
-      const float reset = Formula::gru_gate(direction, input(slot, 1) + sums[1]);
-      hidden = Formula::gru(direction, update, input(slot, 2) + reset * (sums[2] + reset_bias_), slot.hidden);
+      const float update = Formula::gru_gate(direction, inputs[0] + sums[0]);
+      const float reset = Formula::gru_gate(direction, inputs[1] + sums[1]);
+      hidden = Formula::gru(direction, update, inputs[2] + reset * (sums[2] + reset_bias_), slot.hidden);
     } else {
-      hidden = Formula::lstm(direction, input(slot, 0) + sums[0], input(slot, 1) + sums[1], input(slot, 2) + sums[2],
-                             input(slot, 3) + sums[3], peepholes_, cell);
+      hidden = Formula::lstm(direction, inputs[0] + sums[0], inputs[1] + sums[1], inputs[2] + sums[2],
+                             inputs[3] + sums[3], peepholes_, cell);
     }
     const bool is_running = !N::kHasLengths || step < slot.length;
     slot.hidden = is_running ? hidden : slot.hidden;
@@ -266,6 +285,7 @@ class Recurrence {
   Exchange<Team> exchange_;
   /// The shuffle tells the compiler that the whole warp has the same value, and so never diverges on it.
   const int warp_start_ = __shfl_sync(~0U, threadIdx.x, 0);
+  const uint32 sums_offset_ = pinned(offset_in_sums(kResetsFirst ? 1 : kGates));
   float biases_[kGates];
   float reset_bias_;
   typename Formula::Peepholes peepholes_;

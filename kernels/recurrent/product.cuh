@@ -36,7 +36,13 @@ class TensorProduct {
   using Rows = Bands<Team, Gates, 16>;
 
  public:
-  OG_INLINE TensorProduct(const Tensors<N>& tensors, int direction) {
+  OG_INLINE TensorProduct(const Tensors<N>& tensors, const Job& job)
+      // A quad with no sequence repeats the last, which costs shared memory nothing and gives sums that go unread.
+      : state_offset_(pinned((min(Team::quad(), job.count - 1) * Team::kStateStride + Team::chunk(0)) * 16)),
+        sums_offset_(pinned(((Team::split() * Team::kWave + Team::lane() % 4 * 2) * Team::kSumStride + row(0)) * 4)) {
+    // All ones, which the compiler cannot know. Otherwise it leaves the words where they were loaded, and moves them
+    // into the instruction's order at every step.
+    const uint32 ones = ~(tensors.steps >> 31);
 #pragma unroll
     for (int band = 0; band < Rows::kEach; ++band) {
 #pragma unroll
@@ -44,24 +50,20 @@ class TensorProduct {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           const Chunk chunk = for_tensor_cores<T>(
-              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row(band) + half, Team::chunk(group)));
+              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, job.direction, row(band) + half, Team::chunk(group)));
 #pragma unroll
-          for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = chunk.words[word];
+          for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = pinned(chunk.words[word] & ones);
         }
       }
     }
   }
 
-  OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums) const {
-#pragma unroll 1
-    for (int first = 0; first < (Team::kSequences > kTile ? count : 1); first += kTile) {
-      // A quad with no sequence repeats the last, which costs shared memory nothing and gives sums that go unread.
-      const Chunk* state = states[min(first + Team::quad(), count - 1)];
+  /// One tile.
+  OG_INLINE void multiply(const typename Team::State* states, int /*count*/, typename Team::Sums& sums) const {
       Fragment<Team> fragment;
 #pragma unroll
-      for (int group = 0; group < Team::kGroups; ++group) fragment.groups[group] = state[Team::chunk(group)];
-      multiply(fragment, first, sums);
-    }
+      for (int group = 0; group < Team::kGroups; ++group) fragment.groups[group] = past<Chunk>(states, state_offset_)[4 * group];
+      multiply(fragment, 0, sums);
   }
 
   OG_INLINE void multiply(const Fragment<Team>& fragment, int first, typename Team::Sums& sums) const {
@@ -86,7 +88,7 @@ class TensorProduct {
       };
 #pragma unroll
       for (int column = 0; column < 2; ++column) {
-        float* to = &sums[Team::split()][first + Team::lane() % 4 * 2 + column][row(band)];
+        float* to = past<float>(&sums[0][first + column][16 * band], sums_offset_);
         *reinterpret_cast<Pair*>(to) = {total(column), total(column + 2)};
       }
     }
@@ -100,6 +102,7 @@ class TensorProduct {
   /// The instruction gives a quad its rows q and q + 8. They stand for two neighbours, which one store can write.
   static OG_INLINE int row(int band) { return Rows::first_row(band) + 2 * Team::quad(); }
 
+  uint32 state_offset_, sums_offset_;  ///< in bytes
   uint32 weights_[Rows::kEach][Team::kGroups][2][4];
 };
 
@@ -110,7 +113,9 @@ class ScalarProduct {
   using Rows = Bands<Team, Gates, 32>;
 
  public:
-  OG_INLINE ScalarProduct(const Tensors<N>& tensors, int direction) {
+  OG_INLINE ScalarProduct(const Tensors<N>& tensors, const Job& job)
+      : state_offset_(pinned(Team::chunk(0, quarter()) * 16)),
+        sums_offset_(pinned((Team::split() * Team::kWave * Team::kSumStride + Rows::first_row(0) + own_row()) * 4)) {
 #pragma unroll
     for (int band = 0; band < Rows::kEach; ++band) {
 #pragma unroll
@@ -120,7 +125,7 @@ class ScalarProduct {
 #pragma unroll
         for (int group = 0; group < Team::kGroups; ++group) {
           weights_[band][slot][group] =
-              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, direction, row, Team::chunk(group, quarter()));
+              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, job.direction, row, Team::chunk(group, quarter()));
         }
       }
     }
@@ -130,10 +135,6 @@ class ScalarProduct {
   OG_INLINE void multiply(const typename Team::State* states, int count, typename Team::Sums& sums,
                           int first = 0) const {
     int done = 0;
-#ifdef MANY
-#pragma unroll 1
-    for (; done + MANY <= count; done += MANY) multiply_some<MANY>(states + done, first + done, sums);
-#endif
 #pragma unroll 1
     for (; done + 2 <= count; done += 2) multiply_some<2>(states + done, first + done, sums);
     if (done < count) multiply_some<1>(states + done, first + done, sums);
@@ -150,7 +151,7 @@ class ScalarProduct {
     for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
       for (int sequence = 0; sequence < Count; ++sequence) {
-        const Chunk state = states[sequence][Team::chunk(group, quarter())];
+        const Chunk state = past<Chunk>(states[sequence], state_offset_)[4 * group];
 #pragma unroll
         for (int word = 0; word < 4; ++word) {
 #pragma unroll
@@ -167,13 +168,14 @@ class ScalarProduct {
 #pragma unroll
       for (int band = 0; band < Rows::kEach; ++band) {
         const float* slots = totals[sequence][band];
-        sums[Team::split()][first + sequence][Rows::first_row(band) + own_row()] =
+        *past<float>(&sums[0][first + sequence][32 * band], sums_offset_) =
             (slots[0] + __shfl_xor_sync(~0U, slots[1], 8)) +
             (__shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24));
       }
     }
   }
 
+  uint32 state_offset_, sums_offset_;  ///< in bytes
   Chunk weights_[Rows::kEach][4][Team::kGroups];
 };
 

@@ -8,8 +8,34 @@ namespace og::rnn {
 /// How far the state must travel to reach the whole team.
 enum class Reach { Block, Cluster, Grid };
 
+/// What a team works on.
+struct Job {
+  int direction;
+  int first;  ///< sequence
+  int count;
+};
+
 /// Sequences that tensor cores take at once, one for each quad of a warp.
 constexpr int kTile = 8;
+
+/// Has `value` worked out here. To save a register the compiler would do it at each use, on the critical path.
+template <class Word>
+OG_INLINE Word pinned(Word value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same<Word, float>) {
+    asm volatile("" : "+f"(value)::"memory");
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
+/// What lies so many bytes past `base`.
+template <class Item, class Base>
+OG_INLINE Item* past(Base* base, uint32 bytes) {
+  return (Item*)((const char*)base + bytes);
+}
 
 template <class N, class P>
 struct Team : P {
@@ -21,9 +47,12 @@ struct Team : P {
   static constexpr int kChunksRead = 4 * P::kGroups * P::kSplits;  ///< those past kChunks are zeros
   static constexpr int kSequencesAtOnce = kThreads / P::kUnits;    ///< when each thread takes a unit of one
   static constexpr int kCells = (P::kSequences + kSequencesAtOnce - 1) / kSequencesAtOnce;  ///< of each thread
+  /// Across the grid, a job's sequences go in waves, so that one wave's states travel while another's are worked on.
+  static constexpr int kWave = P::kReach != Reach::Grid ? P::kSequences : kSequencesAtOnce < kTile ? kTile : kSequencesAtOnce < P::kSequences ? kSequencesAtOnce : P::kSequences;
+  static constexpr int kWaves = P::kSequences / kWave;
 
-  /// Each split's part of R h. A unit's gates are neighbours.
-  using Sums = float[P::kSplits][P::kSequences][P::kSumStride];
+  /// Each split's part of R h, for one wave. A unit's gates are neighbours.
+  using Sums = float[P::kSplits][kWave][P::kSumStride];
   using State = Chunk[P::kStateStride];
 
   static OG_INLINE int lane() { return threadIdx.x % 32; }

@@ -12,7 +12,7 @@ namespace {
 constexpr int kChunkBytes = 16;
 constexpr int kTile = 8;                    // sequences that tensor cores take at once
 constexpr int kMostRegisters = 128;         // of a thread's 255
-constexpr int kMostGroupsInFlight = 8;      // a warp of a grid holds two tiles of them in registers
+constexpr int kMostGroupsInFlight = 8;      // a warp of a grid holds them in registers
 constexpr int kMostCells = 8;               // of a thread
 constexpr int kMostSharedBytes = 99 << 10;  // what every GPU since sm_80 can give a block
 constexpr int kLargestCluster = 16;
@@ -45,30 +45,25 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
   // Both strides keep the accesses of neighbouring quads in different banks.
   const int chunks = std::max(4 * team.groups * splits, team.blocks * units / lanes);
   team.state_stride = (ceil_div(chunks + 4, 8) * 8) - 4;
-  team.sum_stride = (bands * rows_at_once) + 4;
+  team.sum_stride = (bands * rows_at_once) + (team.tensor_cores ? 4 : 0);
 
-  // A step across the grid waits so long that more sequences are worth taking along.
-  const int most = is_grid ? std::clamp(2 * team.threads() / units, kTile, 8 * kTile) : kTile;
-  for (team.sequences = most; team.sequences >= kTile; team.sequences /= 2) {
-    const int cells = ceil_div(team.sequences * units, team.threads());
-    const int outgoing = cells * team.threads() / lanes;
-    const int exchange = is_grid                 ? team.state_stride * (team.tensor_cores ? 1 : kTile)
-                         : reach == Reach::Block ? team.state_stride * team.sequences
-                                                 : (2 * team.state_stride * team.sequences) + outgoing + 1;
-    team.shared_bytes = (exchange * kChunkBytes) + (splits * team.sequences * team.sum_stride * 4);
-    if (cells <= kMostCells && team.shared_bytes <= kMostSharedBytes) return team;
-  }
-  return std::nullopt;
+  // Across the grid a team takes two waves of sequences, each of which gives every thread a cell.
+  const int wave = is_grid ? std::max(team.threads() / units, kTile) : kTile;
+  team.sequences = is_grid ? 2 * wave : wave;
+  const int cells = ceil_div(team.sequences * units, team.threads());
+  const int outgoing = cells * team.threads() / lanes;
+  const int exchange = is_grid                 ? team.state_stride * kTile * (team.tensor_cores ? 1 : 2)
+                       : reach == Reach::Block ? team.state_stride * kTile
+                                               : (2 * team.state_stride * kTile) + outgoing + 1;
+  team.shared_bytes = (exchange * kChunkBytes) + (splits * wave * team.sum_stride * 4);
+  if (cells > kMostCells || team.shared_bytes > kMostSharedBytes) return std::nullopt;
+  return team;
 }
 
 /// Roughly the cycles of a step that depend on how a block's warps share its work.
 int cost(const Placement& team) {
-  const int product = team.registers *
-                      (team.warps == 4     ? 10
-                       : team.tensor_cores ? 16
-                                           : 19) /
-                      (team.tensor_cores ? 5 : 10);
-  const int reading_state = team.groups * (team.warps + 8);
+  const int product = team.registers * (team.warps == 4 ? 10 : 19) / (team.tensor_cores ? 5 : 10);
+  const int reading_state = team.groups * (team.tensor_cores ? team.warps + 8 : 4 * team.warps);
   const int passing_sums = (team.sum_stride * team.splits / 4) + (6 * team.splits);
   return product + reading_state + passing_sums;
 }
