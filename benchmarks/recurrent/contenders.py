@@ -1,5 +1,6 @@
 """The ways of running a layer that are compared."""
 
+import onnx
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from ..calls import Call, SessionCall
 from ..formulas import Outputs
 from ..problem import DEVICE
 from ..results import OURS
+from .layers import Layer
 from .problem import LayerProblem
 from .results import OUR_CUDNN, TORCH, TORCH_GRAPH
 
@@ -61,17 +63,28 @@ class GraphCall:
             output.fill_(float("nan"))
 
 
+class LayerSessionCall(SessionCall):
+    def close(self) -> None:
+        """ONNX Runtime's cuDNN operators keep pinned buffers until a call waits.
+
+        A session that is dropped with some left frees them from a stream callback, which can abort the process.
+        """
+        self._session.run_with_iobinding(self._binding)
+
+
+def build(contender: str, layer: Layer) -> onnx.ModelProto:
+    plan = "cudnn" if contender == OUR_CUDNN else None
+    return opgraft.build(layer.workload().model(), plan=plan, tf32=layer.precision == "tf32")
+
+
 def make_call(contender: str, problem: LayerProblem) -> Call:
     if contender == TORCH:
         return CudnnCall(problem)
     if contender == TORCH_GRAPH:
         return GraphCall(CudnnCall(problem))
-    model = problem.workload.model()
-    precision = problem.layer.precision
-    if contender in (OURS, OUR_CUDNN):
-        model = opgraft.build(model, plan="cudnn" if contender == OUR_CUDNN else None, tf32=precision == "tf32")
+    model = build(contender, problem.layer) if contender in (OURS, OUR_CUDNN) else problem.workload.model()
     options = {
         "user_compute_stream": str(torch.cuda.current_stream().cuda_stream),
-        "use_tf32": str(int(precision != "float32")),
+        "use_tf32": str(int(problem.layer.precision != "float32")),
     }
-    return SessionCall(opgraft.session(model, [("CUDAExecutionProvider", options)]), problem)
+    return LayerSessionCall(opgraft.session(model, [("CUDAExecutionProvider", options)]), problem)

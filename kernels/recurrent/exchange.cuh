@@ -145,8 +145,8 @@ class Exchange<Team, Reach::Cluster> {
 
   Shared& shared_;
   int count_;
-  uint32 value_offset_, chunk_offset_;  ///< in `outgoing`
-  int sequence_;  ///< of the chunk that this lane takes for the first cell
+  uint32 value_offset_, chunk_offset_;         ///< in `outgoing`
+  int sequence_;                               ///< of the chunk that this lane takes for the first cell
   uint32 targets_[kTurns], arrivals_[kTurns];  ///< in the first buffer of its blocks
 };
 #endif
@@ -209,6 +209,7 @@ class Exchange<Team, Reach::Grid> {
       const bool is_last = first + kTile >= count_;
       typename Team::State* tile = shared_.tiles[place_];
       Fragment<Team> fragment{};
+      // A lone tile has nothing to overlap with, so it goes straight to registers.
       if (count_ > kTile) {
         mma::wait_for_copies<0>();
         for_chunks([&](int group) { fragment.groups[group] = tile[Team::quad()][Team::chunk(group)]; });
@@ -225,20 +226,17 @@ class Exchange<Team, Reach::Grid> {
         place_ ^= 1;
         __syncwarp();
       }
-#ifndef LATE
-      if (count_ > kTile) request(min(round + is_last, last_round_), is_last ? 0 : first + kTile);
-#else
       if (!is_last) request(round, first + kTile);
-#endif
       if constexpr (Team::kTensorCores) {
         product.multiply(fragment, in_wave, sums);
       } else {
         product.multiply(tile, min(count_ - first, kTile), sums, in_wave);
       }
-#ifdef LATE
-      if (is_last && count_ > kTile) request(min(round + 1, last_round_), 0);
-#endif
-      if (is_last) break;
+      if (is_last) {
+        // Asked for any sooner, the next round would seldom have been sent.
+        if (count_ > kTile) request(min(round + 1, last_round_), 0);
+        break;
+      }
     }
   }
 

@@ -230,7 +230,8 @@ class Recurrence {
       float gates[Gates];
     };
     constexpr int kRow = sizeof(sums_[0][0]);
-    const uint32 offset = (Gates == 2 ? offset_in_sums(2) : sums_offset_) + index * Team::kSequencesAtOnce % Team::kWave * kRow;
+    const uint32 offset =
+        (Gates == 2 ? offset_in_sums(2) : sums_offset_) + index * Team::kSequencesAtOnce % Team::kWave * kRow;
     Part parts[Team::kSplits];
 #pragma unroll
     for (int split = 0; split < Team::kSplits; ++split) {

@@ -40,19 +40,18 @@ class TensorProduct {
       // A quad with no sequence repeats the last, which costs shared memory nothing and gives sums that go unread.
       : state_offset_(pinned((min(Team::quad(), job.count - 1) * Team::kStateStride + Team::chunk(0)) * 16)),
         sums_offset_(pinned(((Team::split() * Team::kWave + Team::lane() % 4 * 2) * Team::kSumStride + row(0)) * 4)) {
-    // All ones, which the compiler cannot know. Otherwise it leaves the words where they were loaded, and moves them
-    // into the instruction's order at every step.
-    const uint32 ones = ~(tensors.steps >> 31);
 #pragma unroll
     for (int band = 0; band < Rows::kEach; ++band) {
 #pragma unroll
       for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const Chunk chunk = for_tensor_cores<T>(
-              load_weights<N, Team, FirstGate, Gates, Rows>(tensors, job.direction, row(band) + half, Team::chunk(group)));
+          const Chunk chunk = for_tensor_cores<T>(load_weights<N, Team, FirstGate, Gates, Rows>(
+              tensors, job.direction, row(band) + half, Team::chunk(group)));
 #pragma unroll
-          for (int word = 0; word < 4; ++word) weights_[band][group][word / 2][word % 2 * 2 + half] = pinned(chunk.words[word] & ones);
+          for (int word = 0; word < 4; ++word) {
+            weights_[band][group][word / 2][word % 2 * 2 + half] = pinned(chunk.words[word]);
+          }
         }
       }
     }
@@ -60,10 +59,12 @@ class TensorProduct {
 
   /// One tile.
   OG_INLINE void multiply(const typename Team::State* states, int /*count*/, typename Team::Sums& sums) const {
-      Fragment<Team> fragment;
+    Fragment<Team> fragment;
 #pragma unroll
-      for (int group = 0; group < Team::kGroups; ++group) fragment.groups[group] = past<Chunk>(states, state_offset_)[4 * group];
-      multiply(fragment, 0, sums);
+    for (int group = 0; group < Team::kGroups; ++group) {
+      fragment.groups[group] = past<Chunk>(states, state_offset_)[4 * group];
+    }
+    multiply(fragment, 0, sums);
   }
 
   OG_INLINE void multiply(const Fragment<Team>& fragment, int first, typename Team::Sums& sums) const {
@@ -106,11 +107,12 @@ class TensorProduct {
   uint32 weights_[Rows::kEach][Team::kGroups][2][4];
 };
 
-/// In float32 throughout. A lane takes four rows and a quarter of their columns. Eight neighbours have the same
+/// In float32 throughout. A lane takes a few rows and a quarter of their columns. Eight neighbours have the same
 /// quarter, which is the pattern that shared memory broadcasts fastest.
 template <class N, class Team, int FirstGate, int Gates>
 class ScalarProduct {
-  using Rows = Bands<Team, Gates, 32>;
+  static constexpr int kSlots = Team::kUnits * Gates > 16 ? 4 : 2;  ///< a lane's rows in each band
+  using Rows = Bands<Team, Gates, 8 * kSlots>;
 
  public:
   OG_INLINE ScalarProduct(const Tensors<N>& tensors, const Job& job)
@@ -119,7 +121,7 @@ class ScalarProduct {
 #pragma unroll
     for (int band = 0; band < Rows::kEach; ++band) {
 #pragma unroll
-      for (int slot = 0; slot < 4; ++slot) {
+      for (int slot = 0; slot < kSlots; ++slot) {
         // In this order each lane's own row comes first, and the sum over the quarters needs no selects.
         const int row = Rows::first_row(band) + (own_row() ^ slot);
 #pragma unroll
@@ -142,11 +144,11 @@ class ScalarProduct {
 
  private:
   static OG_INLINE int quarter() { return Team::lane() / 8; }
-  static OG_INLINE int own_row() { return Team::lane() % 8 * 4 + quarter(); }
+  static OG_INLINE int own_row() { return Team::lane() % 8 * kSlots + quarter() % kSlots; }
 
   template <int Count>
   OG_INLINE void multiply_some(const typename Team::State* states, int first, typename Team::Sums& sums) const {
-    float totals[Count][Rows::kEach][4] = {};
+    float totals[Count][Rows::kEach][kSlots] = {};
 #pragma unroll
     for (int group = 0; group < Team::kGroups; ++group) {
 #pragma unroll
@@ -155,9 +157,9 @@ class ScalarProduct {
 #pragma unroll
         for (int word = 0; word < 4; ++word) {
 #pragma unroll
-          for (int at = 0; at < 4 * Rows::kEach; ++at) {
-            float& total = totals[sequence][at / 4][at % 4];
-            total = fmaf(__uint_as_float(weights_[at / 4][at % 4][group].words[word]),
+          for (int at = 0; at < kSlots * Rows::kEach; ++at) {
+            float& total = totals[sequence][at / kSlots][at % kSlots];
+            total = fmaf(__uint_as_float(weights_[at / kSlots][at % kSlots][group].words[word]),
                          __uint_as_float(state.words[word]), total);
           }
         }
@@ -168,15 +170,19 @@ class ScalarProduct {
 #pragma unroll
       for (int band = 0; band < Rows::kEach; ++band) {
         const float* slots = totals[sequence][band];
-        *past<float>(&sums[0][first + sequence][32 * band], sums_offset_) =
-            (slots[0] + __shfl_xor_sync(~0U, slots[1], 8)) +
-            (__shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24));
+        float total = slots[0] + __shfl_xor_sync(~0U, slots[1], 8);
+        if constexpr (kSlots == 4) {
+          total += __shfl_xor_sync(~0U, slots[2], 16) + __shfl_xor_sync(~0U, slots[3], 24);
+        } else {
+          total += __shfl_xor_sync(~0U, total, 16);
+        }
+        if (quarter() < kSlots) *past<float>(&sums[0][first + sequence][8 * kSlots * band], sums_offset_) = total;
       }
     }
   }
 
   uint32 state_offset_, sums_offset_;  ///< in bytes
-  Chunk weights_[Rows::kEach][4][Team::kGroups];
+  Chunk weights_[Rows::kEach][kSlots][Team::kGroups];
 };
 
 }  // namespace og::rnn

@@ -34,7 +34,7 @@ OG_INLINE Word pinned(Word value) {
 /// What lies so many bytes past `base`.
 template <class Item, class Base>
 OG_INLINE Item* past(Base* base, uint32 bytes) {
-  return (Item*)((const char*)base + bytes);
+  return reinterpret_cast<Item*>(const_cast<char*>(reinterpret_cast<const char*>(base)) + bytes);
 }
 
 template <class N, class P>
@@ -48,7 +48,7 @@ struct Team : P {
   static constexpr int kSequencesAtOnce = kThreads / P::kUnits;    ///< when each thread takes a unit of one
   static constexpr int kCells = (P::kSequences + kSequencesAtOnce - 1) / kSequencesAtOnce;  ///< of each thread
   /// Across the grid, a job's sequences go in waves, so that one wave's states travel while another's are worked on.
-  static constexpr int kWave = P::kReach != Reach::Grid ? P::kSequences : kSequencesAtOnce < kTile ? kTile : kSequencesAtOnce < P::kSequences ? kSequencesAtOnce : P::kSequences;
+  static constexpr int kWave = P::kReach == Reach::Grid && kSequencesAtOnce > kTile ? kSequencesAtOnce : kTile;
   static constexpr int kWaves = P::kSequences / kWave;
 
   /// Each split's part of R h, for one wave. A unit's gates are neighbours.

@@ -206,4 +206,12 @@ std::vector<program::Plan> persistent_plans(const Layer& layer, const std::strin
   return plans;
 }
 
+std::optional<Expr> where_whole_products_win(const Layer& layer) {
+  // On an H100 the two draw level near this many multiplications in a step, in every type.
+  constexpr std::int64_t kBreakEven = 700'000'000;
+  // Smaller layers would need a batch of many thousands.
+  if (layer.hidden <= 256) return std::nullopt;
+  return less(kBreakEven / layer.gates() / layer.hidden / layer.hidden, layer.batch);
+}
+
 }  // namespace opgraft::builtins::recurrent

@@ -10,9 +10,11 @@ namespace opgraft::builtins::recurrent {
 namespace {
 
 constexpr int kChunkBytes = 16;
-constexpr int kTile = 8;                    // sequences that tensor cores take at once
-constexpr int kMostRegisters = 128;         // of a thread's 255
+constexpr int kTile = 8;             // sequences that tensor cores take at once
+constexpr int kMostRegisters = 128;  // of a thread's 255
+constexpr int kMostRegistersOfGrid = 160;
 constexpr int kMostGroupsInFlight = 8;      // a warp of a grid holds them in registers
+constexpr int kMostRowsOfWarp = 128;        // their sums take registers too
 constexpr int kMostCells = 8;               // of a thread
 constexpr int kMostSharedBytes = 99 << 10;  // what every GPU since sm_80 can give a block
 constexpr int kLargestCluster = 16;
@@ -35,21 +37,28 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
 
   // Without linear_before_reset, a GRU has one product for its gates and another for its candidate.
   const bool resets_first = layer.cell == Cell::Gru && !layer.linear_before_reset;
-  const int band = team.tensor_cores ? 16 : 32;
-  const int rows_at_once = band * warps / splits;
-  const int bands = ceil_div(units * (resets_first ? 2 : layer.gates()), rows_at_once);
-  team.registers = (bands + (resets_first ? ceil_div(units, rows_at_once) : 0)) * team.groups * band / 2;
-  if (team.registers > kMostRegisters || units > team.threads()) return std::nullopt;
+  const auto padded_rows = [&](int gates) {
+    const int band = team.tensor_cores || units * gates <= 16 ? 16 : 32;
+    const int rows_at_once = band * warps / splits;
+    return ceil_div(units * gates, rows_at_once) * rows_at_once;
+  };
+  const int rows = padded_rows(resets_first ? 2 : layer.gates());
+  const int second_rows = resets_first ? padded_rows(1) : 0;
+  team.registers = (rows + second_rows) * splits / warps * team.groups / 2;
+  if (rows * splits / warps > kMostRowsOfWarp) return std::nullopt;
+  // A block of few units has few sums and cells to keep, and nothing after the grid keeps R on chip.
+  const int most_registers = is_grid && units == 16 && lanes == 8 ? kMostRegistersOfGrid : kMostRegisters;
+  if (team.registers > most_registers || units > team.threads()) return std::nullopt;
   if (is_grid && (splits != warps || team.groups > kMostGroupsInFlight)) return std::nullopt;
 
   // Both strides keep the accesses of neighbouring quads in different banks.
   const int chunks = std::max(4 * team.groups * splits, team.blocks * units / lanes);
   team.state_stride = (ceil_div(chunks + 4, 8) * 8) - 4;
-  team.sum_stride = (bands * rows_at_once) + (team.tensor_cores ? 4 : 0);
+  team.sum_stride = rows + (team.tensor_cores ? 4 : 0);
 
-  // Across the grid a team takes two waves of sequences, each of which gives every thread a cell.
+  // A wave gives every thread a cell. A grid takes two waves, unless one already gives a thread more.
   const int wave = is_grid ? std::max(team.threads() / units, kTile) : kTile;
-  team.sequences = is_grid ? 2 * wave : wave;
+  team.sequences = is_grid && wave * units == team.threads() ? 2 * wave : wave;
   const int cells = ceil_div(team.sequences * units, team.threads());
   const int outgoing = cells * team.threads() / lanes;
   const int exchange = is_grid                 ? team.state_stride * kTile * (team.tensor_cores ? 1 : 2)
@@ -62,7 +71,7 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
 
 /// Roughly the cycles of a step that depend on how a block's warps share its work.
 int cost(const Placement& team) {
-  const int product = team.registers * (team.warps == 4 ? 10 : 19) / (team.tensor_cores ? 5 : 10);
+  const int product = team.registers * (team.warps == 4 ? 10 : 18) / (team.tensor_cores ? 5 : 10);
   const int reading_state = team.groups * (team.tensor_cores ? team.warps + 8 : 4 * team.warps);
   const int passing_sums = (team.sum_stride * team.splits / 4) + (6 * team.splits);
   return product + reading_state + passing_sums;

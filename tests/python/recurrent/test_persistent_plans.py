@@ -1,0 +1,86 @@
+"""What only the persistent plans have: their teams, their input projection, and their ways of passing states."""
+
+import numpy as np
+import pytest
+from recurrent_layers import Layer, build, plans_of
+
+import opgraft
+
+gpu = pytest.mark.gpu
+RAGGED = "b lengths initial_h"
+BOTH_WAYS = {"direction": "bidirectional"}
+
+
+def check(layer, plan, device, sizes, **options):
+    grafted = build(layer.model, device, plan=plan, **options)
+    for size in sizes:
+        feeds = layer.feeds(*size)
+        layer.check(opgraft.run(grafted, feeds, device=device).values(), layer.expected(feeds), size)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hidden", "teams"),
+    [
+        ("float16", 32, ["block"]),
+        ("float16", 128, ["cluster of 8", "block"]),
+        ("float16", 256, ["cluster of 16", "cluster of 8", "cluster of 4", "grid of 16", "grid of 8"]),
+        ("float16", 300, ["cluster of 10", "grid of 19", "grid of 10"]),
+        ("float32", 1024, ["grid of 128"]),
+        ("float32", 1100, []),
+        ("float64", 32, []),
+    ],
+)
+def test_teams_come_from_the_largest_to_the_smallest(dtype, hidden, teams):
+    labels = plans_of(build(Layer("LSTM", dtype, hidden, constant_weights=False).model, "emulator"))
+    persistent = [label for label in labels if label.startswith(("block", "cluster", "grid"))]
+    assert persistent == [f"{team}, {product}" for team in teams for product in ("cuBLASLt", "own projection")]
+
+
+@pytest.mark.parametrize(
+    ("layer", "plan"),
+    [(Layer("GRU", "bfloat16", 70, optional=RAGGED), "cluster"), (Layer("LSTM", "float32", 70), "grid")],
+    ids=str,
+)
+def test_kernels_that_the_emulator_cannot_run_compile(layer, plan):
+    """Each checks, as it is compiled, that the plan gives it the shared memory that it needs."""
+    assert plans_of(opgraft.build(layer.model, plan=plan, arch=[90]))[0].startswith(plan)
+
+
+# Several squares each way, and more stages than there are buffers. Only the first has aligned rows.
+@pytest.mark.parametrize("layer", [Layer("GRU", "float16", 24, 264), Layer("LSTM", "float32", 19, 131)], ids=str)
+def test_our_own_projection(layer, device):
+    check(layer, "block, own projection", device, [(2, 35)])
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("product", ["cuBLASLt", "own projection"])
+def test_large_projections(dtype, product):
+    check(Layer("LSTM", dtype, 64, 1203, attributes=BOTH_WAYS), f"block, {product}", "cuda", [(31, 37)])
+
+
+@gpu
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer("LSTM", "float16", 1024, 8, RAGGED, "y y_c"),
+        Layer("GRU", "float32", 515, 8, RAGGED, attributes=BOTH_WAYS),
+        Layer("RNN", "bfloat16", 2000, 8, RAGGED, attributes=BOTH_WAYS),
+    ],
+    ids=str,
+)
+def test_the_grid_with_partial_tiles_several_waves_and_several_jobs(layer):
+    check(layer, "grid", "cuda", [(4, batch) for batch in (1, 8, 9, 17, 35, 67, 301)])
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_nan_is_not_taken_for_a_state_that_is_unsent(dtype):
+    """The grid marks those with all ones, and would wait for ever."""
+    layer = Layer("GRU", dtype, 40, optional="initial_h", outputs="y")
+    feeds = layer.feeds(3, 2)
+    (expected,) = layer.expected(feeds)
+    feeds["initial_h"][:, 0].view(np.uint8)[:] = 0xFF
+    y = opgraft.run(build(layer.model, "cuda", plan="grid"), feeds, device="cuda")["y"]
+    assert np.isnan(y[:, :, 0]).all()
+    np.testing.assert_allclose(y[:, :, 1], expected.data[:, :, 1], atol=5e-3)
