@@ -3,14 +3,15 @@
 import ctypes
 import statistics
 import time
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from opgraft._library import launch_count
 
 from .calls import Call
-from .problem import DEVICE, Problem
+from .formulas import Outputs
+from .problem import DEVICE
 from .results import Timing
 
 _WARM_UPS = 3
@@ -23,13 +24,18 @@ _HEAD_START_CYCLES = 2_000_000  # about a millisecond
 _cuda: Any = torch.cuda  # its events have no types
 
 
+class Checked(Protocol):
+    def check(self, outputs: Outputs) -> float:
+        """Returns the relative error, and raises if it is too large."""
+
+
 def _unpin_cache() -> None:
     """Both we and torch.compile ask L2 to keep small inputs, which would otherwise outlast the flush."""
     if status := ctypes.CDLL("libcuda.so.1").cuCtxResetPersistingL2Cache():
         raise RuntimeError(f"cuCtxResetPersistingL2Cache failed with error {status}")
 
 
-def time_on_gpu(call: Call, problem: Problem) -> Timing:
+def time_on_gpu(call: Call, problem: Checked) -> Timing:
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=DEVICE)
     for _ in range(_WARM_UPS):
         call.forget()

@@ -1,6 +1,7 @@
 """The torch.compile peer. Tuning it takes far longer than timing it, so each workload has a process of its own."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -23,6 +24,8 @@ class Tuners:
     """The processes tune at once. Each then waits until it is asked to time its kernel, on an idle GPU."""
 
     def __init__(self, names: Iterable[str]) -> None:
+        # Importing Inductor asks whether there is a GPU. Unless NVML answers, a fork can no longer use it.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__, "torch._dynamo", "torch._inductor.compile_fx", "triton"])
         self._lock = context.Lock()
