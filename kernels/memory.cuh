@@ -160,14 +160,6 @@ OG_INLINE Reused<T> reused(const T* data, bool is_small) {
   return {data, is_small ? last : normal};
 }
 
-/// An input that is read once. It is the first to leave the L2 cache.
-template <class T>
-OG_INLINE Reused<T> once(const T* data) {
-  uint64 first;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  return {data, first};
-}
-
 template <int N, class T, class Index>
 OG_INLINE Packed<T, N> load(Reused<T> buffer, Index offset) {
   return buffer.template read<N>(offset);

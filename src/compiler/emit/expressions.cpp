@@ -11,6 +11,8 @@ namespace opgraft::compiler {
 
 using Kind = ValueNode::Kind;
 
+constexpr int kLoadsInBatch = 8;
+
 Lines block(const std::string& head, const Lines& body) {
   Lines lines{head + " {"};
   for (const std::string& line : body) lines.push_back(line.starts_with('#') ? line : "  " + line);
@@ -118,7 +120,7 @@ std::string Expressions::define(Value value) {
   const bool is_carried = to_carry_.contains(value.get());
   const bool is_load = value->kind == Kind::Load;
   if (const auto run = is_load ? vector_run(schedule_, value->indices[0], value->indices[1]) : std::nullopt) {
-    if (is_batched_ && loads_in_batch_++ == 8) {
+    if (is_batched_ && loads_in_batch_++ == kLoadsInBatch) {
       end_batch();
       loads_in_batch_ = 1;
     }

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "compiler/fusion/inliner.hpp"
+#include "compiler/fusion/permutation.hpp"
 #include "compiler/fusion/relayout.hpp"
 
 namespace opgraft::compiler {
@@ -70,8 +71,8 @@ std::optional<Cut> misfit(std::vector<Inliner::Reduction> reductions, const Shap
   return std::nullopt;
 }
 
-/// The kernel for a store over the axes of `shape`, in a form that depends only on its rows and columns.
-std::variant<Kernel, Cut> kernel_over(const Shape& shape, const Store& store, const Inliner& inliner) {
+/// The kernel for stores over the axes of `shape`, in a form that depends only on its rows and columns.
+std::variant<Kernel, Cut> kernel_over(const Shape& shape, std::vector<Store> stores, const Inliner& inliner) {
   if (const auto cut = inliner.cut()) return Cut{*cut};
   const auto& reductions = inliner.reductions();
   if (const auto cut = misfit(reductions, shape)) return *cut;
@@ -79,9 +80,9 @@ std::variant<Kernel, Cut> kernel_over(const Shape& shape, const Store& store, co
   const VarSet row_vars = reductions.empty() ? 0 : reductions[0].vars;
   const Shape rows = axes_in(shape, row_vars, true);
   const Shape columns = axes_in(shape, row_vars, false);
-  Kernel kernel{count(rows), count(columns), !reductions.empty(), {store}};
+  Kernel kernel{count(rows), count(columns), !reductions.empty(), std::move(stores)};
   if (kernel.reduces) {
-    kernel.stores[0].once_per_row = kernel.columns == 1;
+    for (Store& store : kernel.stores) store.once_per_row = kernel.columns == 1;
     kernel.columns = reductions[0].value->indices[0];
   }
   Index column = Index::var(kColumn, kernel.columns);
@@ -93,10 +94,19 @@ std::variant<Kernel, Cut> kernel_over(const Shape& shape, const Store& store, co
   return kernel.with(bind_axes(coords));
 }
 
+std::optional<Kernel> as_kernel(const std::variant<Kernel, Cut>& result) {
+  const Kernel* kernel = std::get_if<Kernel>(&result);
+  return kernel != nullptr ? std::optional(*kernel) : std::nullopt;
+}
+
+/// Or has one that is a fixed step away, as the pieces of a Split do.
 bool shares_a_load(const Kernel& a, const Kernel& b) {
   const std::vector<Value> loads = b.loads();
-  return std::ranges::any_of(a.loads(),
-                             [&](Value load) { return load->vars != 0 && std::ranges::count(loads, load) > 0; });
+  return std::ranges::any_of(a.loads(), [&](Value load) {
+    return load->vars != 0 && std::ranges::any_of(loads, [&](Value other) {
+             return other->number == load->number && (other->indices[0] - load->indices[0]).is_size();
+           });
+  });
 }
 
 /// `kernel` over the rows and columns of `host`, if it has the same elements to do, or one for each row.
@@ -162,8 +172,25 @@ class Fuser {
     Inliner inliner(lowered_, stored_, own, redirect);
     const Value value =
         is_scatter(id) ? inliner.at(coords)(tensor(id)->formula->operands[0]) : inliner.expand(tensor(id), coords);
-    return kernel_over(shape, {id, linearize(coords, shape), cast(value, memory_type(lowered_, tensor(id))), false},
-                       inliner);
+    return kernel_over(shape, {store_of(id, coords, value)}, inliner);
+  }
+
+  [[nodiscard]] Store store_of(int id, const Coords& coords, Value value) const {
+    return {id, linearize(coords, tensor(id)->shape), cast(value, memory_type(lowered_, tensor(id))), false};
+  }
+
+  /// The kernel of tensor `id` that also stores the others of `own`, if it passes through each of their elements once.
+  [[nodiscard]] std::optional<Kernel> storing_on_the_way(int id, const std::set<int>& own) const {
+    if (own.size() > kMaxStores) return std::nullopt;
+    Inliner inliner(lowered_, stored_, own);
+    std::vector<Store> stores;
+    for (const int other : own) {
+      const auto coords = other == id ? axis_vars(tensor(id)->shape)
+                                      : permuted_place(lowered_.formulas->tensors, tensor(id), tensor(other), stored_);
+      if (!coords) return std::nullopt;
+      stores.push_back(store_of(other, *coords, inliner.expand(tensor(other), *coords)));
+    }
+    return as_kernel(kernel_over(tensor(id)->shape, std::move(stores), inliner));
   }
 
   /// The kernel that combines a scatter's updates into it.
@@ -173,8 +200,8 @@ class Fuser {
     const std::set<int> own;
     Inliner inliner(lowered_, stored_, own);
     Rewriter expand = inliner.at(axis_vars(shape));
-    return kernel_over(shape, {id, expand(scatter->indices[0]), expand(scatter->operands[1]), false, scatter->function},
-                       inliner);
+    const Store store{id, expand(scatter->indices[0]), expand(scatter->operands[1]), false, scatter->function};
+    return kernel_over(shape, {store}, inliner);
   }
 
   /// A cut changes what the kernels after it hold, so they are checked again until none asks for more.
@@ -199,10 +226,11 @@ class Fuser {
       Group& group = groups_[groups_.size() - back];
       std::set<int> own = group.tensors;
       own.insert(id);
-      const auto result = kernel_for(id, own);
-      const Kernel* kernel = std::get_if<Kernel>(&result);
-      if (auto both =
-              kernel != nullptr && !waits_for_later(*kernel, back) ? merged(group.kernel, *kernel) : std::nullopt) {
+      const std::optional<Kernel> kernel = as_kernel(kernel_for(id, own));
+      if (!kernel || waits_for_later(*kernel, back)) continue;
+      std::optional<Kernel> both = storing_on_the_way(id, own);
+      if (!both) both = merged(group.kernel, *kernel);
+      if (both) {
         group = {*std::move(both), own};
         return true;
       }
@@ -232,8 +260,7 @@ class Fuser {
     const int id = *group.tensors.begin();
     if (!may_copy_ || group.tensors.size() > 1 || is_scatter(id)) return {group.kernel};
     return with_relayout(lowered_, group.kernel, [&](const Inliner::Redirect& redirect) {
-      const auto result = kernel_for(id, {id}, redirect);
-      return std::holds_alternative<Kernel>(result) ? std::optional(std::get<Kernel>(result)) : std::nullopt;
+      return as_kernel(kernel_for(id, {id}, redirect));
     });
   }
 

@@ -9,42 +9,64 @@ namespace {
 
 constexpr int kMostAxes = kMaxRank / 2;  ///< for rows, and for columns
 
-/// The divisions that `var` goes into.
-std::vector<Index> divisions_of(const Kernel& kernel, VarId var) {
+/// The indices of the kernel that `var` goes into.
+std::vector<Index> indices_of(const Kernel& kernel, VarId var) {
   std::vector<Index> indices;
-  for (const Value value : kernel.values()) indices.insert(indices.end(), value->indices.begin(), value->indices.end());
-  for (const Store& store : kernel.stores) indices.push_back(store.offset);
-  std::vector<Index> found;
-  std::unordered_set<const Atom*> seen;
+  std::unordered_set<const void*> seen;
+  const auto add = [&](Index index) {
+    if ((index.vars() & bit(var)) != 0 && seen.insert(index.identity()).second) indices.push_back(index);
+  };
+  for (const Value value : kernel.values()) {
+    if (value->kind != ValueNode::Kind::Scan) std::ranges::for_each(value->indices, add);
+  }
+  for (const Store& store : kernel.stores) add(store.offset);
+  return indices;
+}
+
+std::vector<Index> substituted(std::vector<Index> indices, const Bindings& bindings) {
+  Substitution substitute([&](const Atom& leaf) {
+    const auto bound = leaf.kind == Atom::Kind::Var ? bindings.find(leaf.id) : bindings.end();
+    return bound == bindings.end() ? std::nullopt : std::optional(bound->second);
+  });
+  for (Index& index : indices) index = substitute(index);
+  return indices;
+}
+
+/// The largest size that divides the extent of `axis`, and that some index divides `axis` by.
+std::optional<Index> outermost_divisor(const std::vector<Index>& indices, Index axis, Index extent) {
+  std::optional<Index> found;
   for (const Index index : indices) {
     for_each_atom(index, [&](const Atom& atom) {
-      if (atom.is_division() && atom.vars == bit(var) && seen.insert(&atom).second) found.emplace_back(atom);
+      if (!atom.is_division() || atom.is_size || atom.a != axis || atom.b == extent) return;
+      if (mod(extent, atom.b) == 0 && (!found || mod(atom.b, *found) == 0)) found = atom.b;
     });
   }
   return found;
 }
 
-/// Peels axes off the range of `var` from the outside in, for as long as something divides by what is left.
 Shape axes_of(const Kernel& kernel, VarId var, Index extent) {
-  const std::vector<Index> divisions = divisions_of(kernel, var);
+  const std::vector<Index> flat = indices_of(kernel, var);
+  std::vector<Index> indices;
   Shape shape{extent};
-  while (std::ssize(shape) < kMostAxes) {
-    const Coords coords = axis_vars(shape);
-    Substitution onto_axes([&](const Atom& leaf) {
-      return leaf.kind == Atom::Kind::Var && leaf.id == var ? std::optional(linearize(coords, shape)) : std::nullopt;
-    });
-    std::optional<Index> inner;
-    for (const Index division : divisions) {
-      for_each_atom(onto_axes(division), [&](const Atom& atom) {
-        if (!atom.is_division() || atom.is_size || atom.a != coords.back() || atom.b == shape.back()) return;
-        if (mod(shape.back(), atom.b) == 0 && (!inner || mod(atom.b, *inner) == 0)) inner = atom.b;
-      });
-    }
-    if (!inner) break;
+  // Axes are peeled off from the outside in, for as long as something divides what is left.
+  while (true) {
+    indices = substituted(flat, {{var, linearize(axis_vars(shape), shape)}});
+    const auto inner = outermost_divisor(indices, axis_vars(shape).back(), shape.back());
+    if (!inner || std::ssize(shape) == kMostAxes) break;
     shape.back() = floor_div(shape.back(), *inner);
     shape.push_back(*inner);
   }
-  return shape;
+  // Neighbours are joined again where every index runs on from the inner one into the outer.
+  const Coords coords = axis_vars(shape);
+  Shape joined{shape.front()};
+  for (int axis = 1; axis < std::ssize(shape); ++axis) {
+    if (substituted(indices, {{axis - 1, 0}, {axis, coords[axis - 1] * shape[axis] + coords[axis]}}) == indices) {
+      joined.back() = joined.back() * shape[axis];
+    } else {
+      joined.push_back(shape[axis]);
+    }
+  }
+  return joined;
 }
 
 /// Coordinates in `shape` for lane `lane` of chunk `chunk`.

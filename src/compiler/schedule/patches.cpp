@@ -17,12 +17,14 @@ constexpr int kMaxLanes = 8;
 struct Patch {
   int rows;
   int columns;
-  bool transposes;  ///< some accesses lie along the columns
+  bool transposes;       ///< some accesses lie along the columns
+  bool gathers = false;  ///< and each row of those is somewhere else, so a warp had better take whole cache lines
 
   bool operator==(const Patch&) const = default;
   /// The threads of a warp that share out the columns: enough for a sector, if the rows keep enough for one too.
   [[nodiscard]] int near() const {
     if (!transposes) return 1;
+    if (gathers && columns > 2) return 8;
     return columns > 2 ? (rows > 2 ? 4 : 2) : (rows > 2 ? 16 : 4);
   }
 };
@@ -51,6 +53,7 @@ Patch widest_patch(const Layout& layout) {
     } else if (steps_by_one(access.offset, layout.var(column_axis))) {
       patch.columns = std::min(patch.columns, lanes);
       patch.transposes = true;
+      patch.gathers = patch.gathers || !lookups_in(access.offset).empty();
     }
   }
   if (kernel.scans()) patch.transposes = false;
@@ -100,8 +103,8 @@ Schedule transposing(const Layout& layout, Patch patch) {
 /// Each thread walks along enough columns to pay for what they share.
 Schedule walking(const Layout& layout, Patch patch) {
   constexpr int kThreads = 128;
-  const int kBlocks = 16384;
-  const int kShortestWalk = 4;
+  constexpr int kBlocks = 32768;
+  constexpr int kShortestWalk = 4;
   Schedule schedule = in_patches(layout, patch, "rows that share work");
   const int loads = split_phases(schedule.kernel, false, false).loads;
   schedule.items = std::clamp(16 / std::max(loads * patch.rows, 1), 1, 4);
@@ -164,7 +167,7 @@ std::vector<Schedule> schedule_patches(const Layout& layout, Effort effort) {
   const Patch widest = widest_patch(layout);
   const auto narrowed = [&](bool is_any_size) {
     return Patch{lanes_for(layout.rows().back(), widest.rows, is_any_size),
-                 lanes_for(layout.shape.back(), widest.columns, is_any_size), widest.transposes};
+                 lanes_for(layout.shape.back(), widest.columns, is_any_size), widest.transposes, widest.gathers};
   };
   std::vector<Patch> patches{narrowed(false), narrowed(true), {1, 1, widest.transposes}};
   if (effort == Effort::Scalar) patches.erase(patches.begin(), patches.end() - 1);

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kThreadsForShortRows = 128;
+/// Accesses of single elements, which ragged rows have, are slow where a warp spans many rows.
+constexpr int kFewestForRaggedRow = 8;
 constexpr int kThreadsBeforeCluster = 256;
 constexpr int kMaxClusterLog2 = 3;
 constexpr int kFirstClusterArchitecture = 90;
@@ -57,7 +59,11 @@ Schedule along_memory(const Kernel& kernel, const Layout& layout, Version versio
                     .items = most_items(kernel, lanes, resident),
                     .ragged = ragged,
                     .resident = resident};
-  if (const auto known = chunks.constant()) schedule.items = best_items(*known, schedule.items);
+  if (const auto known = chunks.constant()) {
+    if (ragged)
+      schedule.items = static_cast<int>(std::clamp<std::int64_t>(*known / kFewestForRaggedRow, 1, schedule.items));
+    schedule.items = best_items(*known, schedule.items);
+  }
 
   const Index wanted = ceil_div(chunks, schedule.items);
   const Index splits = resident ? 0 : at_most(kernel.rows, kFewRows) * less(4 * kMaxThreads, wanted);
@@ -69,10 +75,10 @@ Schedule along_memory(const Kernel& kernel, const Layout& layout, Version versio
     schedule.cluster_log2 = schedule.cluster_log2 + doubles;
     schedule.cluster = schedule.cluster + doubles * (1 << step);
   }
-  const Index each = ceil_div(wanted, schedule.cluster);
+  const Index each = max(ceil_div(wanted, schedule.cluster), ragged ? min(chunks, kFewestForRaggedRow) : 0);
   // A scan waits at a barrier on each trip, so several small blocks keep memory busier than a large one.
   const Index is_narrow = scans ? either(splits, less(8 * kFewRows, kernel.rows)) : splits;
-  const Index width = round_up_threads(min(each, select(is_narrow, 512, kMaxThreads)));
+  const Index width = round_up_threads(min(each, select(is_narrow, kMaxThreads / 2, kMaxThreads)));
   const Index height = select(less(kWarp, each), 1, floor_div(kThreadsForShortRows, width));
   schedule.threads = {width, height, 1};
   schedule.blocks = ceil_div(kernel.rows, height) * schedule.cluster * has_work(kernel);

@@ -25,12 +25,12 @@ def test_a_transpose_at_all_sizes(device, kind, dtype):
         np.testing.assert_array_equal(run(model, device, x), x.transpose(0, 2, 1), err_msg=str(shape))
 
 
-@pytest.mark.parametrize(("side", "patch"), [(8, "8 x 8"), (7, "8 x 1")])
+@pytest.mark.parametrize(("side", "patch"), [(8, "1 x 8 x 8"), (7, "1 x 8")])
 def test_a_transpose_fuses_with_what_surrounds_it(device, side, patch):
     text = """(float16[b, 24, h, w] x, float16[b, h, w, 24] skip) => (float16[b, h, w, 24] y) {
         r = Relu(x)  t = Transpose<perm=[0,2,3,1]>(r)  m = Mul(t, scale)  y = Add(m, skip) }"""
     (step,) = steps(graft_all(text, device, scale=noise(24)), device, b=3, h=side, w=side)
-    assert step.startswith("transpose") and f"{patch} elements" in step
+    assert step.startswith("transpose") and f", {patch} elements" in step
 
 
 @pytest.mark.parametrize(("channels", "side"), [(96, 6), (768, 7)])
@@ -121,3 +121,20 @@ def test_a_rolled_norm_is_computed_once(device):
     (step,) = steps(model, device, b=2, h=7, w=5)
     assert step.startswith("rows in registers")
     verified(model, device, shapes={"x": (2, 2, 3, 32)})
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_residual_and_its_norm_in_shifted_windows_are_one_launch(device, batch):
+    text = """(float16[b, 6, 4, 32] x, float16[b, 6, 4, 32] skip) => (float16[b, 6, 4, 32] s, float16[?, 6, 32] y) {
+        s = Add(x, skip)  n = LayerNormalization(s, scale)
+        p = Slice(n, two, end, one)  q = Slice(n, zero, two, one)  rolled = Concat<axis=1>(p, q)
+        cut = Reshape(rolled, grid)  t = Transpose<perm=[0,1,3,2,4,5]>(cut)  y = Reshape(t, windows) }"""
+    numbers = {"end": ints(6), "zero": ints(0), "one": ints(1), "two": ints(2), "grid": ints(-1, 2, 3, 2, 2, 32)}
+    model = graft_all(text, device, scale=noise(32), windows=ints(-1, 6, 32), **numbers)
+    assert len(steps(model, device, b=batch)) == 1
+
+
+def test_the_pieces_of_a_split_are_one_launch(device):
+    text = """(float16[r, 48] x) => (float16[r, 16] q, float16[r, 16] k, float16[r, 16] v) {
+        q, k, v = Split<axis=1, num_outputs=3>(x) }"""
+    assert len(steps(graft_all(text, device), device, r=5)) == 1

@@ -68,6 +68,13 @@ def test_reductions_over_different_axes_go_through_scratch(device):
     assert len(steps(graft_all(text, device, first=ints(0), last=ints(1)), device, n=40)) == 2
 
 
+def test_a_half_output_is_not_rounded_for_the_kernels_that_read_it(device):
+    text = """(float16[n, n] x) => (float16[n, n] centred, float16[n, n] y) {
+        along = ReduceMean(x, last)  centred = Sub(x, along)
+        down = ReduceMean(centred, first)  y = Sub(centred, down) }"""
+    assert len(steps(graft_all(text, device, first=ints(0), last=ints(1)), device, n=40)) == 2
+
+
 def test_group_norm_at_all_sizes(device):
     text = "(float16[n, 12, h, w] x) => (float16[n, 12, h, w] y) { y = GroupNormalization<num_groups=3>(x, s, b) }"
     verified(graft_all(text, device, 21, s=noise(12), b=noise(12)), device)
