@@ -27,9 +27,10 @@ class CudnnCall:
         self._allows_tf32 = layer.precision != "float32"
         self._module = getattr(torch.nn, layer.cell)(layer.hidden, layer.hidden, device=DEVICE, dtype=self._x.dtype)
         self._module.requires_grad_(False).eval()
+        gates = _GATES[layer.cell]
         w, r, b = (problem.weights[name][0] for name in "wrb")
         for parameter, values in zip(self._module.parameters(), [w, r, *b.chunk(2)], strict=True):
-            parameter.copy_(torch.cat([values.split(layer.hidden)[gate] for gate in _GATES[layer.cell]]))
+            parameter.copy_(torch.cat([values.narrow(0, gate * layer.hidden, layer.hidden) for gate in gates]))
         self._module.flatten_parameters()
         # Made here, so that filling them is not timed.
         zeros = self._x.new_zeros(1, layer.batch, layer.hidden)

@@ -33,7 +33,7 @@ class Layer:
         random = np.random.default_rng(0)
 
         def noise(*shape: int) -> NDArray[Any]:
-            return (random.standard_normal((self.directions, *shape)) * self.hidden**-0.5).astype(dtype)
+            return random.normal(0, self.hidden**-0.5, (self.directions, *shape)).astype(dtype)
 
         attributes = f"hidden_size={self.hidden}"
         attributes += ", linear_before_reset=1" * (self.cell == "GRU" and not self.resets_first)

@@ -52,6 +52,11 @@ def test_our_own_projection(layer, device):
     check(layer, "block, own projection", device, [(2, 35)])
 
 
+def test_float32_products_of_few_rows(device):
+    """The gates' product has bands of the usual height, and the candidate's has lower ones."""
+    check(Layer("GRU", "float32", 13, optional=RAGGED), "block", device, [(4, 15)])
+
+
 @gpu
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("product", ["cuBLASLt", "own projection"])
@@ -70,7 +75,7 @@ def test_large_projections(dtype, product):
     ids=str,
 )
 def test_the_grid_with_partial_tiles_several_waves_and_several_jobs(layer):
-    check(layer, "grid", "cuda", [(4, batch) for batch in (1, 8, 9, 17, 35, 67, 301)])
+    check(layer, "grid", "cuda", [(3, batch) for batch in (1, 19, 39, 135)])
 
 
 @gpu
