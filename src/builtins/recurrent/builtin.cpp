@@ -160,10 +160,19 @@ Layer describe_layer(const compiler::Model& model, const compiler::Node& node, c
 }
 
 void add_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
-  for (program::Plan& plan : persistent_plans(layer, forced, builder)) builder.add(std::move(plan));
+  std::vector<program::Plan> persistent = persistent_plans(layer, forced, builder);
+  Expr has_persistent = 0;
+  for (const program::Plan& plan : persistent) has_persistent = max(has_persistent, plan.guard.value_or(1));
+
   // Opening cuDNN takes time and memory, so a Program names it only if it may be chosen.
-  const std::optional<Expr> cudnn_wins = forced.empty() ? where_cudnn_wins(layer) : 1;
-  if (auto plan = cudnn_wins ? cudnn_plan(layer, *cudnn_wins, builder) : std::nullopt) builder.add(*std::move(plan));
+  const std::optional<Expr> beats_plain = where_cudnn_wins(layer);
+  const std::optional<Expr> beats_persistent = persistent.empty() ? std::nullopt : where_whole_products_win(layer);
+  if (beats_plain || beats_persistent || !forced.empty()) {
+    const Expr wins =
+        forced.empty() ? select(has_persistent, beats_persistent.value_or(0), beats_plain.value_or(0)) : 1;
+    if (auto plan = cudnn_plan(layer, wins, builder)) builder.add(*std::move(plan));
+  }
+  for (program::Plan& plan : persistent) builder.add(std::move(plan));
   for (const Product product : {Product::Library, Product::Own}) builder.add(plain_plan(layer, product, builder));
 }
 
