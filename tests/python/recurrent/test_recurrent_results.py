@@ -12,7 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 from recurrent_layers import GATES, TYPES, Layer, build, on_every_plan, plans_of
 
 import opgraft
-from generated import ints
+from generated import ints, verified
 from opgraft._core import gpus
 from small_models import assert_same, normal, parse, stock_run, with_program_of
 
@@ -265,6 +265,15 @@ def test_float32_is_rounded_to_tf32_only_if_allowed():
     for _, grafted in on_every_plan(layer.model, "cuda", tf32=True):
         report = opgraft.verify(grafted, device="cuda", shapes={"steps": 8, "batch": 32})
         assert report.passed, str(report)
+
+
+@gpu
+@pytest.mark.parametrize(("dtype", "hidden", "small"), [("float64", 512, "plain"), ("float16", 1024, "grid")])
+def test_cudnn_is_chosen_only_for_long_steps(dtype, hidden, small):
+    grafted = build(Layer("LSTM", dtype, hidden, 8).model, "cuda")
+    for batch, plan in [(2, small), (256, "cudnn")]:
+        (case,) = verified(grafted, "cuda", shapes={"steps": 2, "batch": batch})
+        assert case.plan.startswith(plan)
 
 
 def test_the_manuals_example():
