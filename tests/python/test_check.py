@@ -1,0 +1,105 @@
+"""`opgraft check`: what it finds, and that the command that it gives puts it right."""
+
+import json
+import shlex
+import sys
+from unittest import mock
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraft
+from opgraft import _core
+from opgraft._hosts import asking
+from opgraft.cli import main
+from small_models import parse
+
+TROUBLED = """(float[V, 4] x, int64[E, 1] i, float[E, 4] u, float[T, B, 4] s, float[3, 3] m)
+    => (float[V, 4] y, float[T, 1, B, 2] h, float[T, 1, B, 2] g, float d) {
+    [plain] a = ScatterND(x, i, u)
+    ["sum [0]"] b = ScatterND<reduction="add">(a, i, u)
+    [odd] y = Acosh(b)
+    [default] h = GRU<hidden_size=2>(s, w, r)
+    [linear] g = GRU<hidden_size=2, linear_before_reset=1>(s, w, r)
+    [det] d = Det(m)
+}"""
+
+
+def saved(tmp_path, model):
+    path = tmp_path / "my model.onnx"
+    onnx.save(model, path)
+    return path
+
+
+def troubled(tmp_path):
+    return saved(tmp_path, parse(TROUBLED, w=np.ones((1, 6, 4), np.float32), r=np.ones((1, 6, 2), np.float32)))
+
+
+def check(capsys, path, *options):
+    capsys.readouterr()
+    assert main(["check", str(path), "--json", *options]) == 0
+    return {report["host"]: report for report in json.loads(capsys.readouterr().out)["hosts"]}
+
+
+def outcomes(report):
+    return {node: problem["outcome"] for problem in report["problems"] for node in problem["nodes"]}
+
+
+@pytest.mark.parametrize("has_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_finds_what_each_host_does(tmp_path, capsys, monkeypatch, has_gpu):
+    if not has_gpu:
+        monkeypatch.setattr(_core, "gpus", list)
+    reports = check(capsys, troubled(tmp_path))
+    assert reports["onnxruntime"]["source"].endswith("and its CUDA provider") == has_gpu
+    assert outcomes(reports["onnxruntime"]) == {"odd": "cpu", "default": "cpu", "det": "cpu"}
+    assert outcomes(reports["tensorrt"]) == {"sum [0]": "refused", "det": "refused"}
+    for report in reports.values():
+        assert [problem["op_type"] for problem in report["problems"] if problem["obstacle"]] == ["Det"]
+
+
+@pytest.mark.parametrize("host", ["onnxruntime", "tensorrt"])
+def test_the_command_leaves_only_what_it_says_it_leaves(tmp_path, capsys, monkeypatch, host):
+    monkeypatch.setattr("opgraft._build.choose_architectures", lambda _: [])
+    command = shlex.split(check(capsys, troubled(tmp_path), "--host", host)[host]["command"])
+    assert main(command[1:]) == 0
+    after = check(capsys, command[command.index("-o") + 1], "--host", host)[host]
+    assert list(outcomes(after)) == ["det"]
+    assert after["command"] is None
+
+
+def test_tells_refusals_from_shape_arithmetic_and_looks_into_subgraphs(tmp_path, capsys):
+    model = parse("""(float[N] x, bool c, int16[N] k) => (float[N] y, float[N] z, int16[N] p) {
+        s = Shape(x)  f = Cast<to=1>(s)  [sizes] a = Acosh(f)  t = Mul(x, a)
+        [mine] y = my.Thing(t)
+        [narrow] p = Where(c, k, k)
+        [branch] z = If(c) <then_branch = a () => (float[N] r) { r = Acosh(x) },
+                            else_branch = b () => (float[N] q) { q = Relu(x) }>
+    }""")
+    report = check(capsys, saved(tmp_path, model), "--host", "onnxruntime")["onnxruntime"]
+    assert outcomes(report) == {"mine": "refused", "narrow": "refused", "branch": "cpu"}
+    assert report["command"].endswith("-t Where")
+    obstacles = {problem["op_type"]: problem["obstacle"] for problem in report["problems"]}
+    assert "--kernels" in obstacles["Thing"]
+    assert "subgraph" in obstacles["Acosh"]
+
+
+def test_a_host_that_crashes_on_one_node_is_still_asked_about_the_rest(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text("""
+import os
+from unittest.mock import MagicMock
+SessionOptions = GraphOptimizationLevel = set_default_logger_severity = MagicMock()
+def InferenceSession(path, *_, **__):
+    if b"Neg" in open(path, "rb").read():
+        os._exit(70)
+""")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    relu, neg = (parse(f"(float[N] x) => (float[N] y) {{ y = {op}(x) }}") for op in ("Relu", "Neg"))
+    first, absent, crashed, last = asking.ask("cpu", [relu, None, neg, relu])
+    assert (first.error, absent, last.error) == ("", None, "")
+    assert "exit status 70" in crashed.error
+
+
+def test_a_host_that_does_not_start_is_an_error():
+    with mock.patch.object(sys, "executable", "false"), pytest.raises(opgraft.Error, match="could not be asked"):
+        asking.ask("cpu", [parse("(float[N] x) => (float[N] y) { y = Relu(x) }")])
