@@ -85,12 +85,12 @@ def deployable(case):
     return model, feeds
 
 
-def build(name, arch):
+def build(name, arch, plan=None):
     """Raises opgraft.Error for a case that is refused."""
     model, feeds = deployable(cases()[name])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*only works on shapes")
-        grafted = opgraft.build(model, op_types=["*"], arch=arch)
+        grafted = opgraft.build(model, op_types=["*"], arch=arch, plan=plan)
     # Only nodes that nothing reads may be left to the host.
     ours = [node for node in grafted.graph.node if node.domain == "dev.opgraft"]
     hosts = {
@@ -117,9 +117,9 @@ def check(name, outputs):
             np.testing.assert_allclose(got.astype("f8"), expected.astype("f8"), rtol=rtol, atol=atol)
 
 
-def outcome(name, device):
+def attempt(name, device, plan):
     try:
-        grafted, feeds = build(name, [] if device == "emulator" else None)
+        grafted, feeds = build(name, [] if device == "emulator" else None, plan)
     except opgraft.Error as error:
         return "refused", str(error)
     try:
@@ -127,6 +127,12 @@ def outcome(name, device):
     except (AssertionError, opgraft.Error) as error:
         return "FAILED", " ".join(str(error).split())[:400]
     return "passed", ""
+
+
+def outcome(name, device):
+    """Compiling is most of the time on a GPU, so the later plans are built only if the first does not pass."""
+    first = attempt(name, device, "expected shapes, 32")
+    return first if first[0] == "passed" else attempt(name, device, None)
 
 
 def main():

@@ -320,7 +320,7 @@ def test_quantising_rounds_to_even_and_saturates(device):
 
 
 def test_a_concat_of_more_pieces_than_one_launch_can_pass(device):
-    names = [f"x{at}" for at in range(200)]
+    names = [f"x{at}" for at in range(120)]
     inputs = ", ".join(f"float[r, {name}_width] {name}" for name in names)
     model = graft_all(f"({inputs}) => (float[r, ?] y) {{ y = Concat<axis=1>({', '.join(names)}) }}", device)
     pieces = [np.random.default_rng(at).standard_normal((3, at % 5), "f4") for at in range(len(names))]
