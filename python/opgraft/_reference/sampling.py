@@ -275,7 +275,7 @@ def _pool_boxes(x: Tensor, images: Array, mode: str, rows: Array, columns: Array
         sides.append([(cell.astype(np.intp), 1 - fraction), (np.minimum(cell + 1, size - 1).astype(np.intp), fraction)])
 
     def pick(row: Array, column: Array, data: Array) -> Array:
-        return np.moveaxis(data[images.reshape(-1, 1, 1, 1, 1), :, row, column], -1, 1)
+        return np.moveaxis(np.asarray(data[images.reshape(-1, 1, 1, 1, 1), :, row, column]), -1, 1)
 
     taps = [_Tap(partial(pick, i, j), (a * b * touches)[:, None]) for (i, a), (j, b) in itertools.product(*sides)]
     if mode == "avg":

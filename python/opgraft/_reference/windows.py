@@ -107,7 +107,8 @@ def _columns_to_image(x: Tensor, image_shape: Tensor, block_shape: Tensor, *, at
         """No two windows have the same tap on one pixel."""
         columns = np.moveaxis(data.reshape(*shape, taps, *windows.inside.shape[:-1]), 2, -1)
         layers = np.zeros((*shape, *image, taps), data.dtype)
-        layers[(slice(None), slice(None), *cells, tap)] = columns[:, :, windows.inside]
+        places: tuple[slice | Array, ...] = (slice(None), slice(None), *cells, tap)
+        layers[places] = columns[:, :, windows.inside]
         return layers
 
     return _without_taps(total(moved(spread, x), (len(image) + 2,)))
@@ -137,7 +138,7 @@ def _max_unpool(
         return y
     # An index that is too close to call may land anywhere in its channel.
     is_doubtful = indices.slack.any(tuple(range(2, x.rank)), keepdims=True)
-    return unknown_where(is_doubtful if x.shape[:2] == y.shape[:2] else np.array(True), y)
+    return unknown_where(np.asarray(is_doubtful if x.shape[:2] == y.shape[:2] else True), y)
 
 
 FORMULAS: dict[str, Formula] = {

@@ -29,7 +29,7 @@ struct Stretch {
 Ratio in_lowest_terms(Index up, Index down) {
   const auto a = up.constant();
   const auto b = down.constant();
-  if (const std::int64_t common = a && b ? std::gcd(*a, *b) : 0; common > 0) return {*a / common, *b / common};
+  if (a && b && *b != 0) return {*a / std::gcd(*a, *b), *b / std::gcd(*a, *b)};
   if (down != 0 && mod(up, down) == 0) return {floor_div(up, down), 1};
   if (up != 0 && mod(down, up) == 0) return {1, floor_div(down, up)};
   return {up, down};
