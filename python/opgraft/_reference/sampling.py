@@ -231,7 +231,7 @@ def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align
         found = (_padded(cell, size, padding_mode, align_corners) for cell, size in zip(cells, sizes, strict=True))
         elements = np.moveaxis(np.moveaxis(data, 1, -1)[(batch, *found)], -1, 1)
         inside = np.all([(cell >= 0) & (cell < size) for cell, size in zip(cells, sizes, strict=True)], 0)
-        return np.where(inside[:, None] | (padding_mode != "zeros"), elements, data.dtype.type(0))
+        return np.asarray(np.where(inside[:, None] | (padding_mode != "zeros"), elements, data.dtype.type(0)))
 
     def sample(*positions: Array) -> Tensor:
         if mode == "nearest":

@@ -58,6 +58,27 @@ class Pool {
     });
   }
 
+  /// `function` of `element` over each window. Large padded windows overlap much, so they go one axis at a time.
+  Tensor total(Function function, const Tensors::Formula& element) {
+    const bool is_padded = std::ranges::any_of(axes_between(0, windows_.rank()),
+                                               [&](int axis) { return windows_.before(axis, size(axis)) != 0; });
+    if (!is_padded || at_most(count(windows_.kernel()), kMaxWrittenTaps) == 1)
+      return combine(function, [&](const Coords&, const Coords& source) { return element(source); });
+    Tensor part = op_.define(compute_type(x_->dtype), x_->shape, element);
+    for (int axis = 0; axis < windows_.rank(); ++axis) {
+      const Index taps = windows_.kernel()[axis];
+      const Shape shape = replaced(part->shape, axis + 2, shape_[axis + 2]);
+      // Unlike taps that are written out, a reduction is not repeated for each tap of the next axis.
+      part = op_.define(part->dtype, shape, [&](const Coords& at) {
+        const Index source = start(axis, at) + Index::var(kColumn, taps) * windows_.dilation(axis);
+        return reduce(function, taps,
+                      select(truth(at_most(0, source) * less(source, size(axis))), part(replaced(at, axis + 2, source)),
+                             identity_of(function, part->dtype)));
+      });
+    }
+    return part;
+  }
+
   /// How many taps of the window at `at` lie in the input, or in the input and its padding.
   [[nodiscard]] Index taps_inside(const Coords& at, bool with_padding) const {
     Index taps = 1;
@@ -96,7 +117,7 @@ class Pool {
 Outputs max_pool(Op& op) {
   const Tensor x = op.input(0);
   Pool pool(op);
-  const Tensor top = pool.combine("maximum", [&](const Coords&, const Coords& source) { return x(source); });
+  const Tensor top = pool.total("maximum", x);
   const Tensor y = op.define(x->dtype, pool.shape(), top);
   const bool is_column_major = op.flag("storage_order");
   if (op.output_count() < 2) return {y};
@@ -128,7 +149,7 @@ Outputs average_pool(Op& op) {
     op.refuse(
         "with dilations, ceil_mode and count_include_pad, ONNX and ONNX Runtime divide its last window differently");
   }
-  const Tensor sum = pool.combine("add", [&](const Coords&, const Coords& source) { return x(source); });
+  const Tensor sum = pool.total("add", x);
   return {op.define(x->dtype, pool.shape(), [&](const Coords& at) {
     return sum(at) / cast(position(pool.taps_inside(at, counts_padding)), sum->dtype);
   })};
@@ -139,7 +160,7 @@ Outputs lp_pool(Op& op) {
   const auto p = static_cast<double>(op.integer("p", 2));
   if (p < 1) Op::fail("its p must be positive");
   Pool pool(op);
-  const Tensor sum = pool.combine("add", [&](const Coords&, const Coords& source) {
+  const Tensor sum = pool.total("add", [&](const Coords& source) {
     return call("power", {call("absolute", {x(source)}), like(x(source), p)});
   });
   return {op.define(x->dtype, pool.shape(), [&](const Coords& at) {

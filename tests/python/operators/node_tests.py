@@ -42,6 +42,12 @@ SHAPE_INPUTS = {
 }
 # The last axis of this input is the length of an index tuple, which decides a rank.
 TUPLE_INPUTS = {"GatherND": 1, "ScatterND": 1}
+# onnx 1.24 corrected what these expect.
+OUTDATED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @cache
@@ -55,7 +61,9 @@ def cases():
         return used and used <= operators and types <= KERNEL_TYPES
 
     with warnings.catch_warnings(action="ignore"):
-        return {case.name: case for case in collect_testcases(None) if applies(case.model.graph)}
+        found = {case.name: case for case in collect_testcases(None) if applies(case.model.graph)}
+    is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+    return {name: case for name, case in found.items() if not (is_old and name in OUTDATED)}
 
 
 def subject(name):
@@ -153,6 +161,8 @@ def main():
             counts[verdict] += 1
             if reason:
                 print(f"{verdict} {name}: {reason}", flush=True)
+            if counts.total() % 200 == 0:
+                print(f"{counts.total()} of {len(names)}: {dict(counts)}", file=sys.stderr, flush=True)
     print(
         f"onnx {onnx.__version__}, {options.device}: {len(names)} node tests, {counts['passed']} passed "
         f"({counts['passed'] / max(len(names), 1):.1%}), {counts['refused']} refused, {counts['FAILED']} failed"
