@@ -1,5 +1,7 @@
 """Sparse grafts inside ONNX Runtime's CUDA provider, and as TensorRT plugins in our stand-in for TensorRT."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,7 +9,7 @@ import pytest
 from benchmarks.lidar import float64_outputs
 from examples.lidar import networks, scans
 from plugin_driver import Call, graft_engine, profile
-from sparse_cases import Layer, feeds_for, finish, sites, small_backbone
+from sparse_cases import Layer, feeds_for, finish, small_backbone
 from sparse_engines import Engine, assert_right, with_capacity
 
 import opgraft
@@ -90,39 +92,44 @@ def test_onnxruntime_gives_exact_sizes_and_reports_a_full_capacity():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("capacity", [None, 4000])
+def test_verify_in_onnxruntime(capacity):
+    grafted = opgraft.build(Layer("regular", GRID, channels=(16, 32), dtype=np.float16).model(), capacity=capacity)
+    report = opgraft.verify(grafted, device="cuda", host="onnxruntime")
+    assert report.passed, report
+
+
+@pytest.mark.gpu
 def test_a_large_layer_between_stock_nodes_is_right_for_1000_calls():
-    """Each call's inputs differ from the last one's in values, sites and row count, so nothing stale can pass."""
+    """Each call's inputs differ from the last one's in values and sites, so nothing stale can pass."""
     net, flip = networks.Builder(np.float16), np.eye(16)[::-1]
     x = net.submanifold(net.rowwise("MatMul", net.input(16, GRID), net.constant(flip)), 16)
-    model = finish(net, net.rowwise("MatMul", x, net.constant(flip)))
+    model = finish(net, replace(net.rowwise("MatMul", x, net.constant(flip)), coordinates="coordinates"))
     grafted = opgraft.build(model)
     assert [node.op_type for node in grafted.graph.node][::2] == ["MatMul", "MatMul"]
     session = opgraft.session(grafted, [CUDA])
 
-    # The layer is linear, and moves with its sites. So a few float64 answers serve any number of fresh inputs.
+    # The layer is odd, and moves with its sites. So a few float64 answers serve any number of fresh inputs.
     scenes = []
-    for seed in range(3):
-        coordinates = sites(100_001 + 3000 * seed, (41, 400, 400), np.random.default_rng(seed), batch_size=1)
+    for seed in range(2):
+        places = np.random.default_rng(seed).choice(20 * 150 * 150, 100_001 + 3000 * seed, replace=False)
+        coordinates = np.column_stack(np.unravel_index(places, (1, 20, 150, 150))).astype(np.int32)
         feeds = feeds_for(coordinates, 16, np.float16, seed)
-        assert len(coordinates) > 100_000
         assert_right(got := run_kernels(session, feeds), float64_outputs(model, feeds))
-        scenes.append(
-            (feeds["features"].view(np.uint16), coordinates, *(each.view(np.uint16) for each in got.values()))
-        )
+        # Twice over, so that a slice is the rows in another order.
+        features, coordinates, result = (np.tile(each, (2, 1)) for each in (*feeds.values(), *got.values()))
+        scenes += [(features, coordinates, result), (-features, coordinates, -result)]
 
     random = np.random.default_rng(0)
     for number in range(1000):
-        features, coordinates, expected = scenes[number % len(scenes)]
-        turn, sign = int(random.integers(len(features))), np.uint16(0x8000 * random.integers(2))
-        shift = np.array([0, 0, *random.integers(0, 1000, 2)], np.int32)
-        feeds = {
-            "features": (np.roll(features, turn, 0) ^ sign).view(np.float16),
-            "coordinates": np.roll(coordinates, turn, 0) + shift,
-        }
-        [got] = run_kernels(session, feeds).values()
-        wanted = np.roll(expected, turn, 0) ^ sign
-        differs = got.view(np.uint16) != wanted  # as bits, since float16 arithmetic is slow in NumPy
-        np.testing.assert_allclose(got[differs], wanted.view(np.float16)[differs], 2e-3, 1e-5, err_msg=f"call {number}")
+        scene = scenes[number * 3 % len(scenes)]
+        start = random.integers(rows := len(scene[0]) // 2)
+        features, coordinates, wanted = (each[start : start + rows] for each in scene)
+        moved = coordinates.copy()
+        moved[:, 2 + number % 2] += random.integers(1000, dtype=np.int32)
+        [got] = run_kernels(session, {"features": features, "coordinates": moved}).values()
+        at = np.flatnonzero(got.view(np.uint16) != wanted.view(np.uint16))  # NumPy is slow with float16
+        np.testing.assert_allclose(got.flat[at], wanted.flat[at], 2e-3, 1e-5, err_msg=f"call {number}")
 
 
 def scratch_bytes(model, feeds, **options):
