@@ -91,14 +91,15 @@ def flex(size: int, attention: Attention) -> TorchCall:
 
 def start_compiling_flex(cases: Iterable[str], contenders: Iterable[str]) -> list[subprocess.Popen[bytes]]:
     """Processes that fill Inductor's cache. One that fails leaves the work, and the error, to the timed run."""
+    prefills = [case for case in cases if CASES[case].is_prefill]
     return [
-        subprocess.Popen([sys.executable, "-m", __name__, case, contender], stderr=subprocess.DEVNULL)
-        for case in cases
+        subprocess.Popen([sys.executable, "-m", __name__, contender, *prefills], stderr=subprocess.DEVNULL)
         for contender in contenders
-        if CASES[case].is_prefill and contender in FLEX_BLOCKS
+        if prefills and contender in FLEX_BLOCKS
     ]
 
 
 if __name__ == "__main__":
-    flex(FLEX_BLOCKS[sys.argv[2]], Attention(CASES[sys.argv[1]]))()
+    for name in sys.argv[2:]:
+        flex(FLEX_BLOCKS[sys.argv[1]], Attention(CASES[name]))()
     torch.cuda.synchronize()
