@@ -72,7 +72,7 @@ def _model(schema: OpSchema, varied_type: str) -> ModelProto | None:
         for each in required
     ]
     attributes = {
-        name: _SAMPLE_ATTRIBUTES.get(int(each.type)) for name, each in schema.attributes.items() if each.required
+        name: _SAMPLE_ATTRIBUTES.get(each.type.value) for name, each in schema.attributes.items() if each.required
     }
     attributes |= _USUAL_ATTRIBUTES.get(schema.name, {})
     if not all(types) or None in attributes.values():
