@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 from onnx.defs import OpSchema
 
 from .._onnxruntime import onnxruntime
@@ -20,12 +20,12 @@ from .asking import NO_KERNEL, ON_CPU, ask
 _TYPES = ("int64", "float", "bool", "int32", "uint8", "int8", "float16", "bfloat16", "double", "int16", "string")
 _OLDEST_OPSET = 7
 _PROCESSES = 8
-_SAMPLE_ATTRIBUTES: dict[int, Any] = {
-    AttributeProto.INT: 1,
-    AttributeProto.INTS: [1, 1],
-    AttributeProto.FLOAT: 1.0,
-    AttributeProto.FLOATS: [1.0],
-    AttributeProto.STRING: "LEFT",
+_SAMPLE_ATTRIBUTES: dict[OpSchema.AttrType, Any] = {
+    OpSchema.AttrType.INT: 1,
+    OpSchema.AttrType.INTS: [1, 1],
+    OpSchema.AttrType.FLOAT: 1.0,
+    OpSchema.AttrType.FLOATS: [1.0],
+    OpSchema.AttrType.STRING: "LEFT",
 }
 _USUAL_ATTRIBUTES = {"GRU": {"linear_before_reset": 1}}
 _NOT_TAKEN = (ON_CPU, NO_KERNEL, "Provider type for")
@@ -71,9 +71,7 @@ def _model(schema: OpSchema, varied_type: str) -> ModelProto | None:
         [varied_type] if each.type_str == varied_parameter(schema) else _allowed(schema, each.type_str)
         for each in required
     ]
-    attributes = {
-        name: _SAMPLE_ATTRIBUTES.get(each.type.value) for name, each in schema.attributes.items() if each.required
-    }
+    attributes = {name: _SAMPLE_ATTRIBUTES.get(each.type) for name, each in schema.attributes.items() if each.required}
     attributes |= _USUAL_ATTRIBUTES.get(schema.name, {})
     if not all(types) or None in attributes.values():
         return None
