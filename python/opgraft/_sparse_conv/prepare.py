@@ -11,7 +11,16 @@ from .._constants import constants
 from .._core import Error
 from .._files import Model
 from .._grafts import DOMAIN
-from .._graphs import STANDARD_DOMAINS, given_names, inner_nodes, reads, sorted_nodes, standard_opset
+from .._graphs import (
+    STANDARD_DOMAINS,
+    given_names,
+    inner_nodes,
+    is_constant,
+    label,
+    reads,
+    sorted_nodes,
+    standard_opset,
+)
 from .._messages import listed
 from . import autoware, libspconv
 from .fallback import LOWEST_OPSET
@@ -39,18 +48,21 @@ _INPUTS = {
 }
 
 
-def prepare(model: Model, capacity: int | None, declared: Collection[str] = ()) -> None:
-    """Edits `model`. `declared` are the op types for which the user has kernels, and which stay as they are."""
-    for convention in (libspconv, autoware):
-        if (found := {node.op_type for node in model.proto.graph.node if convention.owns(node)}) and found.isdisjoint(
-            declared
-        ):
-            convention.convert(model)
+def prepare(model: Model, capacity: int | None, declared: Collection[str] = ()) -> list[NodeProto]:
+    """Edits `model`, and returns the nodes that went into sparse ones, which a user may still choose by name.
+
+    `declared` are the op types for which the user has kernels. A file that has those is not converted.
+    """
+    graph = model.proto.graph
+    found = {each: {node.op_type for node in graph.node if each.owns(node)} for each in (libspconv, autoware)}
+    conventions = [each for each, op_types in found.items() if op_types and op_types.isdisjoint(declared)]
     if nested := next(filter(is_sparse, inner_nodes(model.proto)), None):
         raise node_error(nested, "it is inside a subgraph or a function. Move it to the main graph")
-    graph = model.proto.graph
-    if not any(map(is_sparse, graph.node)):
-        return
+    if not conventions and not any(map(is_sparse, graph.node)):
+        return []
+    before = [NodeProto(name=node.name, op_type=node.op_type, output=node.output) for node in graph.node]
+    for convention in conventions:
+        convention.convert(model)
 
     # A submanifold layer passes its coordinates on. With one name for them, layers are seen to share a map.
     first_names: dict[str, str] = {}
@@ -62,6 +74,8 @@ def prepare(model: Model, capacity: int | None, declared: Collection[str] = ()) 
                 first_names |= {name: node.input[1] for name in node.output[1:2] if name}
     _take_in_biases(model)
     _import_opsets(model.proto)
+    after = {(label(node), node.op_type) for node in graph.node}
+    return [node for node in before if (label(node), node.op_type) not in after and not is_constant(node)]
 
 
 def _take_in_biases(model: Model) -> None:
