@@ -9,7 +9,7 @@ import opgraft
 
 
 def main() -> int:
-    # FlexAttention compiles in several processes, which must not start pools too. PyTorch reads this on import.
+    # FlexAttention's four kernels compile sooner than a pool of workers starts. PyTorch reads this on import.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     from .cases import CASES
     from .runner import PEERS, run

@@ -1,8 +1,6 @@
 """A call for each contender. PyTorch's get the layout that suits them best, and have no cache to update."""
 
-import subprocess
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,9 +13,9 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from ..formulas import Outputs
 from ..problem import DEVICE
-from .cases import BLOCK, CASES, HEAD_SIZE, HEADS, Attention, block_mask, sees
+from .cases import BLOCK, HEAD_SIZE, HEADS, Attention, block_mask, sees
 
-FLEX_BLOCKS = {"flex-128": 128, "flex-64": 64}
+FLEX_BLOCKS = {"flex-64": 64, "flex-128": 128}
 DENSE_BACKENDS = {"dense-cudnn": SDPBackend.CUDNN_ATTENTION, "dense-flash": SDPBackend.FLASH_ATTENTION}
 
 
@@ -87,19 +85,3 @@ def flex(size: int, attention: Attention) -> TorchCall:
     options: Any = {"BLOCK_M": size, "BLOCK_N": size, "num_warps": 4} if size == BLOCK else None
     compiled = torch.compile(flex_attention, dynamic=False)
     return TorchCall(partial(compiled, block_mask=mask, kernel_options=options), attention)
-
-
-def start_compiling_flex(cases: Iterable[str], contenders: Iterable[str]) -> list[subprocess.Popen[bytes]]:
-    """Processes that fill Inductor's cache. One that fails leaves the work, and the error, to the timed run."""
-    prefills = [case for case in cases if CASES[case].is_prefill]
-    return [
-        subprocess.Popen([sys.executable, "-m", __name__, contender, *prefills], stderr=subprocess.DEVNULL)
-        for contender in contenders
-        if prefills and contender in FLEX_BLOCKS
-    ]
-
-
-if __name__ == "__main__":
-    for name in sys.argv[2:]:
-        flex(FLEX_BLOCKS[sys.argv[1]], Attention(CASES[name]))()
-    torch.cuda.synchronize()

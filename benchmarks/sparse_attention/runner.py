@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,12 +17,13 @@ import opgraft
 from ..calls import Call
 from ..gpu_time import time_on_gpu
 from ..problem import WrongResultError
-from ..results import OURS, Timing
+from ..results import OURS, Timing, _cell
 from . import contenders
 from .cases import CASES, Attention, model
 
 ONNXRUNTIME = "onnxruntime"
-PEERS = (ONNXRUNTIME, *contenders.FLEX_BLOCKS, *contenders.DENSE_BACKENDS)
+PEERS = (ONNXRUNTIME, *contenders.DENSE_BACKENDS, *contenders.FLEX_BLOCKS)
+"""Those that need no compiling come first."""
 
 _STEPS = 200
 
@@ -58,11 +60,13 @@ class Report:
         speedups, teraflops = self.speedups(), self.teraflops()
         rows = [["microseconds", OURS, *PEERS, "speed-up", "TFLOP/s"]]
         for name, row in self.timings.items():
-            times = [f"{row[who].microseconds:.1f}" if who in row else "-" for who in (OURS, *PEERS)]
+            times = [_cell(row.get(who)) for who in (OURS, *PEERS)]
             speedup = f"{speedups[name]:.2f}x" if name in speedups else "-"
             rows.append([name, *times, speedup, f"{teraflops[name]:.0f}" if name in teraflops else "-"])
         lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
         lines += [f"{first:<14}" + "".join(f"{cell:>13}" for cell in others) for first, *others in rows]
+        if any(timing.includes_host_time for row in self.timings.values() for timing in row.values()):
+            lines.append("* may include time on the host")
         if prefills := [speedup for name, speedup in speedups.items() if CASES[name].is_prefill]:
             lines.append(f"Prefill: {statistics.geometric_mean(prefills):.2f}x in geometric mean")
         for name, steps in self.step_microseconds.items():
@@ -94,11 +98,13 @@ class Runner:
             if (timing.opgraft_launches >= 1) != (contender == OURS):
                 raise WrongResultError(f"a call launched {timing.opgraft_launches} of our kernels")
             self.report.timings.setdefault(name, {})[contender] = timing
+            print(f"{name}, {contender}: {timing.microseconds:.1f} us", file=sys.stderr)
             if not case.is_prefill:
                 steps = self.report.step_microseconds.setdefault(name, {})
                 steps[contender] = _time_steps(self._sessions[contender], attention)
         except Exception as error:  # the peers' exceptions share no other base
             self.report.failures.append(f"{name}, {contender}: {type(error).__name__}: {str(error)[:600]}")
+            print(f"FAILED {self.report.failures[-1]}", file=sys.stderr)
 
     def _call(self, contender: str, attention: Attention) -> Call:
         if contender in self._sessions:
@@ -112,13 +118,10 @@ def run(names: Sequence[str], peers: Sequence[str], output: Path) -> Report:
     """Rewrites `output` after each step, so that a run that is cut short leaves what it had."""
     if not torch.cuda.is_available():
         raise opgraft.Error("The benchmark needs an NVIDIA GPU, and PyTorch finds none.")
-    compilers = contenders.start_compiling_flex(names, peers)
     with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
         runner = Runner()
-        for compiler in compilers:
-            compiler.wait()
-        for name in names:
-            for contender in (OURS, *peers):
+        for contender in (OURS, *peers):
+            for name in names:
                 runner.measure(name, contender)
                 runner.report.write(output)
     return runner.report
