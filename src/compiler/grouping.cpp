@@ -14,13 +14,21 @@ namespace opgraft::compiler {
 namespace {
 
 /// Beyond this, one more launch costs less than the compiler's time and a kernel's registers.
-constexpr std::size_t kMostNodes = 128;
+constexpr std::size_t kLargestSize = 128;
+/// A node counts 1, and each of its reductions this much more, since fusion tries many ways of placing them.
+constexpr std::size_t kReductionSize = 12;
 
 /// For each node, the built-in that it goes to, or null.
 using Owners = std::vector<const Builtin*>;
 using Names = std::unordered_set<std::string>;
 
 bool contains(const std::vector<int>& sorted, int node) { return std::ranges::binary_search(sorted, node); }
+
+std::size_t size_of_nodes(const Model& model, const std::vector<int>& nodes) {
+  std::size_t size = nodes.size();
+  for (const int node : nodes) size += kReductionSize * model.shapes.nodes[node].reductions;
+  return size;
+}
 
 /// Adds to `chosen` the nodes that built-ins require or absorb.
 Owners assign_builtins(const Model& model, std::set<int>& chosen) {
@@ -158,10 +166,11 @@ void leave_views(const Model& model, Selection& selection, std::vector<Group>& g
   std::erase_if(groups, [](const Group& group) { return group.members.empty(); });
 }
 
-std::string why_apart(const Group& one, const Group& other) {
+std::string why_apart(const Model& model, const Group& one, const Group& other) {
   if (one.builtin != nullptr || other.builtin != nullptr)
     return "it is in another graft, and one of them is a built-in";
-  if (one.members.size() + other.members.size() > kMostNodes) return "it is in another graft, and the two are large";
+  if (size_of_nodes(model, one.members) + size_of_nodes(model, other.members) > kLargestSize)
+    return "it is in another graft, and the two are large";
   return "it is in another graft, and other nodes must run between the two";
 }
 
@@ -171,7 +180,9 @@ std::vector<Group> group_nodes(const Model& model, Selection& selection, bool is
   std::set<int> chosen(selection.nodes.begin(), selection.nodes.end());
   const Owners owners = assign_builtins(model, chosen);
   std::vector<std::vector<int>> producers(model.graph.nodes.size());
+  std::vector<std::size_t> sizes;
   for (int node = 0; node < std::ssize(producers); ++node) {
+    sizes.push_back(size_of_nodes(model, {node}));
     const std::vector<int> body = chosen.contains(node) ? body_of(model, owners[node], {node}) : std::vector{node};
     for (const std::string& name : model.connections.inputs_of(body)) {
       if (const auto from = model.connections.producer(name)) producers[node].push_back(*from);
@@ -179,10 +190,10 @@ std::vector<Group> group_nodes(const Model& model, Selection& selection, bool is
   }
   const auto may_join = [&](int a, int b, std::size_t size) {
     if (owners[a] != owners[b]) return false;
-    return owners[a] != nullptr ? static_cast<bool>(owners[a]->absorb) : !is_automatic || size <= kMostNodes;
+    return owners[a] != nullptr ? static_cast<bool>(owners[a]->absorb) : !is_automatic || size <= kLargestSize;
   };
   std::vector<Group> groups;
-  for (const std::vector<int>& members : convex_groups(producers, {chosen.begin(), chosen.end()}, may_join))
+  for (const std::vector<int>& members : convex_groups(producers, {chosen.begin(), chosen.end()}, may_join, sizes))
     groups.push_back({owners[members[0]], members, body_of(model, owners[members[0]], members)});
   if (is_automatic) leave_views(model, selection, groups);
   return groups;
@@ -223,7 +234,7 @@ std::vector<std::vector<Graft::End>> find_ends(const Model& model, const Selecti
     const auto add = [&](int node, bool is_before) {
       if (model.shapes.nodes[node].is_shape_arithmetic || !seen.insert(node).second) return;
       const Group* other = group_of[node];
-      ends.push_back({node, is_before, other != nullptr ? why_apart(group, *other) : selection.why_left[node]});
+      ends.push_back({node, is_before, other != nullptr ? why_apart(model, group, *other) : selection.why_left[node]});
     };
     for (const int member : group.body) {
       if (model.shapes.nodes[member].is_shape_arithmetic) continue;

@@ -10,7 +10,8 @@ namespace {
 /// The graph of groups, over the nodes added so far. Later nodes cannot lead back to these.
 class Groups {
  public:
-  explicit Groups(std::size_t nodes) : leader_(nodes), sizes_(nodes, 1), readers_(nodes) {
+  explicit Groups(std::vector<std::size_t> sizes)
+      : leader_(sizes.size()), sizes_(std::move(sizes)), readers_(sizes_.size()) {
     std::iota(leader_.begin(), leader_.end(), 0);
   }
 
@@ -61,9 +62,11 @@ class Groups {
 
 std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
                                             const std::vector<int>& chosen,
-                                            const std::function<bool(int, int, std::size_t)>& may_join) {
+                                            const std::function<bool(int, int, std::size_t)>& may_join,
+                                            std::vector<std::size_t> sizes) {
   const std::set<int> wanted(chosen.begin(), chosen.end());
-  Groups groups(producers.size());
+  sizes.resize(producers.size(), 1);
+  Groups groups(std::move(sizes));
   for (int node = 0; node < std::ssize(producers); ++node) {
     const std::set<int, std::greater<>> nearest_first(producers[node].begin(), producers[node].end());
     for (const int from : nearest_first) groups.add_edge(from, node);

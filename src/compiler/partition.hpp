@@ -9,9 +9,10 @@
 namespace opgraft::compiler {
 
 /// `producers[n]` are the nodes that node n waits for, all below n. Each group is sorted, and so is the list.
-/// `may_join`, if given, says whether two chosen nodes may share a graft of that many nodes.
+/// `may_join`, if given, says whether two chosen nodes may share a graft of that size, the sum of `sizes`.
 std::vector<std::vector<int>> convex_groups(const std::vector<std::vector<int>>& producers,
                                             const std::vector<int>& chosen,
-                                            const std::function<bool(int, int, std::size_t)>& may_join = {});
+                                            const std::function<bool(int, int, std::size_t)>& may_join = {},
+                                            std::vector<std::size_t> sizes = {});
 
 }  // namespace opgraft::compiler

@@ -181,6 +181,7 @@ class ShapePass {
     Formulas& formulas = *result_.formulas;
     formulas.fresh_symbol = fresh_symbols(node.outputs.empty() ? node.name : node.outputs.front());
     const std::size_t assumed = formulas.sizes.assumptions().size();
+    const int first_made = tensors().size();
     Op op(node, inputs, formulas);
     const Outputs outputs = rule->apply(op);
 
@@ -193,6 +194,11 @@ class ShapePass {
     }
     if (!op.refusal().empty()) throw Error(op.refusal());
     op.refuse_unread_attributes();
+    for (int id = first_made; id < tensors().size(); ++id) {
+      const Value formula = tensors().at(id)->formula;
+      if (formula && (formula->kind == ValueNode::Kind::Reduce || formula->kind == ValueNode::Kind::Scan))
+        ++facts.reductions;
+    }
   }
 
   const Graph& graph_;

@@ -29,6 +29,7 @@ struct ModelShapes {
   struct NodeFacts {
     std::string refusal;               ///< why it cannot be grafted; empty if it can
     bool is_shape_arithmetic = false;  ///< its outputs follow from constants and sizes
+    int reductions = 0;                ///< in its formulas, scans included
     const Builtin* builtin = nullptr;  ///< the one whose operator it is
   };
 

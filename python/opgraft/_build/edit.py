@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from bisect import bisect_left
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import TypeVar
 
@@ -92,8 +93,12 @@ def new_graft_name(members: Sequence[NodeProto], taken: set[str]) -> str:
 
 
 def unused_name(stem: str, taken: set[str]) -> str:
-    candidates = (stem + (f"_{number}" if number else "") for number in itertools.count())
-    name = next(candidate for candidate in candidates if candidate not in taken)
+    def numbered(number: int) -> str:
+        return f"{stem}_{number}" if number else stem
+
+    # The numbers in use mostly run from 0 with no gap, and a model may have thousands.
+    first_gap = bisect_left(range(len(taken)), True, key=lambda number: numbered(number) not in taken)
+    name = next(name for name in map(numbered, itertools.count(first_gap)) if name not in taken)
     taken.add(name)
     return name
 

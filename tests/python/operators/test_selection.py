@@ -184,8 +184,9 @@ def test_more_kinds_of_graft_than_names_is_no_error(monkeypatch):
     [
         (20, "p{at} = MatMul(x{at}, w)  a{at} = Add(p{at}, mask)  s{at} = Softmax(a{at})  x{next} = Add(s{at}, x{at})"),
         (128, "a{at} = Sin(x{at})  x{next} = Mul(a{at}, mask)"),
+        (10, "a{at} = Softmax(x{at})  x{next} = Add(a{at}, x{at})"),
     ],
-    ids=["layers", "one long formula"],
+    ids=["layers", "one long formula", "reductions"],
 )
 def test_the_compilers_time_grows_with_the_nodes_and_no_faster(links, link):
     def seconds(model):
