@@ -19,7 +19,7 @@ import opgraft
 from opgraft._devices import require_gpu
 
 from .catalogue import SHAPES
-from .measure import OPTIMISER, OURS, STOCK, Measurement, has_flash_attention, measure
+from .measure import OPTIMISER, OURS, STOCK, WITH_BIASES, Measurement, has_flash_attention, measure
 
 _SIZES = {False: "fixed", True: "dynamic"}
 
@@ -78,6 +78,11 @@ def _summary(results: Sequence[Measurement]) -> list[str]:
             mean = statistics.geometric_mean(speedups)
             lines.append(f"With {sizes} sizes: {mean:.2f}x in geometric mean, {min(speedups):.2f}x at worst")
     for found in results:
+        if WITH_BIASES in found.microseconds:
+            lines.append(
+                f"{found.name}, {_SIZES[found.dynamic]}, with the products' biases grafted too, as --tune tries: "
+                f"{found.microseconds[WITH_BIASES]:,.0f} us, {found.speedup(WITH_BIASES):.2f}x"
+            )
         if OPTIMISER in found.microseconds:
             lines.append(
                 f"{found.name}, {_SIZES[found.dynamic]}, after ONNX Runtime's transformer optimiser: "

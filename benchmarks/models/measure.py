@@ -12,15 +12,19 @@ import onnx
 import onnxruntime
 
 import opgraft
-from opgraft._files import load
+from opgraft import _core
+from opgraft._build.generated import Generator
+from opgraft._files import load, load_copy
 from opgraft._library import launch_count
 from opgraft._timing.clock import median_microseconds
 from opgraft._timing.difference import checked_difference
 from opgraft._timing.hosts import open_model
+from opgraft._toolchain import choose_architectures, find_nvrtc
 
 from . import catalogue
 
-STOCK, OURS, OPTIMISER = "stock", "opgraft", "optimiser"
+STOCK, OURS, WITH_BIASES, OPTIMISER = "stock", "opgraft", "with biases", "optimiser"
+_GRAFTED = (OURS, WITH_BIASES)
 
 
 @dataclass
@@ -44,7 +48,7 @@ def measure(name: str, dynamic: bool, cache: Path, all_ready: Barrier, gpu: Lock
         try:
             feeds = catalogue.feeds(name)
             opened = {
-                who: resources.enter_context(open_model(load(model), feeds, "onnxruntime", with_grafts=who == OURS))
+                who: resources.enter_context(open_model(load(model), feeds, "onnxruntime", with_grafts=who in _GRAFTED))
                 for who, model in _contenders(found, cache).items()
             }
             for each in opened.values():
@@ -54,8 +58,9 @@ def measure(name: str, dynamic: bool, cache: Path, all_ready: Barrier, gpu: Lock
         with gpu:
             times = median_microseconds([each.run for each in opened.values()], brevity=2)
             before = launch_count()
-            outputs = {who: each.outputs() for who, each in opened.items()}
+            opened[OURS].run(1)
             found.launches = launch_count() - before
+            outputs = {who: each.outputs() for who, each in opened.items()}
     if found.launches == 0:
         raise opgraft.Error("none of our kernels ran")
     found.microseconds = dict(zip(opened, times, strict=True))
@@ -68,6 +73,8 @@ def measure(name: str, dynamic: bool, cache: Path, all_ready: Barrier, gpu: Lock
 def _contenders(found: Measurement, cache: Path) -> dict[str, onnx.ModelProto]:
     model = catalogue.load(found.name, found.dynamic, cache)
     models = {STOCK: model, OURS: opgraft.build(model)}
+    if not found.dynamic and found.name != "llama":  # the others have no bias that ONNX Runtime would fuse
+        models[WITH_BIASES] = _taking_fused_nodes(model)
     if found.name == "bert":
         from onnxruntime.transformers.optimizer import optimize_by_fusion
 
@@ -78,6 +85,15 @@ def _contenders(found: Measurement, cache: Path) -> dict[str, onnx.ModelProto]:
             op: count for op, count in optimised.get_fused_operator_statistics().items() if count
         }
     return models
+
+
+def _taking_fused_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The second candidate of `build(tune=True)`. Tuning itself would need the GPU while other models are prepared."""
+    architectures, edited = choose_architectures(None), load_copy(model)
+    options = _core.Options(False, "", None, False)
+    generator = Generator(None, options, "onnxruntime", architectures, find_nvrtc(architectures).library)
+    generator.graft(edited, takes_fused_nodes=True)
+    return edited.proto
 
 
 def has_flash_attention() -> bool:

@@ -55,6 +55,8 @@ class Estimator {
         program.plans, [&](const program::Plan& each) { return !each.guard || !value_of(*each.guard).is_zero(); });
 
     double time = kNodeMicroseconds;
+    // Each is written about once, however many steps are given its address.
+    for (const program::Output& output : program.outputs) time += bytes_of(output.name) / kBytesPerMicrosecond;
     for (const program::Step& step : plan->steps) {
       if (!value_of(step.when).is_zero())
         time += kLaunchMicroseconds + bytes_moved(program, *plan, step) / kBytesPerMicrosecond;
@@ -64,17 +66,18 @@ class Estimator {
 
  private:
   double bytes_moved(const program::Program& program, const program::Plan& plan, const program::Step& step) {
-    if (const auto* fill = std::get_if<program::Fill>(&step.action)) return number_of(fill->bytes);
-    if (const auto* copy = std::get_if<program::Copy>(&step.action)) return 2 * number_of(copy->bytes);
-    const auto* launch = std::get_if<program::Launch>(&step.action);
+    const auto bytes_in = [&](const program::Buffer& buffer) -> double {
+      if (buffer.kind == program::Buffer::Kind::Input) return read_[program.inputs[buffer.index].name];
+      return buffer.kind == program::Buffer::Kind::Scratch ? number_of(plan.scratch[buffer.index]) : 0;
+    };
+    if (const auto* fill = std::get_if<program::Fill>(&step.action)) return bytes_in(fill->target);
+    if (const auto* copy = std::get_if<program::Copy>(&step.action))
+      return bytes_in(copy->source) + bytes_in(copy->target);
     double bytes = 0;
-    for (const program::Argument& argument : launch != nullptr ? launch->arguments : decltype(launch->arguments){}) {
-      const auto* buffer = std::get_if<program::Buffer>(&argument);
-      if (buffer == nullptr) continue;
-      using Kind = program::Buffer::Kind;
-      bytes += buffer->kind == Kind::Input    ? read_[program.inputs[buffer->index].name]
-               : buffer->kind == Kind::Output ? bytes_of(program.outputs[buffer->index].name)
-                                              : number_of(plan.scratch[buffer->index]);
+    if (const auto* launch = std::get_if<program::Launch>(&step.action)) {
+      for (const program::Argument& argument : launch->arguments) {
+        if (const auto* buffer = std::get_if<program::Buffer>(&argument)) bytes += bytes_in(*buffer);
+      }
     }
     return bytes;
   }

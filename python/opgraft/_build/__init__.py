@@ -72,9 +72,9 @@ def build(
     architectures = choose_architectures(arch)
     nvrtc_library = find_nvrtc(architectures).library if architectures else ""
 
-    prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
+    rewritten = prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
     operators = operators_of(edited)
-    chosen = choose_nodes(edited.proto, operators, nodes, op_types)
+    chosen = choose_nodes(edited.proto, operators, nodes, op_types, rewritten)
     declared = find_declared(edited, operators, declarations)
     graft_declared(edited, operators, declared, architectures)
     if chosen is not None:

@@ -16,15 +16,19 @@ def choose_nodes(
     operators: Sequence[NodeProto],
     names: str | Iterable[str] | None,
     op_types: str | Iterable[str] | None,
+    rewritten: Sequence[NodeProto] = (),
 ) -> list[int] | None:
-    """Positions in `operators`, or None when the choice is left to the compiler."""
+    """Positions in `operators`, or None when the choice is left to the compiler.
+
+    `rewritten` were in the user's file, and have since become nodes that are always grafted.
+    """
     if names is None and op_types is None:
         return None
     chosen: set[int] = set()
     for patterns, by_type in ((names, False), (op_types, True)):
         for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
             found = [index for index in _find(pattern, operators, by_type) if not is_graft(operators[index])]
-            if not found:
+            if not found and not _find(pattern, rewritten, by_type):
                 raise Error(_why_nothing_matches(model, pattern, by_type))
             chosen.update(found)
     return sorted(chosen)

@@ -78,6 +78,8 @@ class Sizing:
         wanted = [(odd, False), (eights, False)]
         if not brief:
             wanted += [(eights, True), *((sizes, False) for sizes in self._varied())]
+        elif not self._hand_written and not any(self._takes(self._shrunk(sizes)) for sizes, _ in wanted):
+            wanted.append(((12,) * self._count, False))  # its sizes may have to be equal
         chosen = []
         for number, (wish, misaligned) in enumerate(wanted):
             chosen.append((sizes := self._shrunk(wish), misaligned))
@@ -142,11 +144,16 @@ class Sizing:
     def _nearest_taken(self, sizes: Sizes, budget: int) -> Sizes | None:
         """Sizes that meet the conditions, with as few of these changed as will do."""
         for candidate in islice(self._neighbours(sizes), _SEARCH_LIMIT):
-            with suppress(Error):
-                self._program.output_shapes(self._shapes(candidate))
-                if self._elements(candidate) <= budget:
-                    return candidate
+            if self._takes(candidate) and self._elements(candidate) <= budget:
+                return candidate
         return None
+
+    def _takes(self, sizes: Sizes) -> bool:
+        try:
+            self._program.output_shapes(self._shapes(sizes))
+        except Error:
+            return False
+        return True
 
     def _neighbours(self, sizes: Sizes) -> Iterator[Sizes]:
         """Conditions mostly compare a size with, or divide it by, their own numbers and the other sizes."""

@@ -143,6 +143,16 @@ def test_sizes_that_we_cannot_follow_stay_on_the_cpu():
     assert not graft_nodes(build(parse(text, twice=ints(2, 2))))
 
 
+@pytest.mark.parametrize(
+    ("after", "kept"), [("y = Identity(s)", ["ScatterND", "Identity"]), ("e = Erf(s)  y = Sin(e)", [])]
+)
+def test_a_graft_is_made_only_if_it_is_expected_to_pay(after, kept):
+    """Our ScatterND makes a pass to find the last update of each place, which only fusion makes up for."""
+    text = f"""(float[4096, 4096] x, int64[16, 2] at, float[16] new) => (float[4096, 4096] y) {{
+        s = ScatterND(x, at, new)  {after} }}"""
+    assert left(build(parse(text))) == kept
+
+
 def test_inspect_says_why_each_graft_ends():
     report = inspect(build(parse(AROUND_A_PRODUCT, **WEIGHTS)))
     first, second = ([(end["side"], end["node"]) for end in each["ends"]] for each in report.to_dict()["grafts"])
