@@ -169,6 +169,12 @@ def test_an_autoware_backbone(columns):
     assert_right(FALLBACK.run(grafted, FEEDS), {"dense": expected}, layers=3)
 
 
+def test_nodes_may_be_chosen_as_the_file_names_them():
+    by_type = FALLBACK.build(libspconv_backbone(), op_types=["QuantAdd", "ScatterDense", "SparseConvolution"])
+    by_name = FALLBACK.build(autoware_model([], [("x5", TensorProto.FLOAT16, ["m", 4])]), nodes=["a", "first"])
+    assert len(graft_nodes(by_type)) == len(graft_nodes(by_name)) == 1
+
+
 def test_autoware_sparse_outputs():
     outputs = [
         ("x5", TensorProto.FLOAT16, ["m", 4]),
