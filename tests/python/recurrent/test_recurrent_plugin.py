@@ -80,8 +80,11 @@ def test_more_than_two_billion_elements(tmp_path, plan):
     shapes = [layer.shapes(1, batch)[name] for name in layer.inputs]
     feeds = layer.feeds(1, 7)
     engine = make_engine(tmp_path, layer, "cuda", plan, (1, batch))
-    ((result,),) = engine.run([call_with(layer, feeds, shapes=shapes, period=feeds["x"].nbytes)])
-    layer.check([result.outputs[0].reshape(1, 1, 7, 8)], layer.expected(feeds))
+    period = np.tile(feeds["x"], (1, 200_000, 1))
+    ((result,),) = engine.run([call_with(layer, {"x": period}, shapes=shapes, period=period.nbytes)])
+    repeats = result.outputs[0].reshape(-1, 1, 1, 7, 8)
+    assert (repeats == repeats[0]).all()
+    layer.check(repeats[:1], layer.expected(feeds))
 
 
 @pytest.mark.parametrize("plan", [None, *PLANS])
