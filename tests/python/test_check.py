@@ -84,6 +84,29 @@ def test_tells_refusals_from_shape_arithmetic_and_looks_into_subgraphs(tmp_path,
     assert "subgraph" in obstacles["Acosh"]
 
 
+def test_nodes_of_one_kind_are_told_apart(tmp_path, capsys):
+    text = """(float[N] x, int64[K] k, float[T, B, 4] s) => (float[N] y, float[N] z, float[A, B, C, 2] h) {
+        [data] a = Acosh(x)
+        size = Shape(x)  f = Cast<to=1>(size)  [sizes] b = Acosh(f)  y = Mul(a, b)
+        any = Reshape(x, k)  [rankless] z = Acosh(any)
+        [lowercase] u = LSTM<hidden_size=2, activations=["sigmoid", "tanh", "tanh"]>(s, w, r)
+        [batch_first] v = LSTM<hidden_size=2, layout=1>(s, w, r)  h = Identity(v)
+    }"""
+    model = parse(text, w=np.ones((1, 8, 4), np.float32), r=np.ones((1, 8, 2), np.float32))
+    report = check(capsys, saved(tmp_path, model), "--host", "onnxruntime")["onnxruntime"]
+    assert outcomes(report) == {"data": "cpu", "rankless": "cpu", "batch_first": "refused"}
+    assert report["command"].endswith("-n data batch_first")
+    assert report["problems"][-1]["reason"].startswith("Batchwise recurrent operations (layout == 1) are not supported")
+
+
+def test_a_version_that_the_host_lacks_is_not_blamed_on_the_nodes(tmp_path, capsys):
+    model = parse("(float[N] x) => (float[N] y) { y = Relu(x) }")
+    model.ir_version = 99
+    report = check(capsys, saved(tmp_path, model), "--host", "onnxruntime")["onnxruntime"]
+    assert report["refusal"].startswith("Unsupported model IR version: 99")
+    assert (report["problems"], report["command"]) == ([], None)
+
+
 def test_a_host_that_crashes_on_one_node_is_still_asked_about_the_rest(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime.py").write_text("""
 import os

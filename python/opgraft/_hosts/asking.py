@@ -22,6 +22,11 @@ NO_KERNEL = "Could not find an implementation"
 
 _FATAL_ONLY = 4
 _STARTED = "started"
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|^In node .*?\): [A-Z_]+: "
+    r"|/\S+\.(?:cc|h):\d+ (?:.*? was false\.|.*?\)(?: const)?(?: \[with .*?\])?) (?=\S)"
+)
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,7 @@ def _tensorrt_loader() -> Callable[[Path], Loaded]:
 
 def _shortened(message: str) -> str:
     """Without the hosts' status codes, and the places in their source."""
-    noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |^In node .*?\): [A-Z_]+: |/\S+\.(?:cc|h):\d+ .*\)(?: const)? (?=\S)"
-    return " ".join(re.sub(noise, "", message).split()).rstrip(".") or "it gives no reason"
+    return " ".join(_NOISE.sub("", message).split()).rstrip(".") or "it gives no reason"
 
 
 def serve() -> None:

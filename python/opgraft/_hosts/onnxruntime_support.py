@@ -15,11 +15,12 @@ from .asking import NO_KERNEL, Loaded, ask
 from .questions import Question
 from .verdict import Answers, Verdict
 
-_DEFAULT_ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
+_DEFAULT_ACTIVATIONS = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
 _PEEPHOLES = 7
 _CONTROL = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 _NOT_TAKEN = "the CUDA provider has no kernel for it"
 _UNKNOWN = "it has no such operator"
+_KERNEL_FAILED = "Exception during initialization: "
 
 
 def answer(questions: Sequence[Question]) -> Answers:
@@ -27,6 +28,9 @@ def answer(questions: Sequence[Question]) -> Answers:
     source = f"our record of the CUDA provider of {cuda_gaps.measured_version()}, and the CPU provider of {version}"
     reasons = [next(_why_not_on_cuda(question), "") for question in questions]
     models = [question.alone() for question in questions]
+    empty, *on_cpu = ask("cpu", [questions[0].without_nodes() if questions else None, *models])
+    if empty and empty.error:
+        return Answers(source, [_verdict(reason, None) for reason in reasons], refusal=empty.error)
     if _core.gpus() and has_cuda_provider():
         # A provider that cannot start would seem to refuse everything.
         control, *loaded = ask("cuda", [onnx.parser.parse_model(_CONTROL), *models])
@@ -36,7 +40,6 @@ def answer(questions: Sequence[Question]) -> Answers:
                 reason if each is None else each.error and (reason or _NOT_TAKEN)
                 for each, reason in zip(loaded, reasons, strict=True)
             ]
-    on_cpu = ask("cpu", models)
     return Answers(source, [_verdict(reason, loaded) for reason, loaded in zip(reasons, on_cpu, strict=True)])
 
 
@@ -48,8 +51,8 @@ def _verdict(reason: str, on_cpu: Loaded | None) -> Verdict | None:
     if NO_KERNEL in error:
         return Verdict("refused", f"{reason}, and the CPU provider has none either") if reason else None
     # A kernel that does not start is the CPU provider's affair alone. Other errors are about the node.
-    if error and (reason or not error.startswith("Exception during initialization")):
-        return Verdict("refused", error)
+    if error and (reason or not error.startswith(_KERNEL_FAILED)):
+        return Verdict("refused", error.removeprefix(_KERNEL_FAILED))
     return Verdict("cpu", reason) if reason else None
 
 
@@ -77,7 +80,7 @@ def _features_past_cudnn(question: Question) -> Iterator[str]:
         if question.attribute(name):
             yield name
     default = _DEFAULT_ACTIVATIONS[question.op]
-    if question.attribute("activations", default) not in (default, 2 * default):
+    if [name.lower() for name in question.attribute("activations", [])] not in ([], default, 2 * default):
         yield "choice of activations"
     if question.op == "GRU" and not question.attribute("linear_before_reset"):
         yield "linear_before_reset=0"

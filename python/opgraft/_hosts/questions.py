@@ -75,11 +75,10 @@ class Question:
         if any(subgraphs(self.node)) or any(each is None or each.shape is None for each in inputs.values()):
             return None
         whole = self.model.proto
-        alone = ModelProto(ir_version=max(whole.ir_version, 4), opset_import=whole.opset_import)
+        alone = self._with_versions()
         alone.functions.extend(whole.functions if self.calls_function else [])
         if self.domain and all(each.domain != self.domain for each in whole.opset_import):
             alone.opset_import.add(domain=self.domain, version=1)
-        alone.graph.name = "one_node"
         alone.graph.node.append(self.node)
         for name in inputs:
             operand = self.operands[name]
@@ -92,6 +91,19 @@ class Question:
             typed = onnx.helper.make_tensor_value_info(name, known.dtype, None) if known else ValueInfoProto(name=name)
             alone.graph.output.append(typed)
         return alone
+
+    def without_nodes(self) -> ModelProto:
+        """A model that a host can refuse only for its versions."""
+        empty = self._with_versions()
+        for values_of_graph in (empty.graph.input, empty.graph.output):
+            values_of_graph.append(onnx.helper.make_tensor_value_info("x", TensorProto.FLOAT, [1]))
+        return empty
+
+    def _with_versions(self) -> ModelProto:
+        whole = self.model.proto
+        model = ModelProto(ir_version=max(whole.ir_version, 4), opset_import=whole.opset_import)
+        model.graph.name = "question"
+        return model
 
 
 def questions_about(model: Model, operators: Sequence[NodeProto], graph: _core.Graph) -> list[Question]:

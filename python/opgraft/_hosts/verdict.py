@@ -16,3 +16,5 @@ class Answers:
     """Who answered: the installed host, or our notes on one of its releases."""
     verdicts: list[Verdict | None]
     """One for each question. None is a node that runs on the GPU."""
+    refusal: str | None = None
+    """Why the host would not load the model even with no nodes in it."""

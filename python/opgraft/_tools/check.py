@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx import NodeProto
 
-from .. import _files
+from .. import _core, _files
 from .._build import build
 from .._build.convert import to_core_graph
 from .._core import Error
@@ -26,6 +26,7 @@ _HOSTS: dict[str, tuple[str, Callable[[Sequence[Question]], Answers]]] = {
 }
 _OUTCOMES = {"refused": "refused", "cpu": "on the CPU"}
 _NESTED = "it is inside a subgraph, where nothing can be grafted. Move it out, or write an SDK operator for it."
+_SHAPE_ARITHMETIC = "only works on shapes"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class HostReport:
     source: str
     problems: list[Problem]
     command: str | None
+    refusal: str | None
+    """Why the host refuses the model whatever its nodes."""
 
     def __str__(self) -> str:
         counts = {
@@ -55,10 +58,10 @@ class HostReport:
             for key, word in _OUTCOMES.items()
         }
         found = ", ".join(f"{counted(count, 'node')} {word}" for word, count in counts.items() if count)
-        lines = [
-            f"{_HOSTS[self.host][0]}: {found or 'no node is refused or sent to the CPU'}.",
-            f"  From {self.source}.",
-        ]
+        summary = "the whole model is refused" if self.refusal else found or "no node is refused or sent to the CPU"
+        lines = [f"{_HOSTS[self.host][0]}: {summary}.", f"  From {self.source}."]
+        if self.refusal:
+            lines += [f"  {self.refusal}.", "    No graft changes that. Upgrade the host, or export for an older one."]
         lines += [line for problem in self.problems for line in problem.lines()]
         return "\n".join(lines + ([f"  Fix: {self.command}"] if self.command else []))
 
@@ -81,27 +84,35 @@ def check(path: str, host: str | None = None) -> Checkup:
     model = _files.load(path)
     graph = model.proto.graph
     operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
-    questions = questions_about(model, operators, to_core_graph(model, operators))
-    return Checkup([_report(path, operators, questions, each) for each in ([host] if host else _HOSTS)])
+    core_graph = to_core_graph(model, operators)
+    questions, doubts = questions_about(model, operators, core_graph), _core.obstacles(core_graph)
+    return Checkup([_report(path, operators, questions, doubts, each) for each in ([host] if host else _HOSTS)])
 
 
-def _report(path: str, operators: Sequence[NodeProto], questions: Sequence[Question], host: str) -> HostReport:
+def _report(
+    path: str, operators: Sequence[NodeProto], questions: Sequence[Question], doubts: Sequence[str], host: str
+) -> HostReport:
+    """`doubts` are what the compiler holds against each operator. Such nodes are tried apart from their like."""
     answers = _HOSTS[host][1](questions)
-    groups: dict[tuple[str, Verdict, bool], list[int]] = {}
+    groups: dict[tuple[str, Verdict, bool, bool], list[int]] = {}
     for question, verdict in zip(questions, answers.verdicts, strict=True):
-        if verdict:
-            groups.setdefault((question.node.op_type, verdict, question.is_nested), []).extend(question.positions)
+        for position in question.positions:
+            doubt = "" if question.is_nested else doubts[position]
+            # The host keeps shape arithmetic on the CPU on purpose.
+            if verdict and not (verdict.outcome == "cpu" and _SHAPE_ARITHMETIC in doubt):
+                groups.setdefault((question.node.op_type, verdict, question.is_nested, bool(doubt)), []).append(
+                    position
+                )
 
     problems, fixed = [], []
-    for (op_type, verdict, is_nested), positions in groups.items():
+    for (op_type, verdict, is_nested, _), positions in groups.items():
         nodes = [operators[position] for position in sorted(set(positions))]
         names = [label(node) for node in nodes]
         obstacle = _NESTED if is_nested else _obstacle(path, names, host)
-        if verdict.outcome == "cpu" and obstacle and "only works on shapes" in obstacle:
-            continue  # the host keeps shape arithmetic on the CPU on purpose
         problems.append(Problem(op_type, names, verdict.outcome, verdict.reason, obstacle))
         fixed += [] if obstacle else nodes
-    return HostReport(host, answers.source, problems, _command(path, operators, fixed, host) if fixed else None)
+    command = _command(path, operators, fixed, host) if fixed else None
+    return HostReport(host, answers.source, problems, command, answers.refusal)
 
 
 def _obstacle(path: str, names: Sequence[str], host: str) -> str | None:
