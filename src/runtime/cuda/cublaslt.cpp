@@ -95,6 +95,15 @@ Owned make(Create create, int (*destroy)(Handle), Arguments... arguments) {
   return {handle, destroy};
 }
 
+/// A library that cannot start, such as one too new for the driver, is as good as absent.
+Owned start(const Api& api) {
+  Handle handle = nullptr;
+  if (const int status = api.create(&handle); status != 0) {
+    throw NoCode(fmt::format("cannot start cuBLASLt: error {}", status));
+  }
+  return {handle, api.destroy};
+}
+
 DType float_type(std::int64_t code) {
   for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
     if (code == static_cast<int>(dtype)) return dtype;
@@ -141,7 +150,7 @@ std::size_t check_room(const LibraryBuffer& buffer, DType dtype, std::int64_t ro
 
 class Matmul final : public LibraryFunction {
  public:
-  explicit Matmul(Handle context) : context_(context), handle_(make(api_.create, api_.destroy)) {}
+  explicit Matmul(Handle context) : context_(context), handle_(start(api_)) {}
   Matmul(const Matmul&) = delete;
   Matmul& operator=(const Matmul&) = delete;
   ~Matmul() override {

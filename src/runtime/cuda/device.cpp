@@ -224,7 +224,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<const LibraryFunction> prepare(const program::LibraryCall& call) override {
     const SetUpScope scope(api_, context_);
-    return prepare_library_call(call, *this, context_);
+    return prepare_library_call(call, *this, context_, architecture_);
   }
 
   void encode(const TiledTensor& tensor, EncodedTensorMap& map) const override {

@@ -9,9 +9,10 @@
 
 namespace opgraft::runtime::cuda {
 
-/// `context` is the device's, and is current. Throws `NoCode` for a library that is not installed or not known.
+/// `context` and `architecture` are the device's, and the context is current. Throws `NoCode` for a library that is not
+/// known, not installed, or of no use on this GPU.
 std::unique_ptr<const LibraryFunction> prepare_library_call(const program::LibraryCall& call, Device& device,
-                                                            Handle context);
+                                                            Handle context, int architecture);
 
 /// The first of these files that the process has loaded, or else the first that it can load. Throws `NoCode`.
 void* open_any_library(std::span<const char* const> files);

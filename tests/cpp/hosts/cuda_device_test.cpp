@@ -6,6 +6,7 @@
 #include "program/sample_programs.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/libraries.hpp"
 #include "runtime/runner.hpp"
 
 namespace opgraft::samples {
@@ -53,6 +54,21 @@ TEST(CudaDevice, TheDriversRefusalsAreErrors) {
   program.modules[0].images[0].bytes = "broken";
   EXPECT_THAT([&] { runner_on(0, program); }, FailsWith("cannot load the graft's code"));
   EXPECT_THAT([] { cuda::cuda_device(0)->allocate(std::size_t{1} << 40U); }, FailsWith("out of memory"));
+}
+
+// NVIDIA's libraries do not start on the mock driver, so this holds whether they are installed or not.
+TEST(CudaDevice, ALibraryThatCannotStartCountsAsAbsent) {
+  const program::LibraryCall product{"cublaslt.matmul", {{}, {}, {}, {}}, {1, 1, 0, 8, 8, 8}};
+  EXPECT_THROW(cuda::cuda_device(0)->prepare(product), runtime::NoCode);
+}
+
+TEST(CudaDevice, LibrariesAreNotAskedForBFloat16BeforeAmpere) {
+  const Expr type = static_cast<int>(DType::BFloat16);
+  for (const program::LibraryCall& call :
+       {program::LibraryCall{"cublaslt.matmul", {}, {type}}, program::LibraryCall{"cudnn.recurrence", {}, {0, type}}}) {
+    EXPECT_THAT([&] { cuda::prepare_library_call(call, *cuda::cuda_device(0), nullptr, 75); },
+                testing::ThrowsMessage<runtime::NoCode>(HasSubstr("needs sm_80 for bfloat16")));
+  }
 }
 
 TEST(CudaDevice, CodeIsLoadedOncePerGpuAndFreedWithItsLastUser) {
