@@ -41,11 +41,22 @@ const Function& function_named(const std::string& name) {
   Op::fail(fmt::format("it names the activation '{}', which is none of {}", name, known));
 }
 
+/// Empty if it is absent. The compiler's graph holds an empty list of any kind as one of integers.
+template <class Item>
+std::vector<Item> read_list(Op& op, const std::string& name) {
+  const auto& attributes = op.node().attributes;
+  const auto found = attributes.find(name);
+  const auto* integers = found == attributes.end() ? nullptr : std::get_if<std::vector<std::int64_t>>(&found->second);
+  if (integers == nullptr || !integers->empty())
+    return op.attribute<std::vector<Item>>(name).value_or(std::vector<Item>{});
+  op.ignore(name);
+  return {};
+}
+
 /// The activations that take an alpha, or a beta, use up its list in order.
 class Parameters {
  public:
-  Parameters(Op& op, const std::string& name)
-      : values_(op.attribute<std::vector<double>>(name).value_or(std::vector<double>{})) {
+  Parameters(Op& op, const std::string& name) : values_(read_list<double>(op, name)) {
     if (!std::ranges::all_of(values_, [](double value) { return std::isfinite(value); })) {
       Op::fail(fmt::format("its {} must be finite", name));
     }
@@ -64,7 +75,8 @@ std::vector<Activation> read_activations(const Layer& layer, Op& op) {
     if (layer.cell != Cell::Rnn) usual.emplace_back("Sigmoid");
     usual.insert(usual.end(), layer.cell == Cell::Lstm ? 2 : 1, "Tanh");
   }
-  const std::vector<std::string> names = op.attribute<std::vector<std::string>>("activations").value_or(usual);
+  std::vector<std::string> names = read_list<std::string>(op, "activations");
+  if (names.empty()) names = usual;
   // ONNX's default for an RNN names two, whatever the direction.
   if (names.size() != usual.size() && (layer.cell != Cell::Rnn || names.size() != 2)) {
     Op::fail(fmt::format("it names {} activations, but needs {}", names.size(), usual.size()));

@@ -159,28 +159,37 @@ Layer describe_layer(const compiler::Model& model, const compiler::Node& node, c
   return layer;
 }
 
-void add_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
-  std::vector<program::Plan> persistent = persistent_plans(layer, forced, builder);
+/// In order of preference.
+std::vector<program::Plan> plans_of(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
+  std::vector<program::Plan> plans = persistent_plans(layer, forced, builder);
+  const bool is_persistent = !plans.empty();
   Expr has_persistent = 0;
-  for (const program::Plan& plan : persistent) has_persistent = max(has_persistent, plan.guard.value_or(1));
+  for (const program::Plan& plan : plans) has_persistent = max(has_persistent, plan.guard.value_or(1));
 
   // Opening cuDNN takes time and memory, so a Program names it only if it may be chosen.
   const std::optional<Expr> beats_plain = where_cudnn_wins(layer);
-  const std::optional<Expr> beats_persistent = persistent.empty() ? std::nullopt : where_whole_products_win(layer);
+  const std::optional<Expr> beats_persistent = is_persistent ? where_whole_products_win(layer) : std::nullopt;
   if (beats_plain || beats_persistent || !forced.empty()) {
     const Expr wins =
         forced.empty() ? select(has_persistent, beats_persistent.value_or(0), beats_plain.value_or(0)) : 1;
-    if (auto plan = cudnn_plan(layer, wins, builder)) builder.add(*std::move(plan));
+    if (auto plan = cudnn_plan(layer, wins, builder)) plans.insert(plans.begin(), *std::move(plan));
   }
-  for (program::Plan& plan : persistent) builder.add(std::move(plan));
-  for (const Product product : {Product::Library, Product::Own}) builder.add(plain_plan(layer, product, builder));
+  for (const Product product : {Product::Library, Product::Own}) plans.push_back(plain_plan(layer, product, builder));
+
+  // The error for a plan that the node lacks lists those that it has.
+  const auto is_forced = [&](const program::Plan& plan) { return plan.label.starts_with(forced); };
+  if (!is_persistent && std::ranges::none_of(plans, is_forced)) {
+    const std::vector<program::Plan> others = persistent_plans(layer, "", builder);
+    plans.insert(plans.begin(), others.begin(), others.end());
+  }
+  return plans;
 }
 
 program::Program compile(const compiler::Model& model, const std::vector<int>& members,
                          const std::vector<std::string>& outputs) {
   ProgramBuilder builder(model);
   const Layer layer = describe_layer(model, model.graph.nodes[members.front()], outputs, builder);
-  add_plans(layer, model.options.plan, builder);
+  for (program::Plan& plan : plans_of(layer, model.options.plan, builder)) builder.add(std::move(plan));
   return std::move(builder).finish();
 }
 

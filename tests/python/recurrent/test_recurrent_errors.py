@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from onnx import AttributeProto
 from recurrent_layers import Layer, build, on_every_plan, plans_of
 
 import opgraft
+from opgraft._files import load
+from opgraft._grafts import find_grafts
 from small_models import graft_nodes, normal, parse
 
 RAGGED = Layer("GRU", "float16", 10, 8, "b lengths initial_h", attributes={"linear_before_reset": 1})
@@ -28,6 +31,14 @@ def test_a_bad_node_is_refused(attributes, message):
     text = f"(float[t, n, 4] x) => (float[t, d, n, h] y) {{ [layer] y = GRU<{attributes}>(x, w, r) }}"
     with pytest.raises(opgraft.Error, match=f"GRU node 'layer'.*{message}"):
         build(parse(text, w=normal(1, 6, 4), r=normal(1, 6, 2)), "emulator", op_types="GRU")
+
+
+def test_empty_lists_stand_for_the_defaults():
+    plain, listed = Layer("LSTM").model, Layer("LSTM").model
+    listed.graph.node[0].attribute.add(name="activations", type=AttributeProto.STRINGS)
+    listed.graph.node[0].attribute.add(name="activation_alpha", type=AttributeProto.FLOATS)
+    (one,), (other,) = (find_grafts(load(build(model, "emulator", op_types="LSTM"))) for model in (plain, listed))
+    assert one.program.sources == other.program.sources
 
 
 def test_lengths_of_the_wrong_type_are_refused():
@@ -82,7 +93,7 @@ def test_a_length_outside_the_sequence_is_an_error(device):
     ids=str,
 )
 def test_cudnn_cannot_be_forced_on_what_it_lacks(layer):
-    with pytest.raises(opgraft.Error, match=r"has no plan 'cudnn'.*plain"):
+    with pytest.raises(opgraft.Error, match=r"has no plan 'cudnn'.*block.*plain"):
         build(layer.model, "emulator", plan="cudnn")
 
 
