@@ -175,10 +175,9 @@ Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, Index is_nee
 }
 
 int Assembler::module_for(std::string source) {
-  auto& modules = program_.modules;
-  const auto index = static_cast<int>(std::ranges::find(modules, source, &program::Module::source) - modules.begin());
-  if (index == std::ssize(modules)) modules.push_back({std::move(source), {}});
-  return index;
+  const auto [entry, is_new] = modules_.emplace(source, static_cast<int>(program_.modules.size()));
+  if (is_new) program_.modules.push_back({std::move(source), {}});
+  return entry->second;
 }
 
 }  // namespace opgraft::compiler

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "compiler/fusion/kernel.hpp"
@@ -41,6 +42,7 @@ class Assembler {
   const Lowered& exact_;
   HostExprs host_;
   program::Program program_;
+  std::unordered_map<std::string, int> modules_;  ///< by source
 };
 
 }  // namespace opgraft::compiler

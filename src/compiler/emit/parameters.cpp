@@ -40,11 +40,10 @@ std::string literal_text(Value constant) {
 }
 
 std::string Parameters::buffer(int tensor, DType dtype, bool is_written) {
-  using Kind = program::Buffer::Kind;
-  const program::Buffer buffer = buffers_.find(tensor).buffer;
-  const char* role = buffer.kind == Kind::Input ? "input" : buffer.kind == Kind::Output ? "output" : "scratch";
+  // Numbered within the kernel, so that equal kernels of one graft have equal text.
+  const auto number = buffer_numbers_.emplace(tensor, buffer_numbers_.size()).first->second;
   return declare(fmt::format("{}{}* __restrict__", is_written ? "" : "const ", type_name(dtype)),
-                 fmt::format("{}{}", role, buffer.index), buffer);
+                 fmt::format("{}{}", is_written ? "output" : "input", number), buffers_.find(tensor).buffer);
 }
 
 std::string Parameters::index(Index size) {

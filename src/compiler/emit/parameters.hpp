@@ -55,6 +55,7 @@ class Parameters {
   const Buffers& buffers_;
   HostExprs& host_;
   std::map<std::pair<std::string, const void*>, std::string> names_;
+  std::map<int, std::size_t> buffer_numbers_;  ///< by tensor
   std::vector<std::string> declarations_;
   std::vector<program::Argument> arguments_;
   std::size_t bytes_ = 0;

@@ -1,6 +1,7 @@
 #include "compiler/ir/algebra.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <set>
 
@@ -282,21 +283,35 @@ Coords axis_vars(const Shape& shape) {
 }
 
 Index Substitution::operator()(Index index) {
-  Index total = 0;
+  if (index.constant()) return index;
+  // Only whole products and the whole sum are interned: this is where the compiler spends most of its time.
+  std::vector<Term> terms;
   for (const Term& term : index.terms()) {
-    Index product = term.coefficient;
+    Term unchanged{term.coefficient, {}};
+    std::optional<Index> product;
     for (const Atom* atom : term.factors) {
       auto known = done_.find(atom);
       if (known == done_.end()) known = done_.emplace(atom, rebuild(*atom)).first;
-      product = product * known->second;
+      if (known->second.atom() == atom) {
+        unchanged.factors.push_back(atom);
+      } else {
+        product = product ? *product * known->second : known->second;
+      }
     }
-    total = total + product;
+    if (product) {
+      std::ranges::copy((*product * from_term(std::move(unchanged))).terms(), std::back_inserter(terms));
+    } else {
+      terms.push_back(std::move(unchanged));
+    }
   }
-  return recombine(total);
+  return recombine(terms == index.terms() ? index : Index(std::move(terms)));
 }
 
 Index Substitution::rebuild(const Atom& atom) {
-  if (atom.is_leaf()) return replace_(atom).value_or(Index(atom));
+  if (atom.is_leaf()) {
+    const std::optional<Index> replaced = replace_(atom);
+    return replaced ? *replaced : Index(atom);
+  }
   const Index a = (*this)(atom.a);
   const Index b = (*this)(atom.b);
   if (a == atom.a && b == atom.b) return Index(atom);

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
-#include <unordered_map>
 #include <utility>
+#include <vector>
 
 namespace opgraft::compiler {
 
@@ -26,22 +26,42 @@ class Arena {
   template <class T>
   static const T* intern(T&& candidate) {
     if (current() == nullptr) throw std::logic_error("the compiler's IR was used outside an Arena");
-    auto& objects = current()->objects_;
-    for (auto [at, end] = objects.equal_range(candidate.hash); at != end; ++at) {
-      if (at->second.tag != T::kTag) continue;
-      const auto* known = static_cast<const T*>(at->second.object.get());
-      if (*known == candidate) return known;
+    Arena& arena = *current();
+    if (2 * arena.objects_.size() >= arena.slots_.size()) arena.grow();
+    const auto is_same = [&](const Slot& slot) {
+      return slot.hash == candidate.hash && slot.tag == T::kTag && *static_cast<const T*>(slot.object) == candidate;
+    };
+    Slot& slot = arena.find(candidate.hash, is_same);
+    if (slot.object == nullptr) {
+      const std::uint64_t hash = candidate.hash;
+      slot = {hash, arena.objects_.emplace_back(std::make_shared<const T>(std::forward<T>(candidate))).get(), T::kTag};
     }
-    const auto object = std::make_shared<const T>(std::forward<T>(candidate));
-    objects.emplace(object->hash, Entry{T::kTag, object});
-    return object.get();
+    return static_cast<const T*>(slot.object);
   }
 
  private:
-  struct Entry {
-    char tag;
-    std::shared_ptr<const void> object;
+  /// One flat table: with a node for each entry, cache misses made large models slower than linear.
+  struct Slot {
+    std::uint64_t hash = 0;
+    const void* object = nullptr;
+    char tag = 0;
   };
+
+  /// The first slot for `hash` that is empty or matches.
+  template <class Matches>
+  Slot& find(std::uint64_t hash, Matches matches) {
+    for (std::size_t at = hash;; ++at) {
+      Slot& slot = slots_[at & (slots_.size() - 1)];
+      if (slot.object == nullptr || matches(slot)) return slot;
+    }
+  }
+
+  void grow() {
+    const std::size_t size = slots_.empty() ? 1024 : 2 * slots_.size();
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(size))) {
+      if (slot.object != nullptr) find(slot.hash, [](const Slot&) { return false; }) = slot;
+    }
+  }
 
   static Arena*& current() {
     thread_local Arena* arena = nullptr;
@@ -49,7 +69,8 @@ class Arena {
   }
 
   Arena* outer_;
-  std::unordered_multimap<std::uint64_t, Entry> objects_;
+  std::vector<Slot> slots_;  ///< a power of two of them
+  std::vector<std::shared_ptr<const void>> objects_;
 };
 
 }  // namespace opgraft::compiler

@@ -139,14 +139,25 @@ const Atom* Index::atom() const {
 }
 
 Index operator+(Index a, Index b) {
+  if (a.terms().empty() || b.terms().empty()) return a.terms().empty() ? b : a;
   std::vector<Term> terms = a.terms();
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return Index(std::move(terms));
 }
 
-Index operator-(Index a, Index b) { return a + b * -1; }
+Index operator-(Index a, Index b) {
+  if (b.terms().empty()) return a;
+  std::vector<Term> terms = a.terms();
+  for (const Term& term : b.terms()) {
+    Term& negated = terms.emplace_back(term);
+    if (__builtin_sub_overflow(0, term.coefficient, &negated.coefficient)) overflow();
+  }
+  return Index(std::move(terms));
+}
 
 Index operator*(Index a, Index b) {
+  if (a.terms().empty() || b.constant() == 1) return a;
+  if (b.terms().empty() || a.constant() == 1) return b;
   std::vector<Term> terms;
   for (const Term& left : a.terms()) {
     for (const Term& right : b.terms()) {

@@ -11,7 +11,8 @@ namespace opgraft::compiler {
 /// Of a row, in each thread.
 inline constexpr int kRegisterBytes = 128;
 
-std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout, Effort effort);
+Schedule schedule_elements(const Kernel& kernel);
+std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout);
 std::vector<Schedule> schedule_rows(const Kernel& kernel, const Layout& layout, Effort effort);
 /// The last axis of `layout` before its columns is the one that neighbouring threads move along.
 std::vector<Schedule> schedule_patches(const Layout& layout, Effort effort);

@@ -94,8 +94,9 @@ Schedule transposing(const Layout& layout, Patch patch) {
       std::max(split_phases(schedule.kernel, false, false).bytes_per_column, 1) * patch.rows * patch.columns;
   schedule.items = std::clamp(32 / bytes, 1, 4);
   const Index chunks = chunks_of(schedule);
-  const Index depth = max(min(ceil_div(chunks, near * schedule.items), 4), 1);
-  set_threads(schedule, near, 2 * kWarp / near, depth);
+  const Index whole = max(ceil_div(chunks, near * schedule.items), 1);
+  const Index depth = select(at_most(whole, 4), whole, 2);
+  set_threads(schedule, near, 4 * kWarp / near, depth);
   split_rows(schedule, chunks, depth * near, chunks);
   return schedule;
 }

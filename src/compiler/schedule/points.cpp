@@ -103,8 +103,9 @@ std::vector<Schedule> scattering(const Kernel& kernel, const Layout& layout, con
 
 }  // namespace
 
-std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout, Effort effort) {
-  if (effort == Effort::Scalar) return {any_size(kernel, 1)};
+Schedule schedule_elements(const Kernel& kernel) { return any_size(kernel, 1); }
+
+std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout) {
   for (const Store& store : layout.kernel.stores) {
     if (!store.combine.empty()) return scattering(kernel, layout, store);
   }

@@ -100,15 +100,15 @@ Kernel unrolled(const Kernel& kernel, std::int64_t columns) {
 }
 
 std::vector<Schedule> without_reductions(const Kernel& kernel, Effort effort) {
+  if (effort == Effort::Scalar) return {schedule_elements(kernel)};
   const Layout layout = find_layout(kernel);
-  if (effort == Effort::Scalar) return schedule_points(kernel, layout, effort);
   const int last = layout.rank() - 1;
   const Traffic moved = traffic(layout, last, last);
   // Along a very short axis, neighbouring threads share sectors as it is.
   const bool transposes =
       moved.needs_patches() && likely(layout.shape[last]) >= 8 && likely(layout.shape[moved.other]) >= 8;
   const std::optional<int> walked = transposes ? moved.other : axis_that_shares_work(layout);
-  if (!walked) return schedule_points(kernel, layout, effort);
+  if (!walked) return schedule_points(kernel, layout);
   // A block spans more columns than rows. Where it spans an axis whole, it moves one unbroken piece of memory.
   if (transposes && likely(layout.shape[last]) < likely(layout.shape[*walked]))
     return schedule_patches(with_axis_at(layout, *walked, last - 1, last), effort);

@@ -5,8 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from generated import graft_all, ints, verified
+import opgraft
+from generated import ints, verified
+from small_models import parse
 
+PLANS = ["expected shapes", "any shapes", "expected shapes", "expected shapes, 64"]
 SIZES = [2, 3, 8, 12, 24, 33, 40]
 
 
@@ -18,7 +21,9 @@ class Chain:
         self.sizes = {name: self.random.choice(SIZES) for name in "abc"}
         if seed % 3 == 0:
             self.sizes = dict(zip("abc", self.random.sample([2, 4, self.random.choice([2504, 5003])], 3), strict=True))
+        self.plan = PLANS[seed % len(PLANS)]
         self.shape = [name if self.random.random() < 0.6 else size for name, size in self.sizes.items()]
+        self.shape[0] = "a"  # or there would be no 64-bit plan
         self.kind = self.random.choice(["float", "float16", "double"])
         self.inputs, self.outputs, self.nodes = [self.declared("t0")], [], []
         self.weights = {"end": ints(2**63 - 1)} | {f"list{k}": ints(k) for k in range(3)}
@@ -64,7 +69,8 @@ class Chain:
     def check(self, device):
         text = f"({', '.join(self.inputs)}) => ({', '.join(self.outputs)}) {{ {'  '.join(self.nodes)} }}"
         print(text, self.sizes)
-        model = graft_all(text, device, **{name: value for name, value in self.weights.items() if name in text})
+        model = parse(text, 18, 10, **{name: value for name, value in self.weights.items() if name in text})
+        model = opgraft.build(model, op_types=["*"], arch=[] if device == "emulator" else None, plan=self.plan)
         named = {dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim}
         verified(model, device, shapes={name: size for name, size in self.sizes.items() if name in named} or None)
 
