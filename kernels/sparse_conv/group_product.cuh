@@ -1,132 +1,142 @@
 // Convolution with Hopper's `wgmma`. A block stays on its multiprocessor and takes a stretch of rows, 64 to each
-// warpgroup at a time. The warpgroups share the weights, which the copy engine brings into a ring of `Stages` tiles,
-// or just once if they all fit.
+// warpgroup at a time. The warpgroups share the weights, which the copy engine brings into shared memory: just once if
+// they all fit, and else round a ring that one more warpgroup keeps full.
 namespace og::sparse {
 
+/// Step s of every pass over the weights uses stage s % Stages, so an unrolled loop knows its addresses.
 template <class S, int Stages>
-class WeightRing {
- public:
+struct WeightRing {
   static constexpr bool kIsResident = Stages == S::kSteps;
-  using Tile = hopper::SwizzledTile<S::kColumns, 64>;
 
-  /// `barriers` are twice `Stages`. Thread 0 starts the first copies.
-  OG_INLINE WeightRing(const char* weights, const void* tiles, hopper::Barrier* barriers)
-      : weights_(weights), tiles_(hopper::address_of(tiles)), full_(barriers), empty_(barriers + Stages) {
-    if (threadIdx.x != 0) return;
-    for (int stage = 0; stage < Stages; ++stage) full_[stage].init(1);
+  alignas(16) char tiles[Stages][S::kStepBytes];
+  hopper::Barrier full[Stages], empty[Stages];
+
+  /// Of how often a stage was filled before.
+  static OG_INLINE uint32 parity(uint32 pass, uint32 round, int stage) {
+    return kIsResident ? 0 : (pass * ((S::kSteps - stage + Stages - 1) / Stages) + round) % 2;
+  }
+
+  OG_INLINE void fill(int stage, const char* weights, int step) {
+    full[stage].arrive_expecting(S::kStepBytes);
+    hopper::copy_bulk(hopper::address_of(tiles[stage]), weights + step * S::kStepBytes, S::kStepBytes, full[stage]);
+  }
+
+  OG_INLINE void start(const char* weights) {
+    for (int stage = 0; stage < Stages; ++stage) full[stage].init(1);
     hopper::fence_barrier_init();
-    for (int stage = 0; stage < Stages; ++stage) copy(stage, stage);
+    for (int stage = 0; stage < Stages; ++stage) fill(stage, weights, stage);
   }
 
-  /// Says how many warps will read every step, and how often.
-  OG_INLINE void open(int warps, int passes) {
-    refills_ = passes * S::kSteps - Stages;
-    if (threadIdx.x == 0 && passes == 0) {
-      // A block must not end while copies are on their way to it.
-      for (int stage = 0; stage < Stages; ++stage) full_[stage].wait(0);
-    } else if (threadIdx.x == 0 && !kIsResident) {
-      for (int stage = 0; stage < Stages; ++stage) empty_[stage].init(warps);
-    }
-    __syncthreads();
-  }
-
-  /// Waits for the next step's tile, and describes it.
-  OG_INLINE uint64 acquire() {
-    full_[reading_.stage].wait(kIsResident ? 0 : reading_.parity);
-    const uint64 tile = Tile::summing_columns(tiles_ + reading_.stage * S::kStepBytes);
-    reading_.advance();
-    return tile;
-  }
-
-  /// Gives back the oldest tile. The first warp refills one that it gave back a little earlier, so it seldom waits.
-  OG_INLINE void release() {
-    if constexpr (!kIsResident) {
-      constexpr int kLag = Stages / 3;
-      if (threadIdx.x % 32 == 0) empty_[released_ % Stages].arrive();
-      const uint32 refill = released_++ - kLag;
-      if (threadIdx.x < 32 && refill < uint32(refills_)) {
-        empty_[refill % Stages].wait(refill / Stages % 2);
-        if (threadIdx.x == 0) copy(refill % Stages, (refill + Stages) % S::kSteps);
-        __syncwarp();
+  OG_INLINE void keep_full(const char* weights, uint32 passes) {
+    for (uint32 pass = 0; pass < passes; ++pass) {
+#pragma unroll 1
+      for (int step = pass == 0 ? Stages : 0; step < S::kSteps; ++step) {
+        empty[step % Stages].wait(parity(pass, step / Stages, step % Stages) ^ 1);
+        fill(step % Stages, weights, step);
       }
     }
   }
 
- private:
-  OG_INLINE void copy(int stage, int step) {
-    full_[stage].arrive_expecting(S::kStepBytes);
-    hopper::copy_bulk(tiles_ + stage * S::kStepBytes, weights_ + step * S::kStepBytes, S::kStepBytes, full_[stage]);
+  OG_INLINE void release(int stage) {
+    if (!kIsResident && threadIdx.x % 32 == 0) empty[stage].arrive();
   }
-
-  const char* weights_;
-  uint32 tiles_;
-  hopper::Barrier *full_, *empty_;
-  hopper::Ring<Stages> reading_;
-  uint32 released_ = 0;
-  int refills_ = 0;
 };
 
-/// It leads its stage, and must come two stages after the packing, since it asks for weights before it waits.
-template <class S, int Groups, int Stages, int Ahead, int OG_SWAP, int OG_OVERLAP>
+/// Multiplies the inputs of `Count` steps, which use the stages from 0 on.
+template <class S, int Count, int Batch, int Stages>
+OG_INLINE void multiply_round(float (&sums)[S::kColumns / 2], Gather<S, Batch>& gather, WeightRing<S, Stages>& ring,
+                              uint32 pass, uint32 round) {
+  using Tile = hopper::SwizzledTile<S::kColumns, 64>;
+  const uint64 tiles = Tile::summing_columns(hopper::address_of(ring.tiles));
+#pragma unroll
+  for (int first = 0; first < Count; first += Batch) {
+    const int count = min(Batch, Count - first);
+#pragma unroll
+    for (int at = 0; at < count; ++at) ring.full[first + at].wait(ring.parity(pass, round, first + at));
+    uint32 operands[Batch][4][4];
+#pragma unroll
+    for (int at = 0; at < Batch; ++at) gather.take(at, operands[at]);
+    gather.load(round * Stages + first + Batch);
+#pragma unroll
+    for (int k = 0; k < count * 4; ++k) hopper::pin(operands[k / 4][k % 4]);
+    hopper::pin(sums);
+    hopper::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < count * 4; ++k) {
+      const uint64 weights = Tile::moved(tiles, (first + k / 4) * S::kColumns, k % 4 * 16);
+      hopper::wgmma<typename S::T>(sums, operands[k / 4][k % 4], weights);
+    }
+    hopper::wgmma_commit();
+    hopper::wgmma_wait();
+#pragma unroll
+    for (int at = 0; at < count; ++at) ring.release(first + at);
+  }
+}
+
+/// It leads its stage. Before it waits for the last one it asks for weights, which must be two stages old, and for its
+/// map if that is as old.
+template <class S, int Groups, int Stages, int Batch>
 OG_INLINE void convolve_wgmma(Matrix<const typename S::T> input, const int* map, int64 weights_offset,
-                              const Epilogue<typename S::T>& epilogue) {
+                              const Epilogue<typename S::T>& epilogue, bool map_is_old) {
   using Ring = WeightRing<S, Stages>;
+  static_assert(Ring::kIsResident || Stages % Batch == 0);
   extern __shared__ __align__(1024) char shared[];
-  Ring ring(epilogue.constants + weights_offset + blockIdx.y * (S::kSteps * S::kStepBytes), shared,
-            reinterpret_cast<hopper::Barrier*>(shared + Stages * S::kStepBytes));
-  enter_stage(true);
+  Ring& ring = *reinterpret_cast<Ring*>(shared);
+  const char* weights = epilogue.constants + weights_offset + blockIdx.y * (S::kSteps * S::kStepBytes);
+  if (threadIdx.x == 0) ring.start(weights);
+  if (!map_is_old) wait_for_previous_kernel();
 
   // As few blocks as finish as soon, and as few warpgroups: each block and each pass reads all the weights.
-  const int rows = epilogue.level->rows();
+  const int rows = __shfl_sync(~0U, epilogue.level->rows(), 0);
   const bool has_padding = epilogue.has_padding();
   const uint32 groups = (rows + kGroupRows - 1) / kGroupRows, share = (groups + gridDim.x - 1) / gridDim.x;
   const uint32 first = min(blockIdx.x * share, groups), count = min(share, groups - first);
   const uint32 passes = (count + Groups - 1) / Groups, active = passes != 0 ? (count + passes - 1) / passes : 0;
-  ring.open(active * 4, passes);
+  for (int stage = 0; stage < Stages && threadIdx.x == 0; ++stage) {
+    // A block must not end while copies are on their way to it.
+    if (passes == 0) ring.full[stage].wait(0);
+    if (passes != 0 && !Ring::kIsResident) ring.empty[stage].init(active * 4);
+  }
+  __syncthreads();
   const uint32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  TileMap<S>& tile_map = reinterpret_cast<TileMap<S>*>(&ring + 1)[warp];
+  if (warp / 4 < active) tile_map.request(map, first * 4 + warp);
+  enter_stage(true);
+
+  if constexpr (!Ring::kIsResident) {
+    constexpr int kFew = 24, kAtLaunch = 512 / (Groups + 1) / 8 * 8;
+    if (warp / 4 == Groups) {
+      hopper::lower_registers_to<kFew>();
+      if (threadIdx.x == Groups * 128) ring.keep_full(weights, passes);
+      return;
+    }
+    hopper::raise_registers_to<(kAtLaunch + (kAtLaunch - kFew) / Groups) / 8 * 8>();
+  }
   if (warp / 4 >= active) return;
 
-  for (uint32 group = warp / 4; group < passes * active; group += active) {
+  for (uint32 pass = 0; pass < passes; ++pass) {
+    const uint32 group = pass * active + warp / 4;
     if (group >= count) {
+#pragma unroll 1
       for (int step = 0; step < S::kSteps && !Ring::kIsResident; ++step) {
-        ring.acquire();
-        ring.release();
+        ring.full[step % Stages].wait(Ring::parity(pass, step / Stages, step % Stages));
+        __syncwarp();
+        ring.release(step % Stages);
       }
       return;
     }
     const int tile = (first + group) * 4 + warp % 4;
-    Gather<S, Ahead, OG_SWAP> gather;
-    gather.start(input, map, tile);
+    mma::wait_for_copies<0>();
+    __syncwarp();
+    Gather<S, Batch> gather;
+    gather.start(input, tile_map.entries(map, tile));
     float sums[S::kColumns / 2] = {};
-    uint32 operands[Ahead][4][4];
-    const auto run = [&](int buffer, int step) {
-      gather.take(buffer, operands[buffer]);
-      const uint64 weights = ring.acquire();
-#pragma unroll
-      for (int k = 0; k < 4; ++k) hopper::pin(operands[buffer][k]);
-      if (!OG_OVERLAP) hopper::pin(sums);
-      hopper::wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        hopper::wgmma<typename S::T>(sums, operands[buffer][k], Ring::Tile::moved(weights, 0, k * 16));
-      }
-      hopper::wgmma_commit();
-      gather.load(buffer, step + Ahead);
-      hopper::wgmma_wait<OG_OVERLAP>();
-      if (!OG_OVERLAP || step > 0) ring.release();
-    };
-    constexpr int kWhole = S::kSteps / Ahead * Ahead;
-    constexpr int kUnroll = S::kSteps <= 16 ? 16 : 1;
-#pragma unroll kUnroll
-    for (int round = 0; round < kWhole; round += Ahead) {
-#pragma unroll
-      for (int buffer = 0; buffer < Ahead; ++buffer) run(buffer, round + buffer);
-    }
-#pragma unroll
-    for (int step = kWhole; step < S::kSteps; ++step) run(step - kWhole, step);
-    hopper::wgmma_wait<0>();
-    if (OG_OVERLAP) ring.release();
+    constexpr int kRounds = S::kSteps / Stages;
+#pragma unroll 1
+    for (uint32 round = 0; round < kRounds; ++round) multiply_round<S, Stages>(sums, gather, ring, pass, round);
+    multiply_round<S, S::kSteps % Stages>(sums, gather, ring, pass, kRounds);
     hopper::pin(sums);
+    if (group + active < count) tile_map.request(map, tile + active * 4);
     finish_tile<S>(sums, tile, rows, has_padding, epilogue);
   }
 }

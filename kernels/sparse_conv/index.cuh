@@ -135,7 +135,30 @@ OG_INLINE uint64 reserve_ranks(Level* memory, int count) {
   return count != 0 ? block_first + (upto - count) : 0;
 }
 
-/// Numbers the sites, and lists them: as the level's rows, or in `keys` if they are to be sorted first.
+/// Lists a brick's sites as the level's rows, or in `keys` if they are to be sorted first. Given ones are listed
+/// already.
+OG_INLINE void list_brick(const Table& table, const Slot& slot, int rank, int end, uint64* keys) {
+  const Level& level = table.level;
+  if (level.order == Order::Given) {
+#pragma unroll 1
+    for (; rank < end; ++rank) table.row_of_rank[rank] = level.capacity;
+    return;
+  }
+  const Site corner = site_of(level.grid, slot.key ^ 1);
+#pragma unroll 1
+  for (uint64 cells = slot.cells; rank < end; cells &= cells - 1, ++rank) {
+    const int cell = __ffsll(int64(cells)) - 1;
+    const Site site{corner.batch,
+                    {corner.at[0] | cell >> 4, corner.at[1] | (cell >> 2 & 3), corner.at[2] | (cell & 3)}};
+    if (level.order == Order::Any) {
+      table.sites[rank] = site;
+    } else {
+      keys[rank] = key_of(level.grid, site);
+    }
+  }
+}
+
+/// Numbers the sites, brick by brick.
 OG_INLINE void rank(Level* memory, uint64* keys, Fault full) {
   const Table table(memory);
   const Level& level = table.level;
@@ -146,21 +169,9 @@ OG_INLINE void rank(Level* memory, uint64* keys, Fault full) {
     const uint64 first = reserve_ranks(memory, count);
     if (count == 0) continue;
     if (first + count > uint64(level.capacity)) full.report();
-    int rank = first < uint64(level.capacity) ? int(first) : level.capacity;
+    const int rank = first < uint64(level.capacity) ? int(first) : level.capacity;
     table.first_ranks[at] = rank;
-    const Site corner = site_of(level.grid, slot.key ^ 1);
-    for (uint64 cells = slot.cells; cells != 0 && rank < level.capacity; cells &= cells - 1, ++rank) {
-      const int cell = __ffsll(int64(cells)) - 1;
-      const Site site{corner.batch,
-                      {corner.at[0] + (cell >> 4), corner.at[1] + (cell >> 2 & 3), corner.at[2] + (cell & 3)}};
-      if (level.order == Order::Given) {
-        table.row_of_rank[rank] = level.capacity;
-      } else if (level.order == Order::Any) {
-        table.sites[rank] = site;
-      } else {
-        keys[rank] = key_of(level.grid, site);
-      }
-    }
+    list_brick(table, slot, rank, min(rank + count, level.capacity), keys);
   }
 }
 

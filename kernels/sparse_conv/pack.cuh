@@ -36,7 +36,9 @@ template <class T>
 OG_INLINE void pack_factors(float* to, const Constants<T>& from) {
   const Packing& packing = from.packing;
   const int pitch = (packing.outputs + 7) / 8 * 8;
-  for (int channel = first_item(); channel < pitch; channel += item_stride()) {
+  // From the last block down, which has the fewest weights to move.
+  const int first = int(gridDim.x - 1 - blockIdx.x) * kThreads + int(threadIdx.x);
+  for (int channel = first; channel < pitch; channel += item_stride()) {
     double scale = 1, shift = 0, bias = 0;
     if (channel < packing.outputs && from.bias != nullptr) bias = cast<float>(from.bias[channel]);
     if (channel < packing.outputs && from.gain != nullptr) {
@@ -61,9 +63,6 @@ OG_INLINE void pack_plain(float* to, const T* weight, const Packing& packing) {
     to[at] = output < packing.outputs ? cast<float>(weight[output * depth + line % depth]) : 0.0f;
   }
 }
-
-/// As `mma::to_tf32`, on any GPU.
-OG_INLINE uint32 rounded_to_tf32(uint32 bits) { return (bits & 0x7f800000U) == 0x7f800000U ? bits : bits + 0x1000U; }
 
 /// A tile of [columns][8 pieces] for each slice and step. `mma` reads it as [8 columns][half][lane], and `wgmma` as a
 /// swizzled matrix.
@@ -94,10 +93,6 @@ OG_INLINE void pack_tiles(uint32* to, const T* weight, const Packing& packing) {
       }
     }
     if (packing.layout == Layout::Mma) {
-      if constexpr (is_same<T, float>) {
-#pragma unroll
-        for (int word = 0; word < 4; ++word) values.words[word] = rounded_to_tf32(values.words[word]);
-      }
       reinterpret_cast<Packed<T, kPerPiece>*>(to)[at] = values;
       continue;
     }

@@ -18,78 +18,129 @@ struct Shape {
   static constexpr int kStepBytes = Columns * 128;  ///< of weights
 };
 
-/// Streams a tile's inputs, `Ahead` steps before they are used, and the map's entries as far ahead again.
-template <class S, int Ahead, int OG_SWAP>
-class Gather {
- public:
-  OG_INLINE void start(Matrix<const typename S::T> input, const int* map, int tile) {
-    const int lane = threadIdx.x % 32;
-    features_ = reinterpret_cast<const char*>(input.row(0));
-    pitch_ = input.pitch * sizeof(typename S::T);
-    entries_ = reinterpret_cast<const Pair*>(map + map_offset(tile * kTileRows + lane / 4, S::kTaps));
-    first_piece_ = lane % 4 + (is_swapped() ? 4 : 0);
+/// Keeps the compiler from working an address out again at each use.
+template <class T>
+OG_INLINE void keep(T*& pointer) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(pointer));
+#endif
+}
+
+/// Reads the piece at `first + row * pitch`, unless the row is absent.
+OG_INLINE void load_piece(Piece& piece, const char* first, int row, uint32 pitch) {
+#ifdef __CUDA_ARCH__
+  asm volatile(
+      "{ .reg .pred p; .reg .b64 at; setp.ge.s32 p, %5, 0; mad.wide.u32 at, %5, %6, %4;"
+      "@p ld.global.v4.u32 {%0, %1, %2, %3}, [at]; }"
+      : "+r"(piece[0]), "+r"(piece[1]), "+r"(piece[2]), "+r"(piece[3])
+      : "l"(first), "r"(row), "r"(pitch));
+#else
+  if (row >= 0) piece = *reinterpret_cast<const Piece*>(first + uint64(row) * pitch);
+#endif
+}
+
+/// A warp's copy of its tile's part of the map, in shared memory. Entries that came from global memory step by step
+/// would make each step wait for L2. Very large kernels go without.
+template <class S>
+struct TileMap {
+  static constexpr bool kIsCopied = S::kTaps <= 32;
+  static constexpr int kPieces = kIsCopied ? S::kTaps * kTileRows / 4 : 1;
+  Piece pieces[kPieces];
+
+  /// Starts one group of asynchronous copies.
+  OG_INLINE void request(const int* map, int tile) {
+    const int* from = map + map_offset(tile * kTileRows, S::kTaps);
+    __syncwarp();
 #pragma unroll
-    for (int step = 0; step < Ahead; ++step) load_entries(step, step);
-#pragma unroll
-    for (int step = 0; step < Ahead; ++step) load(step, step);
+    for (int first = 0; kIsCopied && first < kPieces; first += 32) {
+      const int at = first + threadIdx.x % 32;
+      if (at < kPieces) mma::copy_async(pieces + at, from + at * 4);
+    }
+    mma::commit_copies();
   }
 
-  /// Whether this lane has any input in the step that `buffer` holds.
-  OG_INLINE bool has_input(int buffer) const { return has_input_[buffer]; }
+  OG_INLINE const int* entries(const int* map, int tile) const {
+    return kIsCopied ? reinterpret_cast<const int*>(pieces) : map + map_offset(tile * kTileRows, S::kTaps);
+  }
+};
 
-  /// The left operands of the step's four instructions.
-  OG_INLINE void take(int buffer, uint32 (&operands)[4][4]) const {
+/// Streams a tile's inputs, `Batch` steps at a time. A warp can only wait for all its loads at once, so a deeper
+/// pipeline would gain nothing.
+template <class S, int Batch>
+class Gather {
+ public:
+  OG_INLINE void start(Matrix<const typename S::T> input, const int* entries) {
+    const uint32 lane = threadIdx.x % 32;
+    pitch_ = input.pitch * sizeof(typename S::T);
+    columns_ = reinterpret_cast<const char*>(input.row(0)) + (kIsRegular ? lane % 4 % S::kPieces * 16 : 0);
+    keep(columns_);
+    entries_ = reinterpret_cast<const Pair*>(entries) + lane / 4;
+    if (kIsRegular) entries_ += lane % 4 / S::kPieces * kPairsPerTap;
+    load_entries(0);
+    load(0);
+  }
+
+  /// Whether this lane has any input in a step of the batch.
+  OG_INLINE bool has_input(int at) const {
+    return is_present_[at][0][0] || is_present_[at][0][1] || is_present_[at][1][0] || is_present_[at][1][1];
+  }
+
+  /// The left operands of that step's four instructions. Absent rows become zeros only here: were this a mere move,
+  /// the assembler would put it right after the load, and wait there.
+  OG_INLINE void take(int at, uint32 (&operands)[4][4]) const {
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int word = k % 2 * 2 + i / 2;
-        const uint32 own = pieces_[buffer][k / 2][i % 2][word], other = pieces_[buffer][1 - k / 2][i % 2][word];
-        operands[k][i] = is_swapped() ? other : own;
+        operands[k][i] = is_present_[at][k / 2][i % 2] ? pieces_[at][k / 2][i % 2][k % 2 * 2 + i / 2] : 0;
       }
     }
   }
 
   /// Steps past the last give zeros.
-  OG_INLINE void load(int buffer, int step) {
-    has_input_[buffer] = false;
+  OG_INLINE void load(uint32 first_step) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const char* column = features_ + piece(step, half) % S::kPieces * 16;
+    for (int at = 0; at < Batch; ++at) {
 #pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const int source = sources_[buffer][kOneTapPerStep ? 0 : half][row];
-        has_input_[buffer] |= source >= 0;
-        pieces_[buffer][half][row] =
-            source >= 0 ? *reinterpret_cast<const Piece*>(column + uint64(uint32(source)) * pitch_) : Piece{};
+      for (int half = 0; half < 2; ++half) {
+        const uint32 piece = (first_step + at) * 8 + half * 4 + (kIsRegular ? 0 : threadIdx.x % 4);
+#pragma unroll
+        for (int row = 0; row < 2; ++row) {
+          const int source = sources_[at][kOneTapPerStep ? 0 : half][row];
+          is_present_[at][half][row] = source >= 0;
+          load_piece(pieces_[at][half][row], columns_ + piece % S::kPieces * 16, source, pitch_);
+        }
       }
     }
-    load_entries(buffer, step + Ahead);
+    load_entries(first_step + Batch);
   }
 
  private:
   using Pair = Vector<int, 2>;
+  static constexpr int kPairsPerTap = kTileRows / 2;
   static constexpr bool kOneTapPerStep = S::kPieces % 8 == 0;
+  /// A lane's tap and column are then those of its quad's first lane, plus a constant.
+  static constexpr bool kIsRegular = S::kPieces % 4 == 0 || 4 % S::kPieces == 0;
 
-  /// Rows of 128 bytes all start in the same bank of L1, so every second one takes its halves in the other order.
-  static OG_INLINE bool is_swapped() { return OG_SWAP && kOneTapPerStep && (threadIdx.x & 4) != 0; }
-
-  OG_INLINE uint32 piece(int step, int half) const { return step * 8 + ((first_piece_ ^ half * 4) & 7); }
-
-  OG_INLINE void load_entries(int buffer, int step) {
+  OG_INLINE void load_entries(uint32 first_step) {
 #pragma unroll
-    for (int half = 0; half < (kOneTapPerStep ? 1 : 2); ++half) {
-      const uint32 tap = kOneTapPerStep ? uint32(step) / (S::kPieces / 8) : piece(step, half) / S::kPieces;
-      sources_[buffer][half] = tap < S::kTaps ? entries_[tap * (kTileRows / 2)] : Pair{{kAbsent, kAbsent}};
+    for (int at = 0; at < Batch; ++at) {
+#pragma unroll
+      for (int half = 0; half < (kOneTapPerStep ? 1 : 2); ++half) {
+        const uint32 first = (first_step + at) * 8 + half * 4;
+        const uint32 own = first + (S::kPieces % 4 == 0 ? 0 : threadIdx.x % 4);
+        const uint32 tap = (kIsRegular ? first : own) / S::kPieces;
+        sources_[at][half] = own < S::kTaps * S::kPieces ? entries_[tap * kPairsPerTap] : Pair{{kAbsent, kAbsent}};
+      }
     }
   }
 
-  const char* features_;
+  const char* columns_;
   const Pair* entries_;
-  uint32 pitch_, first_piece_;
-  Pair sources_[Ahead][2];
-  Piece pieces_[Ahead][2][2];  ///< by half and row
-  bool has_input_[Ahead];
+  uint32 pitch_;
+  Pair sources_[Batch][2];
+  Piece pieces_[Batch][2][2] = {};  ///< by half and row
+  bool is_present_[Batch][2][2];
 };
 
 /// The channels that a lane holds side by side.

@@ -200,7 +200,7 @@ program::Program compile(const compiler::Model& model, const std::vector<int>& m
   declare_outputs(network, capacities, builder);
   for (const Product product : {Product::Wgmma, Product::Mma, Product::Plain}) {
     const bool is_used = std::ranges::any_of(network.layers, [&](const Layer& layer) {
-      return layer.weight && product_for(network.features[layer.input].dtype, product, model.options) == product;
+      return layer.weight && product_for(network.features[layer.input].dtype, product) == product;
     });
     // A group with no convolution, such as a lone pooling layer, is the same in any plan that the user asks for.
     const bool is_forced = !model.options.plan.empty() && std::ranges::none_of(network.layers, [](const Layer& layer) {

@@ -62,6 +62,18 @@ std::vector<std::string> row_inputs(const Model& model, const Node& node) {
   return is_sum || is_concatenation ? node.inputs : std::vector<std::string>{};
 }
 
+/// A name for the sites that a node makes from `input`. Nodes that get the same name share a level.
+std::string made_sites(const Model& model, const Node& node, const std::string& input) {
+  Integers kernel = attribute_or(node, "kernel_shape", Integers{});
+  for (int axis = 1; axis <= 3 && node.op_type == kConv; ++axis)
+    kernel.push_back(model.shapes.tensors.at(node.inputs[2]).tensor.size(axis).constant().value_or(0));
+  std::string name = fmt::format("{} {} {} {}", input, fmt::join(kernel, ","), integer_or(node, "transposed", 0),
+                                 integer_or(node, "capacity", 0));
+  for (const char* attribute : {"spatial_shape", "strides", "pads", "dilations"})
+    name += fmt::format(" {}", fmt::join(attribute_or(node, attribute, Integers{}), ","));
+  return name + fmt::format(" {}", fmt::join(attribute_or(node, "output_padding", Integers(3)), ","));
+}
+
 Triple checked_triple(const Integers& values, const std::string& what, std::int64_t least, std::int64_t most) {
   const auto is_valid = [&](std::int64_t value) { return least <= value && value <= most; };
   if (values.size() != 3 || !std::ranges::all_of(values, is_valid)) {
@@ -401,7 +413,7 @@ std::vector<int> absorbed_nodes(const Model& model, const std::vector<int>& own)
     if (node.op_type == kToDense) continue;
     const std::string output = node.op_type == kInverseConv ? sites_of(node.inputs[2])
                                : is_submanifold(node)       ? input
-                                                            : fmt::format("the sites of node {}", at);
+                                                            : made_sites(model, node, input);
     for (const std::string& name : {node.outputs.front(), optional_name(node.outputs, 1)}) sites[name] = output;
     made.insert(node.outputs.front());
   }

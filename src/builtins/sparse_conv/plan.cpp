@@ -3,34 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <cstdlib>
+
 #include <map>
 #include <span>
 #include <utility>
 
 #include "builtins/expressions.hpp"
-#include "builtins/sparse_conv/schedule.hpp"
-#include "opgraft/error.hpp"
+#include "builtins/sparse_conv/indexing.hpp"
 
 namespace opgraft::builtins::sparse {
 namespace {
 
 using program::Buffer;
-using Role = Task::Role;
-using Waits = std::vector<Task::Wait>;
-
-// As in the device headers.
-constexpr int kThreads = 256;
-constexpr int kGroupRows = 64;
-constexpr int kCubeSlots = 64;
-constexpr int kKeyBits = 63;
-
-/// `og::sparse::Grid`, byte for byte.
-struct Grid {
-  Triple size, bits;
-  std::array<std::uint32_t, 4> cube_stride;
-};
 
 /// `og::sparse::Packing`, byte for byte.
 struct Packing {
@@ -41,64 +25,12 @@ struct Packing {
   std::int32_t gain_type, statistics_type;
 };
 
-int tuned(const char* name, int fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : fallback;
-}
-
-constexpr std::int64_t divided_up(std::int64_t size, std::int64_t unit) { return (size + unit - 1) / unit; }
-
-Grid grid_of(const Triple& size) {
-  Grid grid{size, {}, {}};
-  std::array<int, 3> axes{2, 1, 0};
-  // Neighbouring cubes then make the most compact stretches of rows.
-  std::ranges::stable_sort(axes, {}, [&](int axis) { return size[axis]; });
-  std::int64_t cubes = 1;
-  for (const int axis : axes) {
-    grid.bits[axis] = std::max<int>(2, std::bit_width(static_cast<unsigned>(size[axis] - 1)));
-    grid.cube_stride[axis + 1] = static_cast<std::uint32_t>(cubes);
-    cubes = std::min(cubes * divided_up(size[axis], 16), kMaxRows);
-  }
-  grid.cube_stride[0] = cubes < kMaxRows ? static_cast<std::uint32_t>(cubes) : 0;
-  return grid;
-}
-
-/// The largest batch index that fits in the keys of every level.
-std::int64_t last_batch(const Network& network) {
-  int spare = 30;
-  for (const Level& level : network.levels) {
-    const Triple bits = grid_of(level.grid).bits;
-    spare = std::min(spare, kKeyBits - bits[0] - bits[1] - bits[2]);
-    if (spare < 0) {
-      throw Error(fmt::format("the grid [{}] of {} is too large: its axes must fit {} bits together",
-                              fmt::join(level.grid, ", "), level.node, kKeyBits));
-    }
-  }
-  return (std::int64_t{1} << spare) - 1;
-}
-
 /// The output channels that one block or thread computes: as few slices as can be, and each as narrow.
 int slice_columns(Product product, int outputs) {
-  const int widest = product == Product::Wgmma ? tuned("OG_WIDEST", 128) : product == Product::Mma ? 64 : 16;
+  const int widest = product == Product::Wgmma ? 128 : product == Product::Mma ? 64 : 16;
   const auto columns = static_cast<int>(divided_up(outputs, divided_up(outputs, widest)));
   return columns <= 16 ? 16 : static_cast<int>(divided_up(columns, 32)) * 32;
 }
-
-/// Enough for `items` threads, up to a few on each multiprocessor.
-Expr blocks_for(const Expr& items, int per_multiprocessor = 4) {
-  return max(min(ceil_div(items, kThreads), multiprocessors() * per_multiprocessor), 1);
-}
-
-struct Kernel {
-  std::string entry;
-  std::vector<std::string> headers;  ///< of kernels/sparse_conv
-  std::string call;
-  Expr blocks;
-  Expr slices = 1;
-  int threads = kThreads;
-  int shared_bytes = 0;
-  Product product = Product::Plain;
-};
 
 /// Where features are.
 struct Place {
@@ -114,8 +46,6 @@ class Planner {
       : network_(network), capacities_(capacities), best_(best), options_(options), builder_(builder) {}
 
   program::Plan finish() && {
-    for (int level = 0; level < std::ssize(network_.levels); ++level) add_level(level);
-    for (const Map& map : network_.maps) add_map(map);
     add_packing();
     for (int at = 0; at < std::ssize(network_.results); ++at) {
       const Result& result = network_.results[at];
@@ -134,172 +64,16 @@ class Planner {
   }
 
  private:
-  struct LevelMemory {
-    Buffer buffer;
-    int cleared, listed, indexed;  ///< the tasks after which its header, its rows and its table can be read
-  };
-  struct MapMemory {
-    Buffer buffer;
-    int filled;
-  };
   struct Packed {
     Packing packing;
     int task;
   };
 
-  program::Step step(const std::string& label, const Kernel& kernel, const Parameters& parameters) {
-    std::vector<std::string> headers{"scalar.cuh", "memory.cuh", "overlap.cuh"};
-    program::Targets targets;
-    std::string body = fmt::format("  enter_stage(leads);\n  {};\n  leave_stage(leads);\n", kernel.call);
-    if (kernel.product == Product::Mma) {
-      headers.emplace_back("mma.cuh");
-      // The emulator's stand-ins are slow, so they run only when they are asked for.
-      targets = {.architecture = 80, .emulator = !options_.plan.empty()};
-    } else if (kernel.product == Product::Wgmma) {
-      headers.emplace_back("hopper.cuh");
-      targets = {.architecture = 90, .specific = true, .emulator = false};
-      body = fmt::format("  {};\n", kernel.call);
-    }
-    headers.emplace_back("sparse_conv/common.cuh");
-    for (const std::string& header : kernel.headers) headers.push_back(fmt::format("sparse_conv/{}.cuh", header));
-    const std::string text = fmt::format(
-        "using namespace og::sparse;\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}int leads) {{\n{}}}\n",
-        kernel.threads, kernel.product == Product::Wgmma ? ", 1" : "", kernel.entry, parameters.declaration(), body);
-    return {label, 1,
-            program::Launch{.module = builder_.module(headers, text, targets),
-                            .entry = kernel.entry,
-                            .grid = {kernel.blocks, kernel.slices, 1},
-                            .block = {kernel.threads, 1, 1},
-                            .shared_bytes = kernel.shared_bytes,
-                            .arguments = parameters.arguments()}};
-  }
-
-  int add(Role role, Waits waits, const std::string& label, const Kernel& kernel, const Parameters& parameters) {
-    return schedule_.add({role, std::move(waits), {step(label, kernel, parameters)}});
-  }
-
-  // Levels. Braces, unlike a call's parentheses, evaluate in order, so equal kernels get equal source.
-
-  static std::string call(const std::string& function, std::initializer_list<std::string> arguments) {
-    return fmt::format("{}({})", function, fmt::join(arguments, ", "));
-  }
-
-  static Kernel index_kernel(const std::string& function, std::initializer_list<std::string> arguments,
-                             const Expr& items) {
-    return {"sparse_" + function.substr(0, function.find('<')),
-            {"level", "index"},
-            call(function, arguments),
-            blocks_for(items)};
-  }
-
-  int fault_when_full(const Level& level) {
-    const std::string room = level.capacity ? fmt::format("its capacity of {}", *level.capacity) : "it has room for";
-    return builder_.fault(
-        fmt::format("{} made more rows than {}. Build the model with a larger capacity", level.node, room));
-  }
-
-  void add_level(int at) {
-    const Level& level = network_.levels[at];
-    const Expr& capacity = capacities_[at];
-    const std::string name = fmt::format("level {}", at);
-    const bool is_given = level.parent < 0;
-    // At worst each site has a brick of its own, and the table is then two thirds full.
-    const Expr slots = round_up(capacity + floor_div(capacity, 2) + 1, kCubeSlots);
-    const Buffer buffer = schedule_.scratch(name, (round_up(capacity, 4) + slots) * 20 + 256);
-    const LevelMemory* parent = is_given ? nullptr : &levels_[level.parent];
-    LevelMemory memory{buffer, -1, -1, -1};
-
-    Parameters p;
-    Kernel kernel = index_kernel(
-        "clear",
-        {p.address(buffer), p.literal("Grid", grid_of(level.grid)), p.integer(capacity), p.integer(slots),
-         p.integer(static_cast<int>(level.order)), p.address(parent ? std::optional(parent->buffer) : std::nullopt)},
-        floor_div(slots, 4));
-    // Only given sites add to the number of batch entries.
-    const Waits batches_known =
-        parent ? Waits{{network_.levels[level.parent].parent < 0 ? parent->listed : parent->cleared}} : Waits{};
-    memory.cleared = add(Role::Helper, batches_known, name + ", clear", kernel, p);
-
-    const int full = fault_when_full(level);
-    Waits waits{{memory.cleared}};
-    p = {};
-    if (parent) {
-      waits.push_back({parent->listed});
-      kernel = index_kernel(
-          "derive", {p.address(buffer), p.address(parent->buffer), p.literal("Window", level.window), p.fault(full)},
-          capacities_[level.parent]);
-    } else {
-      const std::int64_t last = last_batch(network_);
-      const int large = builder_.fault(
-          fmt::format("{} met a batch index above {}, which is the most for grids of this size", level.node, last));
-      kernel = index_kernel(
-          fmt::format("insert<{}>", device_type(level.coordinates.dtype)),
-          {p.address(buffer), p.address(level.coordinates.buffer), p.integer(last), p.fault(large), p.fault(full)},
-          capacity);
-    }
-    const int inserted = add(Role::Helper, waits, name + ", insert", kernel, p);
-
-    const bool is_sorted = !is_given && level.order != Level::Order::Any;
-    const auto keys = is_sorted ? std::optional(schedule_.scratch(name + " keys", capacity * 16)) : std::nullopt;
-    p = {};
-    kernel = index_kernel("rank", {p.address(buffer), p.address(keys), p.fault(full)}, slots);
-    kernel.blocks = blocks_for(slots, 8);
-    memory.indexed = add(Role::Helper, {{inserted}}, name + ", rank", kernel, p);
-
-    if (is_given) {
-      p = {};
-      kernel = index_kernel("place_given", {p.address(buffer)}, capacity);
-      memory.indexed = add(Role::Helper, {{memory.indexed}}, name + ", place", kernel, p);
-    } else if (keys) {
-      memory.indexed = add_sort(name, memory, *keys, capacity);
-    }
-    memory.listed = is_given ? inserted : memory.indexed;
-    levels_.push_back(memory);
-  }
-
-  int add_sort(const std::string& name, const LevelMemory& memory, const Buffer& keys, const Expr& capacity) {
-    Task task{Role::Series, {{memory.indexed}}, {}};
-    Expr passes = 0;
-    for (std::int64_t pass = 0, run = 1; run < kMaxRows; ++pass, run *= 8) {
-      Parameters p;
-      const Kernel kernel =
-          index_kernel("sort", {p.address(memory.buffer), p.address(keys), p.integer(pass)}, capacity);
-      program::Step& added = task.steps.emplace_back(step(name + ", sort", kernel, p));
-      added.when = less(run, capacity);
-      passes = passes + added.when;
-    }
-    Parameters p;
-    const Kernel kernel =
-        index_kernel("place_sorted", {p.address(memory.buffer), p.address(keys), p.integer(passes)}, capacity);
-    task.steps.push_back(step(name + ", place", kernel, p));
-    return schedule_.add(task);
-  }
-
-  void add_map(const Map& map) {
-    const Window& window = map.window;
-    const bool is_cube =
-        window.kernel == Triple{3, 3, 3} && window.dilation == Triple{1, 1, 1} && window.output_is_fine == 0;
-    const std::string function = is_cube ? "map_cube" : "map_any";
-    const std::string name = fmt::format("map {}", maps_.size());
-    const Expr rows = round_up(capacities_[map.output], kGroupRows);
-    const Buffer buffer = schedule_.scratch(name, rows * (window.taps() * 4));
-    const LevelMemory &output = levels_[map.output], &input = levels_[map.input];
-    Parameters p;
-    const Kernel kernel{"sparse_" + function,
-                        {"level", "maps"},
-                        call(function, {p.address(buffer), p.address(output.buffer), p.address(input.buffer),
-                                        p.literal("Window", window)}),
-                        blocks_for(rows)};
-    maps_.push_back({buffer, add(Role::Helper, {{output.listed}, {input.indexed}}, name, kernel, p)});
-  }
-
   // Constants.
 
   [[nodiscard]] Product product_of(const Layer& layer) const {
     if (layer.kind != Layer::Kind::Convolution) return Product::Plain;
-    const Product product = product_for(network_.features[layer.input].dtype, best_, options_);
-    const bool is_narrow = network_.features[layer.output].channels <= tuned("OG_NARROW", 0);
-    return product == Product::Wgmma && is_narrow ? Product::Mma : product;
+    return product_for(network_.features[layer.input].dtype, best_);
   }
 
   /// The pieces of 16 bytes in a row.
@@ -348,10 +122,8 @@ class Planner {
       const Layer& layer = network_.layers[at];
       Packing packing = packed_.at(at).packing;
       std::vector<std::string> fields{p.address(layer.weight), p.address(layer.bias)};
-      for (int k = 0; k < 4; ++k) {
-        if (layer.norm) fields.push_back(p.address(layer.norm->parameters[k].buffer));
-        if (!layer.norm) fields.push_back(p.address(std::nullopt));
-      }
+      for (int k = 0; k < 4; ++k)
+        fields.push_back(p.address(layer.norm ? std::optional(layer.norm->parameters[k].buffer) : std::nullopt));
       if (layer.norm) {
         packing.epsilon = layer.norm->epsilon;
         packing.gain_type = static_cast<int>(layer.norm->parameters[0].dtype);
@@ -363,9 +135,10 @@ class Planner {
                             place + 1 < places ? " : " : "");
       most = std::max(most, packing.factors_offset - packing.weights_offset);
     }
-    const Expr blocks = min(blocks_for(most / 64), ceil_div(multiprocessors() * 8, std::ssize(layers)));
-    const int task = add(Role::Helper, {}, "constants",
-                         {"sparse_pack", {"pack"}, call("pack", {to, choice}), blocks, std::ssize(layers)}, p);
+    const Expr blocks = min(divided_up(most + 1, 16 * kThreads), ceil_div(multiprocessors() * 16, std::ssize(layers)));
+    const int task =
+        schedule_.add(Role::Helper, {}, "constants",
+                      {"sparse_pack", {"pack"}, call("pack", {to, choice}), blocks, std::ssize(layers)}, p);
     for (const int at : layers) packed_.at(at).task = task;
   }
 
@@ -415,7 +188,7 @@ class Planner {
     if (may_overwrite_residual(at)) buffers_.emplace(layer.output, place_of(layer.residual).buffer);
     const Features& output = network_.features[layer.output];
     const bool is_packed = packed_.contains(at);
-    const std::array fields{p.address(levels_[output.level].buffer),
+    const std::array fields{p.address(indexing_.level(output.level).buffer),
                             p.address(is_packed ? std::optional(constants_) : std::nullopt),
                             p.integer(is_packed ? packed_.at(at).packing.factors_offset : 0, 8),
                             matrix(layer.residual >= 0 ? std::optional(place_of(layer.residual)) : std::nullopt, p),
@@ -435,11 +208,11 @@ class Planner {
                      pieces * 16 / size_of(input.dtype)};
     Parameters p;
     const std::string text = call(fmt::format("widen_rows<{}>", device_type(input.dtype)),
-                                  {p.address(levels_[input.level].buffer), matrix(place_of(layer.input), p),
+                                  {p.address(indexing_.level(input.level).buffer), matrix(place_of(layer.input), p),
                                    p.integer(input.channels), matrix(wide, p)});
-    const int ready = input.last_writer >= 0 ? layer_tasks_[input.last_writer] : levels_[input.level].cleared;
-    waits.push_back({add(Role::Helper, {{ready}}, layer.name + ", widen",
-                         row_kernel("widen_rows", text, blocks_for(rows), pieces), p)});
+    const int ready = input.last_writer >= 0 ? layer_tasks_[input.last_writer] : indexing_.level(input.level).cleared;
+    waits.push_back({schedule_.add(Role::Helper, {{ready}}, layer.name + ", widen",
+                                   row_kernel("widen_rows", text, blocks_for(rows), pieces), p)});
     return wide;
   }
 
@@ -454,13 +227,13 @@ class Planner {
     const std::string type = device_type(output.dtype);
     const Expr& rows = capacities_[output.level];
     const Product product = product_of(layer);
-    Waits waits{{layer.map >= 0 ? maps_[layer.map].filled : levels_[output.level].listed}};
+    Waits waits{{layer.map >= 0 ? indexing_.map(layer.map).filled : indexing_.level(output.level).listed}};
     if (packed_.contains(at)) waits.push_back({packed_.at(at).task, product == Product::Wgmma ? 2 : 1});
 
     Parameters p;
     const std::string input = matrix(product == Product::Plain ? place_of(layer.input) : in_pieces(layer, waits), p);
     const std::string rest = epilogue(at, p);
-    const std::string map = layer.map >= 0 ? p.address(maps_[layer.map].buffer) : "";
+    const std::string map = layer.map >= 0 ? p.address(indexing_.map(layer.map).buffer) : "";
     const Expr run_blocks = blocks_for(rows * divided_up(output.channels, 8), 8);
     Kernel kernel;
     if (layer.kind == Layer::Kind::Pointwise) {
@@ -478,46 +251,70 @@ class Planner {
         const std::string text = call(fmt::format("convolve_plain<{}>", type),
                                       {input, p.integer(packing.inputs), map, p.integer(packing.taps), weights, rest});
         kernel = row_kernel("conv_plain", text, blocks_for(rows, 8), divided_up(packing.outputs, packing.columns));
+      } else if (product == Product::Mma) {
+        kernel = mma_kernel(network_.features[layer.input], packing, rows, {input, map, weights, rest});
       } else {
-        kernel = tensor_kernel(network_.features[layer.input], packing, rows, call("", {input, map, weights, rest}));
+        const bool map_is_old =
+            std::ranges::find(network_.layers, layer.map, &Layer::map) - network_.layers.begin() < at;
+        kernel = wgmma_kernel(network_.features[layer.input], packing, rows,
+                              {input, map, weights, rest, p.integer(map_is_old ? 1 : 0)});
       }
     }
-    uses_tf32_ = uses_tf32_ || (product != Product::Plain && output.dtype == DType::Float32);
-    layer_tasks_.push_back(add(Role::Layer, waits, layer.name, kernel, p));
+    uses_tf32_ = uses_tf32_ || (product != Product::Plain && rounds_to_tf32(output));
+    layer_tasks_.push_back(schedule_.add(Role::Layer, waits, layer.name, kernel, p));
   }
 
-  static Kernel tensor_kernel(const Features& input, const Packing& packing, const Expr& rows,
-                              const std::string& arguments) {
-    const std::string shape = fmt::format("Shape<{}, {}, {}, {}, {}>", device_type(input.dtype), packing.inputs,
-                                          packing.outputs, packing.taps, packing.columns);
-    Kernel kernel{.headers = {"level", "epilogue", "product"},
-                  .slices = divided_up(packing.outputs, packing.columns),
-                  .product = packing.layout};
-    const int swap = tuned("OG_SWAP", 1);
-    if (packing.layout == Product::Mma) {
-      const int tiles = tuned("OG_TILES", packing.columns <= 16 ? 1 : 2);
-      kernel.entry = "sparse_conv_mma";
-      kernel.headers.emplace_back("warp_product");
-      kernel.call = fmt::format("convolve_mma<{}, {}, {}, {}>{}", shape, tiles,
-                                tuned("OG_MMA_AHEAD", tiles == 1 ? 2 : 1), swap, arguments);
-      kernel.threads = 128;
-      kernel.blocks = max(min(ceil_div(rows, tiles * kGroupRows), multiprocessors() * 16), 1);
-      return kernel;
-    }
-    const int width = packing.columns <= 32 ? 0 : packing.columns <= 64 ? 1 : 2;
-    const int groups = tuned(std::array{"OG_G0", "OG_G1", "OG_G2"}[width], std::array{5, 4, 3}[width]);
-    const int ahead = tuned(std::array{"OG_A0", "OG_A1", "OG_A2"}[width], 2);
+  [[nodiscard]] bool rounds_to_tf32(const Features& input) const {
+    return options_.tf32 && input.dtype == DType::Float32;
+  }
+
+  static std::string shape_of(const Features& input, const Packing& packing) {
+    return fmt::format("Shape<{}, {}, {}, {}, {}>", device_type(input.dtype), packing.inputs, packing.outputs,
+                       packing.taps, packing.columns);
+  }
+
+  [[nodiscard]] Kernel mma_kernel(const Features& input, const Packing& packing, const Expr& rows,
+                                  std::initializer_list<std::string> arguments) const {
+    const int tiles = packing.columns <= 16 ? 1 : 2;
+    return {
+        .entry = "sparse_conv_mma",
+        .headers = {"level", "epilogue", "product", "warp_product"},
+        .call = call(fmt::format("convolve_mma<{}, {}, {}>", shape_of(input, packing), tiles, rounds_to_tf32(input)),
+                     arguments),
+        .blocks = max(min(ceil_div(rows, tiles * kGroupRows), multiprocessors() * 16), 1),
+        .slices = divided_up(packing.outputs, packing.columns),
+        .threads = 128,
+        .instructions = {"mma.cuh"},
+        // The emulator's stand-ins are slow, so they run only when they are asked for.
+        .targets = {.architecture = 80, .emulator = !options_.plan.empty()}};
+  }
+
+  /// As many warpgroups as have registers for their sums. The fewest have enough to take two steps at a time.
+  static Kernel wgmma_kernel(const Features& input, const Packing& packing, const Expr& rows,
+                             std::initializer_list<std::string> arguments) {
+    constexpr int kMostResidentBytes = 64 << 10, kRingStages = 6, kMostCopiedTaps = 32;
     const int step_bytes = packing.columns * 128;
     const auto steps = static_cast<int>(divided_up(packing.taps * pieces_of(input), 8));
-    const int stages = steps * step_bytes < 64 << 10 ? steps : std::min(steps, tuned("OG_STAGES", 6));
-    kernel.entry = "sparse_conv_wgmma";
-    kernel.headers.emplace_back("group_product");
-    kernel.call = fmt::format("convolve_wgmma<{}, {}, {}, {}, {}, {}>{}", shape, groups, stages, ahead, swap,
-                              ahead > 1 ? tuned("OG_OVERLAP", 0) : 0, arguments);
-    kernel.threads = groups * 128;
-    kernel.shared_bytes = stages * (step_bytes + 16);
-    kernel.blocks = max(min(ceil_div(rows, kGroupRows), floor_div(multiprocessors(), kernel.slices)), 1);
-    return kernel;
+    const bool is_resident = steps <= kRingStages || steps * step_bytes < kMostResidentBytes;
+    const int stages = is_resident ? steps : kRingStages;
+    const int groups = packing.columns > 64                   ? 3
+                       : packing.columns > 32 || !is_resident ? 4
+                       : packing.columns > 16                 ? 5
+                                                              : 7;
+    const int batch = groups == 3 ? 2 : 1;
+    const int tile_map_bytes = packing.taps <= kMostCopiedTaps ? packing.taps * 64 : 16;
+    const std::int64_t slices = divided_up(packing.outputs, packing.columns);
+    return {.entry = "sparse_conv_wgmma",
+            .headers = {"level", "epilogue", "product", "group_product"},
+            .call = call(fmt::format("convolve_wgmma<{}, {}, {}, {}>", shape_of(input, packing), groups, stages, batch),
+                         arguments),
+            .blocks = max(min(ceil_div(rows, kGroupRows), floor_div(multiprocessors(), slices)), 1),
+            .slices = slices,
+            .threads = (groups + (is_resident ? 0 : 1)) * 128,
+            .shared_bytes = stages * (step_bytes + 16) + groups * 4 * tile_map_bytes,
+            .instructions = {"mma.cuh", "hopper.cuh"},
+            .targets = {.architecture = 90, .specific = true, .emulator = false},
+            .is_persistent = true};
   }
 
   // Outputs.
@@ -525,7 +322,7 @@ class Planner {
   void add_result(const Result& result, const Buffer& output, std::vector<program::Step>& copies) {
     if (result.kind == Result::Kind::Features) return;
     const Level& level = network_.levels[result.level];
-    const LevelMemory& memory = levels_[result.level];
+    const Indexing::LevelMemory& memory = indexing_.level(result.level);
     const Expr& rows = capacities_[result.level];
     const bool is_count = result.kind == Result::Kind::Count;
     Parameters p;
@@ -538,19 +335,14 @@ class Planner {
                {p.address(memory.buffer), matrix(place_of(result.features), p), p.integer(input.channels),
                 p.integer(result.batch_size), p.address(output), p.fault(fault)});
       const Expr cells = Expr(result.batch_size) * level.grid[0] * level.grid[1] * level.grid[2];
-      add(Role::Layer, {{memory.indexed}}, result.name,
-          row_kernel("to_dense", text, blocks_for(cells, 8), divided_up(input.channels, 32)), p);
+      schedule_.add(Role::Layer, {{memory.indexed}}, result.name,
+                    row_kernel("to_dense", text, blocks_for(cells, 8), divided_up(input.channels, 32)), p);
     } else if (!is_count && level.parent < 0) {
       copies.push_back(
           {result.name, 1,
            program::Copy{output, level.coordinates.buffer, rows * (4 * size_of(level.coordinates.dtype))}});
     } else {
-      const Kernel kernel =
-          index_kernel(fmt::format("publish<{}>", device_type(level.coordinates.dtype)),
-                       {p.address(memory.buffer), p.address(is_count ? std::nullopt : std::optional(output)),
-                        p.address(is_count ? std::optional(output) : std::nullopt)},
-                       is_count ? Expr(1) : rows);
-      add(Role::Helper, {{memory.listed}}, result.name, kernel, p);
+      indexing_.publish(result, output);
     }
   }
 
@@ -560,9 +352,8 @@ class Planner {
   const compiler::Options& options_;
   ProgramBuilder& builder_;
 
-  Schedule schedule_;
-  std::vector<LevelMemory> levels_;
-  std::vector<MapMemory> maps_;
+  Schedule schedule_{builder_};
+  Indexing indexing_{network_, capacities_, schedule_, builder_};
   Buffer constants_{};
   std::map<int, Packed> packed_;   ///< by layer
   std::map<int, Buffer> buffers_;  ///< by features
@@ -573,10 +364,7 @@ class Planner {
 
 }  // namespace
 
-Product product_for(DType dtype, Product best, const compiler::Options& options) {
-  if (dtype != DType::Float32) return best;
-  return options.tf32 ? std::min(best, Product::Mma) : Product::Plain;
-}
+Product product_for(DType dtype, Product best) { return dtype == DType::Float32 ? std::min(best, Product::Mma) : best; }
 
 program::Plan plan_for(const Network& network, const std::vector<Expr>& capacities, Product best,
                        const compiler::Options& options, ProgramBuilder& builder) {

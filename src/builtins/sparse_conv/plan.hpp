@@ -15,7 +15,7 @@ inline constexpr std::int64_t kTypicalRows = 160'000;
 enum class Product : std::int32_t { Plain, Mma, Wgmma };  ///< `og::sparse::Layout`
 
 /// That of a layer of this type in such a plan.
-Product product_for(DType dtype, Product best, const compiler::Options& options);
+Product product_for(DType dtype, Product best);
 
 /// `capacities` are the levels' rows. Output k of the Program is `network.results[k]`.
 program::Plan plan_for(const Network& network, const std::vector<Expr>& capacities, Product best,

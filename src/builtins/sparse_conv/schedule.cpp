@@ -1,6 +1,6 @@
 #include "builtins/sparse_conv/schedule.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
@@ -58,6 +58,14 @@ std::string Parameters::fault(int code) {
   return fmt::format("{{{}, {}}}", status, integer(code));
 }
 
+std::string call(const std::string& function, std::initializer_list<std::string> arguments) {
+  return fmt::format("{}({})", function, fmt::join(arguments, ", "));
+}
+
+Expr blocks_for(const Expr& items, int per_multiprocessor) {
+  return max(min(ceil_div(items, kThreads), multiprocessors() * per_multiprocessor), 1);
+}
+
 std::int64_t size_at(const Expr& size, std::int64_t rows) {
   const Expr::Node& node = size.node();
   if (!program::is_binary(node.op)) return node.op == Expr::Op::Constant ? node.first : rows;
@@ -75,20 +83,43 @@ int Schedule::add(Task task) {
   return static_cast<int>(tasks_.size()) - 1;
 }
 
+int Schedule::add(Role role, Waits waits, const std::string& label, const Kernel& kernel,
+                  const Parameters& parameters) {
+  return add({role, std::move(waits), {step(label, kernel, parameters)}});
+}
+
+program::Step Schedule::step(const std::string& label, const Kernel& kernel, const Parameters& parameters) {
+  std::vector<std::string> headers{"scalar.cuh", "memory.cuh", "overlap.cuh", "sparse_conv/common.cuh"};
+  headers.insert(headers.end(), kernel.instructions.begin(), kernel.instructions.end());
+  for (const std::string& header : kernel.headers) headers.push_back(fmt::format("sparse_conv/{}.cuh", header));
+  const std::string body =
+      kernel.is_persistent ? kernel.call : fmt::format("enter_stage(leads);\n  {};\n  leave_stage(leads)", kernel.call);
+  const std::string text = fmt::format(
+      "using namespace og::sparse;\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}int leads) {{\n  "
+      "{};\n}}\n",
+      kernel.threads, kernel.is_persistent ? ", 1" : "", kernel.entry, parameters.declaration(), body);
+  return {label, 1,
+          program::Launch{.module = builder_.module(headers, text, kernel.targets),
+                          .entry = kernel.entry,
+                          .grid = {kernel.blocks, kernel.slices, 1},
+                          .block = {kernel.threads, 1, 1},
+                          .shared_bytes = kernel.shared_bytes,
+                          .arguments = parameters.arguments()}};
+}
+
 std::vector<int> Schedule::stages() const {
   std::vector<int> stages;
   int last_layer = -1;
   for (const Task& task : tasks_) {
-    int stage = task.role == Task::Role::Layer ? last_layer + 1 : 0;
-    for (const Task::Wait& wait : task.waits) stage = std::max(stage, stages[wait.task] + wait.stages);
-    if (task.role == Task::Role::Layer) last_layer = stage;
+    int stage = task.role == Role::Layer ? last_layer + 1 : 0;
+    for (const Wait& wait : task.waits) stage = std::max(stage, stages[wait.task] + wait.stages);
+    if (task.role == Role::Layer) last_layer = stage;
     stages.push_back(stage);
   }
   std::vector<int> latest(tasks_.size(), kNever);
   for (auto at = std::ssize(tasks_) - 1; at >= 0; --at) {
-    if (tasks_[at].role != Task::Role::Layer && latest[at] != kNever) stages[at] = latest[at];
-    for (const Task::Wait& wait : tasks_[at].waits)
-      latest[wait.task] = std::min(latest[wait.task], stages[at] - wait.stages);
+    if (tasks_[at].role != Role::Layer && latest[at] != kNever) stages[at] = latest[at];
+    for (const Wait& wait : tasks_[at].waits) latest[wait.task] = std::min(latest[wait.task], stages[at] - wait.stages);
   }
   return stages;
 }
@@ -101,7 +132,7 @@ program::Plan Schedule::finish(const std::string& label, std::int64_t typical_ro
   std::vector<Lifetime> lifetimes(buffers_.size());
   int previous = -1;
   for (const int task : order) {
-    const bool leads = stage[task] != previous || tasks_[task].role == Task::Role::Series;
+    const bool leads = stage[task] != previous || tasks_[task].role == Role::Series;
     previous = stage[task];
     for (program::Step& step : tasks_[task].steps) {
       auto& launch = std::get<program::Launch>(step.action);
