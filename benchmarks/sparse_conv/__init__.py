@@ -1,0 +1,1 @@
+"""Sparse networks on two real scans, beside spconv."""
