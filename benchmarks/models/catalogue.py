@@ -32,12 +32,14 @@ def load(name: str, dynamic: bool, cache: Path) -> onnx.ModelProto:
 
 def feeds(name: str) -> dict[str, NDArray[Any]]:
     random = np.random.default_rng(0)
-    makers = {
-        "x": lambda shape: random.standard_normal(shape, np.float32).astype(np.float16),
-        "input_ids": lambda shape: random.integers(1000, 30_000, shape),
-        "attention_mask": lambda shape: 1 * (np.arange(shape[1]) < random.integers(1, shape[1], (shape[0], 1))),
+    if "x" in SHAPES[name]:
+        return {"x": random.standard_normal(SHAPES[name]["x"], np.float32).astype(np.float16)}
+    batch, length = SHAPES[name]["input_ids"]
+    made = {
+        "input_ids": random.integers(1000, 30_000, (batch, length)),
+        "attention_mask": (np.arange(length) < random.integers(1, length, (batch, 1))).astype(np.int64),
     }
-    return {key: makers[key](shape) for key, shape in SHAPES[name].items()}
+    return {key: made[key] for key in SHAPES[name]}
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,5 +1,6 @@
 """Exports the four models from PyTorch: float16, random weights, attention written out."""
 
+from importlib import import_module
 from typing import Any
 
 import onnx
@@ -34,12 +35,9 @@ def export(name: str, shapes: dict[str, tuple[int, ...]], dynamic: bool) -> onnx
 
 def _module(name: str) -> Any:
     if name in _IMAGE_MODELS:
-        import timm
+        return import_module("timm").create_model(_IMAGE_MODELS[name])
 
-        return timm.create_model(_IMAGE_MODELS[name])
-
-    import transformers
-
+    transformers = import_module("transformers")
     if name == "bert":
         return transformers.BertModel(transformers.BertConfig(hidden_size=384, num_attention_heads=12, **_TEXT))
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}

@@ -39,7 +39,7 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
     feeds = {name: feed for name, feed in load_inputs(model, inputs or {}).items() if name not in (NODE_KEY, TYPES_KEY)}
     symbols = {size for value in declared.values() for size in declared_shape(value) or [] if isinstance(size, str)}
     sizes: dict[str, int] = {}
-    whole: dict[str, tuple[int, ...]] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
+    whole: dict[str, Shape] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
     for name, value in _parse_shapes(shapes or {}, list(required_inputs(model))).items():
         if np.any(np.array(value) < 0):
             raise Error(f"The size of {name!r} is negative.")

@@ -109,13 +109,15 @@ Graft make_graft(const Model& model, const Group& group) {
   for (const program::Output& output : graft.program.outputs) {
     const auto facts = model.shapes.tensors.find(output.name);
     const auto proven = facts == model.shapes.tensors.end() ? decltype(facts->second.proven){} : facts->second.proven;
+    const std::optional<ExactSize> exact = output.exact;
+    const int exact_axis = exact ? exact->axis : -1;
     std::vector<Declared::Dim> shape(output.shape.size());
     for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
       const Expr::Node& size = output.shape[axis].node();
       const auto fixed = size.op == Expr::Op::Constant ? size.first
                          : axis < proven.size()        ? proven[axis]
                                                        : std::nullopt;
-      if (fixed && !(output.exact && std::cmp_equal(output.exact->axis, axis))) shape[axis].emplace(*fixed);
+      if (fixed && std::cmp_not_equal(axis, exact_axis)) shape[axis].emplace(*fixed);
     }
     graft.outputs.push_back({output.name, static_cast<int>(output.dtype), shape});
   }

@@ -52,7 +52,7 @@ def time_grafts(model: Model, feeds: Feeds, host: str) -> list[GraftTiming]:
         kinds.setdefault(kind, []).append(graft)
     tensors = {**feeds, **_fetch(model, feeds, host, inner_inputs([alike[0] for alike in kinds.values()]))}
 
-    timings = []
+    timings: list[GraftTiming] = []
     advance = progress("Timing grafts")
     for alike in kinds.values():
         advance(len(timings), len(kinds))
