@@ -78,7 +78,7 @@ def call(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
     try:
         if any(value.type == "tensor(bfloat16)" for value in [*session.get_inputs(), *outputs]):
             values = {name: to_ort_value(array) for name, array in feeds.items()}
-            results = [_to_array(value) for value in session.run_with_ort_values(None, values)]
+            results = [to_array(value) for value in session.run_with_ort_values(None, values)]
         else:
             results = session.run(None, dict(feeds))
     except Error:
@@ -88,7 +88,7 @@ def call(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
     return {output.name: result for output, result in zip(outputs, results, strict=True)}
 
 
-def _to_array(value: Any) -> Array:
+def to_array(value: Any) -> Array:
     if value.data_type() != "tensor(bfloat16)":
         return np.array(value.numpy())
     array = np.empty(value.shape(), numpy_type(TensorProto.BFLOAT16))

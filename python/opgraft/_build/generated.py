@@ -16,8 +16,10 @@ from .._toolchain import cache_folder
 from .convert import to_core_graph
 from .edit import insert_grafts
 from .functions import add_functions, without_room
+from .sparse_attention import faster_in_onnxruntime
 
 _SLOWER = "tuning found that the host runs it at least as fast"
+_TOO_OLD = "before sm_80 the host's own kernel is faster"
 _NO_ROOM = "the model has no room for another kind of graft"
 
 
@@ -49,7 +51,11 @@ class Generator:
         if self.host == "tensorrt":
             operators, grafting, notes = self._plan_for_tensorrt(model, operators, left)
         else:
+            kept = faster_in_onnxruntime(model, operators, self.architectures) if self.chosen is None else []
+            left |= dict.fromkeys(kept, _TOO_OLD)
             grafting, notes = self._plan_within_pool(model, operators, left, takes_fused_nodes)
+            if kept:
+                notes.append(f"The host keeps {counted(len(kept), 'SparseAttention node')}: {_TOO_OLD}.")
 
         if grafts := grafting.grafts:
             op_types = add_functions(model, operators, grafts)

@@ -1,13 +1,44 @@
-"""Finishes the function of a SparseAttention graft, whose node has inputs that the graft does without."""
+"""What `build` does for SparseAttention besides compiling it: which nodes it leaves, and the graft's function."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import FunctionProto, TensorProto
-from onnx.helper import make_node
+from onnx import FunctionProto, NodeProto, TensorProto
+from onnx.helper import make_node, make_opsetid
 
-from .._core import Graft
+from .._core import Graft, infer_tensors
+from .._files import Model
+from .convert import to_core_graph
 
+_DOMAIN = "com.microsoft"
 _QUERY, _TOTAL_LENGTH, _LENGTHS, _COSINES = 0, 7, 8, 9
+_OLDEST_FAST_ARCHITECTURE = 80
+_USUAL_OPSET = 17
+
+
+def faster_in_onnxruntime(model: Model, operators: Sequence[NodeProto], architectures: Sequence[int]) -> list[int]:
+    """The nodes that would only get the plain plan, and that have the one form which ONNX Runtime's kernel takes."""
+    found = {
+        index: node
+        for index, node in enumerate(operators)
+        if (node.domain, node.op_type) == (_DOMAIN, "SparseAttention") and node.output
+    }
+    if not found or max(architectures, default=_OLDEST_FAST_ARCHITECTURE) >= _OLDEST_FAST_ARCHITECTURE:
+        return []
+    tensors = {each.name: each for each in infer_tensors(to_core_graph(model, operators), False)}
+
+    def is_taken(node: NodeProto) -> bool:
+        output = tensors.get(node.output[0])
+        sizes = {each.name: each.i for each in node.attribute}
+        return (
+            output is not None
+            and output.dtype == TensorProto.FLOAT16
+            and (output.shape or [])[2:] == [128 * sizes.get("num_heads", 0)]
+            and sizes.get("sparse_block_size") == 64
+        )
+
+    return [index for index, node in found.items() if is_taken(node)]
 
 
 def complete(function: FunctionProto, _graft: Graft, prefix: str) -> None:
@@ -36,3 +67,8 @@ def complete(function: FunctionProto, _graft: Graft, prefix: str) -> None:
     whole = FunctionProto(node=[*nodes, node])
     del function.node[:]
     function.node.extend(whole.node)
+
+    # ONNX Runtime lets a model go without the import of either domain, but not a function.
+    versions = {each.domain: each.version for each in function.opset_import if each.version}
+    del function.opset_import[:]
+    function.opset_import.extend(make_opsetid(*each) for each in ({"": _USUAL_OPSET, _DOMAIN: 1} | versions).items())

@@ -36,6 +36,13 @@ class Recipe:
         """
         return {}
 
+    def caches(self) -> Sequence[tuple[int, int]]:
+        """The positions of each input and output that programs give one buffer. A second call must change nothing."""
+        return ()
+
+    def check_for_host(self, given: Mapping[int, Array]) -> None:
+        """Raises Error if ONNX Runtime's own nodes may silently go wrong. `given` holds the inputs that are known."""
+
 
 def find_recipe(graft: Graft) -> Recipe:
     modules = (importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))

@@ -7,13 +7,25 @@ import numpy as np
 from onnx import FunctionProto, NodeProto
 
 from .._arrays import Array
+from .._core import Error
 from .._grafts import Graft
 from . import Recipe, Shape
 
 # The node's inputs, in order.
 _ROLES = ("query", "key", "value", "past_key", "past_value", "starts", "blocks", "total", "lengths", "cosines", "sines")
 # Sequences, new tokens, and the cache's length. An odd number of tokens follows a past, and an even one is a prompt.
-_CASES = ((2, 70, 150), (3, 1, 300), (1, 1, 40), (1, 5, 200), (1, 37, 300), (1, 400, 400), (1, 1, 8200), (2, 0, 20))
+# An even number of prompts is not ragged, so that ONNX Runtime can run the first case too.
+_CASES = (
+    (2, 70, 150),
+    (3, 20, 40),
+    (3, 1, 300),
+    (1, 1, 40),
+    (1, 5, 200),
+    (1, 37, 300),
+    (1, 400, 400),
+    (1, 1, 8200),
+    (2, 0, 20),
+)
 
 
 def recipe_for(graft: Graft) -> Recipe | None:
@@ -84,14 +96,28 @@ class _Attention(Recipe):
             made["lengths"] = self._lengths(known, random)
         return {self._at[role]: array for role, array in made.items()}
 
+    def caches(self) -> Sequence[tuple[int, int]]:
+        return (self._at["past_key"], 1), (self._at["past_value"], 2)
+
+    def check_for_host(self, given: Mapping[int, Array]) -> None:
+        """Its CUDA kernel writes the keys of a short prompt in front of the cache."""
+        query, lengths = given.get(self._at["query"]), given.get(self._at["lengths"])
+        if query is None or lengths is None:
+            cause = "here other nodes compute the query or the lengths"
+        elif np.all(lengths > 0 if query.shape[1] == 1 else lengths == query.shape[1]):
+            return
+        else:
+            cause = "these lengths are neither"
+        raise Error(f"ONNX Runtime's SparseAttention is safe only on whole prompts and single steps, and {cause}.")
+
     def _lengths(self, known: Mapping[str, Shape], random: np.random.Generator) -> Array:
-        """The first is the longest that there can be, and the others are ragged."""
+        """The first is the longest that there can be, and in a ragged batch the others may be shorter."""
         limits = [known[role][axis] for role, axis in (("past_key", 2), ("cosines", 0)) if role in known]
         limits += [(known["starts"][1] - 1) * self._block] if "starts" in known else []
         tokens = known["query"][1] if "query" in known else 1
         longest = min(limits if tokens % 2 else [*limits, tokens], default=1)
         lengths = random.integers(min(tokens if tokens % 2 else 1, longest), longest, known["lengths"], endpoint=True)
-        lengths[:1] = longest
+        lengths[: 1 if tokens % 2 or len(lengths) % 2 else None] = longest
         return np.asarray(lengths)
 
     def _fixed(self, axis: int, *roles: str) -> int:

@@ -1,7 +1,7 @@
 """Opens a model in either host, with its inputs and outputs on the GPU."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,23 @@ from .._core import Error
 from .._files import Model, ModelLike, hand_over
 from .._grafts import find_grafts
 from .._library import library_path, take_fault
-from .._onnxruntime import CPU, CUDA, call, has_cuda_provider, onnxruntime, open_session, quiet_options, to_ort_value
+from .._onnxruntime import (
+    CPU,
+    CUDA,
+    call,
+    has_cuda_provider,
+    onnxruntime,
+    open_session,
+    quiet_options,
+    to_array,
+    to_ort_value,
+)
 from .._session import session
 from .._tensorrt.baseline import without_plugins
 from .._tensorrt.engine import build_engine
 from .._tensorrt.execution import Execution
 from .._tensorrt.gpu import Gpu
+from .caches import Cache, find_caches
 from .clock import Run
 
 Feeds = Mapping[str, Array]
@@ -43,7 +54,9 @@ def _in_onnxruntime(model: Model, feeds: Feeds, with_grafts: bool) -> Iterator[O
     else:  # without our library, ONNX Runtime inlines each graft's function before it optimises the model
         has_cuda_provider()
         opened = open_session(model, quiet_options(), providers=[CUDA, CPU])
-    yield Opened(lambda: call(opened, feeds), bound_run(opened, feeds, "cuda"))
+    caches = find_caches(model, feeds, "cuda", with_grafts=with_grafts)
+    run = bound_run(opened, feeds, "cuda", caches)
+    yield Opened(lambda: bound_call(opened, feeds, caches) if caches else call(opened, feeds), run)
 
 
 def _source(model: Model) -> ModelLike:
@@ -53,29 +66,50 @@ def _source(model: Model) -> ModelLike:
     return hand_over(Model(copy.deepcopy(model.proto), model.folder))
 
 
-def bound_run(opened: Any, feeds: Feeds, device: str) -> Run:
-    """Binding copies each input, once, to the device of the node that reads it. Outputs stay on `device`."""
-    values = {name: to_ort_value(array) for name, array in feeds.items()}
-    binding = opened.io_binding()
-    for name, value in values.items():
-        binding.bind_ortvalue_input(name, value)
-    binding.synchronize_inputs()
-    outputs = [output.name for output in opened.get_outputs()]
+def bound_run(opened: Any, feeds: Feeds, device: str, caches: Sequence[Cache] = ()) -> Run:
+    """Outputs stay on `device`."""
+    bound = _Binding(opened, feeds, caches)
     no_wait = onnxruntime().RunOptions()
     no_wait.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
-    def run(times: int, _kept_alive: object = values) -> None:  # the binding does not own inputs that stay on the CPU
+    def run(times: int) -> None:
         for left in reversed(range(times)):
-            for name in outputs:  # afresh, because data may decide their sizes
-                binding.bind_output(name, device)
-            try:
-                opened.run_with_iobinding(binding, no_wait if left else None)
-            except Error:
-                raise
-            except Exception as error:  # ONNX Runtime's exceptions share no other base
-                raise Error(f"ONNX Runtime cannot run the model on these inputs: {error}") from error
+            bound.run(device, no_wait if left else None)
 
     return run
+
+
+def bound_call(opened: Any, feeds: Feeds, caches: Sequence[Cache]) -> dict[str, Array]:
+    bound = _Binding(opened, feeds, caches)
+    bound.run("cpu")
+    results = dict(zip(bound.outputs, bound.binding.get_outputs()[len(caches) :], strict=True))
+    return {name: to_array(value) for name, value in results.items()} | {each.present: each.read() for each in caches}
+
+
+class _Binding:
+    """Binding copies each input, once, to the device of the node that reads it."""
+
+    def __init__(self, opened: Any, feeds: Feeds, caches: Sequence[Cache]) -> None:
+        self._opened, self.binding = opened, opened.io_binding()
+        pasts, presents = {each.past for each in caches}, {each.present for each in caches}
+        values = {name: to_ort_value(array) for name, array in feeds.items() if name not in pasts}
+        self._kept_alive = values, caches  # the binding does not own them
+        for name, value in values.items():
+            self.binding.bind_ortvalue_input(name, value)
+        for cache in caches:
+            cache.bind(self.binding)
+        self.binding.synchronize_inputs()
+        self.outputs = [output.name for output in opened.get_outputs() if output.name not in presents]
+
+    def run(self, device: str, options: Any = None) -> None:
+        for name in self.outputs:  # afresh, because data may decide their sizes
+            self.binding.bind_output(name, device)
+        try:
+            self._opened.run_with_iobinding(self.binding, options)
+        except Error:
+            raise
+        except Exception as error:  # ONNX Runtime's exceptions share no other base
+            raise Error(f"ONNX Runtime cannot run the model on these inputs: {error}") from error
 
 
 @contextmanager

@@ -147,6 +147,10 @@ class Layer:
         return result.astype(self.dtype).astype(np.float64)
 
 
+# The one form that ONNX Runtime's CUDA kernel takes.
+STOCK = Layer(heads=8, cache_heads=2, head_size=128, block=64, rotary_pairs=64, layouts=4)
+
+
 def layouts_of(mask):
     starts = np.pad(mask.sum(axis=2).cumsum(axis=1), [(0, 0), (1, 0)]).astype(np.int32)
     blocks = np.full((len(mask), starts.max()), -1, np.int32)

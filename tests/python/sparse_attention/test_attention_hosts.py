@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from attention_layers import OUTPUTS, TOLERANCES, Layer
+from attention_layers import OUTPUTS, STOCK, TOLERANCES, Layer
 
 import opgraft
 from opgraft._library import launch_count
@@ -19,8 +19,6 @@ from plugin_driver import Call, graft_engine, profile
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SMALL = Layer(rotary_pairs=16)
-# The one form that ONNX Runtime's CUDA kernel takes.
-STOCK = Layer(heads=8, cache_heads=2, head_size=128, block=64, rotary_pairs=64, layouts=4)
 
 
 class InPlace:
@@ -109,6 +107,15 @@ def test_without_the_library_the_function_works_out_the_total_length():
     generate(layer, [45, 45], 2, InPlace(opgraft.session(layer.graft("emulator"), [CPU]), "cpu"))
 
 
+@pytest.mark.parametrize("domain", ["", "com.microsoft"])
+def test_a_model_may_lack_an_import_as_onnx_runtimes_own_tests_do(domain):
+    layer = replace(SMALL, dtype=np.float32)
+    model = layer.model()
+    model.opset_import.remove(next(each for each in model.opset_import if each.domain == domain))
+    for each in (model, opgraft.build(model, arch=[])):
+        generate(layer, [20], 1, InPlace(opgraft.session(each, [CPU]), "cpu"))
+
+
 def test_the_total_length_and_the_nodes_that_compute_it_are_left_out():
     grafted = opgraft.build(with_computed_total(SMALL), arch=[])
     onnx.checker.check_model(grafted)
@@ -144,6 +151,39 @@ def test_an_ordinary_run_copies_the_cache():
     feeds = STOCK.feeds(40, [200, 33], 210)
     outputs = opgraft.session(STOCK.graft("cuda"), [CUDA]).run(OUTPUTS, feeds)
     STOCK.check(dict(zip(OUTPUTS, outputs, strict=True)), feeds)
+
+
+@pytest.mark.gpu
+def test_a_cache_of_more_than_2_to_the_31_elements():
+    """The last sequence's part lies beyond that. All other sequences are switched off."""
+    torch = pytest.importorskip("torch")
+    layer, capacity = Layer(heads=2, cache_heads=2, head_size=128, block=64), 256
+    batch = 2**31 // (2 * capacity * 128) + 2
+    if not torch.cuda.is_available() or torch.cuda.mem_get_info()[0] < 16 << 30:
+        pytest.skip("needs PyTorch with CUDA, and 16 GB")
+
+    for plan, tokens in ((None, 1), (None, 17), ("mma", 2), ("plain", 2)):
+        feeds = layer.feeds(tokens, [200], capacity)
+        tensors = {name: torch.from_numpy(array).cuda() for name, array in feeds.items() if name != "total"}
+        for name in tensors.keys() - {"starts", "blocks"}:
+            last, tensors[name] = tensors[name], tensors[name].new_zeros(batch, *feeds[name].shape[1:])
+            tensors[name][-1:] = last
+        results = [torch.empty_like(tensors["query"]), tensors["past_key"], tensors["past_value"]]
+        session = opgraft.session(layer.graft("cuda", plan), [CUDA])
+        binding = session.io_binding()
+        binding.bind_cpu_input("total", feeds["total"])
+        for bind, named in (
+            (binding.bind_input, tensors.items()),
+            (binding.bind_output, zip(OUTPUTS, results, strict=True)),
+        ):
+            for name, tensor in named:
+                dtype = np.float16 if tensor.is_floating_point() else np.int32
+                bind(name, "cuda", 0, dtype, list(tensor.shape), tensor.data_ptr())
+        torch.cuda.synchronize()
+        session.run_with_iobinding(binding)
+        layer.check({name: each[-1:].cpu().numpy() for name, each in zip(OUTPUTS, results, strict=True)}, feeds)
+        assert not any(each[:-1].view(torch.int64).any() for each in results)
+        del tensors, results, tensor, named
 
 
 def tensorrt_engine(folder, layer, device, least, most):

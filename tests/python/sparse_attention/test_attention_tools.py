@@ -8,12 +8,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from attention_layers import BFLOAT16, OUTPUTS, Layer
+from attention_layers import BFLOAT16, OUTPUTS, STOCK, Layer
 
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._reference import Tensor, evaluate
+from opgraft._samples import make_feeds
+from opgraft._timing.caches import find_caches
+from opgraft._timing.hosts import bound_call, bound_run
+from opgraft._tools.bench import bench
 from opgraft._verify.compare import Tolerance
 
 ROOT = Path(__file__).parents[3]
@@ -61,6 +65,40 @@ def test_the_reference_is_a_masked_attention_and_notices_one_lost_key(layer):
     feeds["past_value"][0, 0, 65] = 0
     wrong = layer.expected(feeds)["output"].astype(layer.dtype)
     assert Tolerance().compare("output", wrong, results[0]).mismatch
+
+
+def test_timing_shares_the_caches_and_spares_onnx_runtime_what_it_gets_wrong():
+    layer = replace(SMALL, dtype=np.float32)
+    model = load(layer.graft("emulator"))
+    opened = opgraft.session(model.proto, ["CPUExecutionProvider"])
+    for shapes in ("pairs=16", "pairs=16 tokens=1 batch=1"):
+        feeds = make_feeds(model, find_grafts(model), shapes, None)
+        caches = find_caches(model, feeds, "cpu", with_grafts=False)
+        bound_run(opened, feeds, "cpu", caches)(2)
+        layer.check(bound_call(opened, feeds, caches), feeds)
+
+    for feeds in (layer.feeds(20, [20, 9], 32), layer.feeds(20, [30], 32), layer.feeds(1, [0], 32)):
+        assert len(find_caches(model, feeds, "cpu", with_grafts=True)) == 2
+        with pytest.raises(opgraft.Error, match="only on whole prompts and single steps"):
+            find_caches(model, feeds, "cpu", with_grafts=False)
+
+
+@pytest.mark.gpu
+def test_bench_times_onnx_runtimes_operator_too():
+    timing = bench(STOCK.graft("cuda"))
+    assert timing.original_us is not None, timing.original_error
+    assert timing.grafts[0].original_us is not None
+
+
+def test_before_sm_80_onnx_runtime_keeps_a_node_that_it_can_run(monkeypatch):
+    compile_programs = opgraft._core.compile_programs
+    monkeypatch.setattr(opgraft._core, "compile_programs", lambda first, _, *rest: compile_programs(first, [], *rest))
+    with pytest.warns(UserWarning, match="host keeps 1 SparseAttention node|Nothing was grafted"):
+        assert not find_grafts(load(opgraft.build(STOCK.model(), arch=75)))
+    for options in ({"op_types": "SparseAttention"}, {"host": "tensorrt"}, {"arch": [75, 80]}):
+        assert find_grafts(load(opgraft.build(STOCK.model(), **{"arch": 75} | options)))
+    for changes in ({"head_size": 64}, {"block": 32}, {"dtype": np.float32}):
+        assert find_grafts(load(opgraft.build(replace(STOCK, **changes).model(), arch=75)))
 
 
 def set_attribute(name, value):
