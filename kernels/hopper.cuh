@@ -63,21 +63,10 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
                  : "memory");
   }
-  /// One of the phase's arrivals, made when this thread's earlier `cp.async` copies have landed.
-  OG_INLINE void arrive_after_copies() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address_of(this)) : "memory");
-  }
   /// Until the phase of this parity has ended. A new barrier counts as having ended one of parity 1.
   OG_INLINE void wait(uint32 parity) {
-#ifdef OG_BOUNDED_WAITS  // for debugging: a deadlock becomes an error
-    const int64 start = clock64();
-    while (!has_ended(parity)) {
-      if (clock64() - start > 1000000000) __trap();
-    }
-#else
     while (!has_ended(parity)) {
     }
-#endif
   }
 
  private:
