@@ -130,6 +130,8 @@ def attempt(name, device, plan):
         grafted, feeds = build(name, [] if device == "emulator" else None, plan)
     except opgraft.Error as error:
         return "refused", str(error)
+    except (AssertionError, RuntimeError) as error:
+        return "FAILED", repr(error)
     try:
         check(name, opgraft.run(grafted, feeds, device=device))
     except (AssertionError, opgraft.Error) as error:
