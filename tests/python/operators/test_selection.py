@@ -137,6 +137,40 @@ def test_what_stays_with_the_host(body, kept):
     assert_same(stock_run(grafted, feeds), stock_run(model, feeds))
 
 
+PIECES = [
+    "{y} = Sin({a})",
+    "{y} = Add({a}, {b})",
+    "{y} = Softmax({a})",
+    "{y} = Identity({a})",
+    "{y} = Transpose<perm=[0, 2, 1]>({a})",
+    "{y}s = Shape({b})  {y} = Reshape({a}, {y}s)",
+    "{y}f = Flatten({a})  {y}s = Shape({b})  {y} = Reshape({y}f, {y}s)",
+    "{y}p = MatMul({a}, {b})  {y} = Mul({y}p, half)",
+    "{y}p = MatMul({a}, w)  {y} = Add({y}p, bias)",
+    "{y}c = Exp(w)  {y} = Sub({a}, {y}c)",
+]
+
+
+def random_model(seed):
+    random = np.random.default_rng(seed)
+    names, lines = ["x"], []
+    for at in range(16):
+        a, b = random.choice(names[-5:], 2)
+        lines.append(random.choice(PIECES).format(y=f"t{at}", a=a, b=b))
+        names.append(f"t{at}")
+    shape = random.choice(["n, 8, 8", "2, 8, 8"])
+    outputs = ", ".join(f"float[{shape}] {name}" for name in sorted({*random.choice(names[1:], 3), names[-1]}))
+    return parse(f"(float[{shape}] x) => ({outputs}) {{ {'  '.join(lines)} }}", **WEIGHTS)
+
+
+def test_whatever_is_chosen_the_graph_computes_the_same():
+    feeds = {"x": normal(2, 8, 8)}
+    for seed in range(30):
+        grafted = build(model := random_model(seed))
+        onnx.checker.check_model(grafted, full_check=True)
+        assert_same(stock_run(grafted, feeds), stock_run(model, feeds), 1e-3)
+
+
 def test_sizes_that_we_cannot_follow_stay_on_the_cpu():
     text = """(float[] x, float[n] z) => (float[?, ?] y) <int64[2] s> {
         s = Shape(x)  t = Mul(s, twice)  y = ConstantOfShape(t) }"""
