@@ -45,7 +45,7 @@ def test_tensor_core_layers_in_the_emulator(engine, kind, channels):
 @on(*ON_GPU)
 @pytest.mark.parametrize("seed", range(100, 120))
 def test_random_layers_on_a_gpu(engine, seed):
-    layer = Layer.random(seed, (np.float32, *HALVES) if engine.plan == "plain" else HALVES, WIDTHS)
+    layer = Layer.random(seed, HALVES if engine.plan == "hopper" else (np.float32, *HALVES), WIDTHS)
     if layer.kind == "pool" and engine.plan != "plain":
         layer = replace(layer, kind="submanifold")
     check_at_many_sizes(engine, layer, seed, [(129, False), (700, True)])
@@ -136,8 +136,17 @@ def test_tf32_is_close_and_used_only_on_request(engine):
     model, feeds = layer.model(), layer.feeds(100)
     got, expected = engine.run(engine.build(model, tf32=True), feeds), float64_outputs(model, feeds)
     assert 2e-5 < relative_error(*(next(iter(each.values())) for each in (got, expected))) < 4e-3
-    with pytest.raises(opgraft.Error, match="mma"):
-        engine.build(model)
+    engine.check(model, feeds)
+
+
+@on(MMA, ON_GPU[1])
+def test_an_infinite_float32_feature_stays_infinite(engine):
+    layer = Layer("regular", channels=(16, 32))
+    model, feeds = layer.model(), layer.feeds(100)
+    feeds["features"][7, 3] = np.inf
+    (got, *_), (expected, *_) = engine.run(engine.build(model), feeds).values(), float64_outputs(model, feeds).values()
+    assert np.isinf(expected).any()
+    np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 @on(*ON_GPU)

@@ -118,6 +118,14 @@ def test_weights_may_be_inputs_and_inner_tensors_outputs(engine):
     engine.check(model, crowd(40, 4, np.float32) | {weight.name: fresh}, layers=2)
 
 
+@on(FALLBACK, PLAIN)
+def test_branches_that_make_the_same_sites_stay_in_one_graft(engine):
+    net = networks.Builder(np.float32)
+    x = net.input(4, GRID)
+    main, shortcut = net.submanifold(net.strided(x, 4, 3, 2, 1), 4), net.strided(x, 4, 3, 2, 1)
+    engine.check(finish(net, net.rowwise("Add", main, shortcut.features)), crowd(40, 4, np.float32), layers=2)
+
+
 def test_a_bias_written_as_an_add_stays_in_the_graft():
     net = networks.Builder(np.float32)
     x = net.rowwise("Add", net.strided(net.input(4, GRID), 4, 3, 2, 1), net.constant(np.arange(4.0)))
