@@ -40,7 +40,17 @@ def main() -> int:
     options = parser.parse_args()
     gpu = require_gpu("This benchmark", "")
     cases = {f"{network} {scan}": (network, scan) for network in options.networks for scan in lidar.SCANS}
-    rows, outputs, summary = {}, {}, {}
+    rows: dict[str, Row] = {}
+    summary: dict[str, float] = {}
+    outputs = {}
+
+    def report(line: str) -> None:
+        """The file keeps up, in case the run is cut short."""
+        print(line, flush=True)
+        if options.output:
+            content = {"gpu": gpu.name, "rows": {name: asdict(row) for name, row in rows.items()}, **summary}
+            options.output.write_text(json.dumps(content, indent=2) + "\n")
+
     print(gpu.name, _line("", Row.__annotations__), sep="\n")
     with ProcessPoolExecutor(2 * len(cases), multiprocessing.get_context("spawn")) as pool:
         grafted = {name: pool.submit(built, *case, gpu.architecture, options.plan) for name, case in cases.items()}
@@ -48,20 +58,17 @@ def main() -> int:
         for name, (network, scan) in cases.items():
             model, feeds = NETWORKS[network](scan)
             rows[name], outputs[name] = measure(model, grafted[name].result(), feeds)
-            print(_line(name, asdict(rows[name]).values()), flush=True)
+            report(_line(name, asdict(rows[name]).values()))
             if name == "backbone nuscenes":
                 summary["scratch_megabytes_at_capacity"] = scratch_megabytes(grafted[name].result(), feeds, _CAPACITY)
         if speedups := [row.speedup for name, row in rows.items() if row.speedup and name.startswith("backbone")]:
             summary["backbone_speedup_geometric_mean"] = statistics.geometric_mean(speedups)
-        print(*(f"{name}: {value:.4g}" for name, value in summary.items()), sep="\n", flush=True)
+        report("\n".join(f"{name}: {value:.4g}" for name, value in summary.items()))
         for name, row in rows.items():
             right = expected[name].result()
             row.from_float64 = lidar.relative_error(outputs[name].reshape(right.shape), right)
-            print(f"{name}: {row.from_float64:.4f} from float64", flush=True)
+            report(f"{name}: {row.from_float64:.4f} from float64")
 
-    if options.output:
-        content = {"gpu": gpu.name, "rows": {name: asdict(row) for name, row in rows.items()}, **summary}
-        options.output.write_text(json.dumps(content, indent=2) + "\n")
     wrong = [
         name
         for name, row in rows.items()

@@ -29,7 +29,7 @@ class SpconvCall:
         with torch.no_grad():
             for name, step in self._steps:
                 result = values[name] = step(values)
-        output: torch.Tensor = getattr(result, "features", result)
+        output: torch.Tensor = result if isinstance(result, torch.Tensor) else result.features
         return output
 
     def _step(self, node: NodeProto) -> Step:

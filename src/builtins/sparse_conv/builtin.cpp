@@ -125,10 +125,10 @@ std::vector<Expr> capacities_of(const Network& network, double growth) {
       cells *= level.grid[axis];
     }
     Expr rows = min(capacities[level.parent] * factor(links), given * factor(reach[0] * reach[1] * reach[2]));
-    if (level.batch_size) rows = min(rows, factor(cells * static_cast<double>(*level.batch_size)));
+    rows = min(rows, factor(cells * static_cast<double>(level.batch_size.value_or(kMaxRows))));
     const Expr usual = floor_div(max(given, kTypicalRows) * factor(4 * growth * std::max(refinement, 1.0)), 4);
-    rows = min(rows, level.capacity ? Expr(*level.capacity) : min(usual, kMaxRows));
-    capacities.push_back(level.capacity && level.order == Level::Order::Padded ? Expr(*level.capacity) : rows);
+    const Expr limit = level.capacity ? Expr(level.capacity.value_or(0)) : usual;
+    capacities.push_back(level.order == Level::Order::Padded ? limit : min(rows, limit));
     reaches.push_back(reach);
     refinements.push_back(refinement);
   }

@@ -22,7 +22,7 @@ constexpr std::int64_t kMaxChannels = 1 << 16;
 constexpr std::int64_t kMaxWeights = 1 << 27;
 
 template <class T>
-T attribute_or(const Node& node, const std::string& name, T fallback) {
+T attribute_or(const Node& node, const std::string& name, const T& fallback) {
   const auto found = node.attributes.find(name);
   const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   return value != nullptr ? *value : fallback;
@@ -173,8 +173,9 @@ class Reader {
         layer.bias = per_channel(bias, *outputs).buffer;
     }
     const Window window = window_of(node, kernel);
-    if (inputs.value_or(1) * outputs.value_or(1) * window.taps() > kMaxWeights)
-      throw Error(fmt::format("its weight has more than {} elements", kMaxWeights));
+    // Kernels pad the channels.
+    if ((inputs.value_or(0) + 7) * (outputs.value_or(0) + 31) * window.taps() > kMaxWeights)
+      throw Error(fmt::format("its weight is too large: the most is about {} elements", kMaxWeights));
 
     const Triple grid = spatial_shape(node);
     const int input = level_of(node.inputs[1], is_inverse ? coarser_grid(grid, window) : grid);
