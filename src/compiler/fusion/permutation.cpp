@@ -12,7 +12,7 @@ bool is_permutation(Tensor reader, Value read, Tensor source) {
   VarSet used = 0;
   for (int axis = 0; axis < source.rank(); ++axis) {
     Index at = read->indices[axis];
-    if (source.size(axis) == 1) continue;
+    if (source.size(axis) == 1 && at == 0) continue;
     if (const Atom* roll = at.atom(); roll != nullptr && roll->kind == Atom::Kind::Mod && roll->b == source.size(axis)) {
       at = roll->a;
       for (const ScaledPart& part : scaled_parts(at)) at = at - (part.varying == 1 ? part.scale : 0);

@@ -127,7 +127,7 @@ double Layout::weight(const Access& access) const {
 }
 
 bool Layout::runs_along(const Access& access, int axis) const {
-  if (likely(shape[axis]) * size_of(access.dtype) < kVectorBytes / 2) return false;
+  if (2 * likely(shape[axis]) * size_of(access.dtype) < kVectorBytes) return false;
   // A remainder, a minimum or a quotient only wraps, stops or slows the run.
   return std::ranges::any_of(access.offset.terms(), [&](const Term& term) {
     if (std::abs(term.coefficient) != 1 || term.factors.size() != 1) return false;

@@ -28,7 +28,7 @@ struct Layout {
 
   /// About how many bytes the access touches.
   [[nodiscard]] double weight(const Access& access) const;
-  /// Whether the access moves on by one element along `axis`, for at least a vector's worth.
+  /// Whether the access moves on by one element along `axis`, for at least half a vector.
   [[nodiscard]] bool runs_along(const Access& access, int axis) const;
   /// How many lanes fill a vector of the widest type that lies along `axis`; 1 if none does.
   [[nodiscard]] int natural_lanes(int axis) const;

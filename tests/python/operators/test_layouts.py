@@ -138,3 +138,10 @@ def test_the_pieces_of_a_split_are_one_launch(device):
     text = """(float16[r, 48] x) => (float16[r, 16] q, float16[r, 16] k, float16[r, 16] v) {
         q, k, v = Split<axis=1, num_outputs=3>(x) }"""
     assert len(steps(graft_all(text, device), device, r=5)) == 1
+
+
+def test_a_gather_along_an_axis_of_one_is_no_permutation(device):
+    text = """(float[r, 1] x, int64[r, 1] i) => (float[r, 1] s, float[r, 1] y) {
+        s = Relu(x)  y = GatherElements<axis=1>(s, i) }"""
+    s, y = run(graft_all(text, device), device, np.float32([[-1], [2]]), ints(0, -1)[:, None])
+    assert s.tolist() == y.tolist() == [[0], [2]]
