@@ -19,6 +19,7 @@ _HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 # A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
 _SLOW_HOST_CASES = 2
 _BEYOND_THE_EMULATOR = "could not compile it|only a GPU can run|The emulator needs"
+_OUTSIDE_THE_FORCED_PLAN = "it was built with only the plan"
 _RACE = "two runs on the same inputs differ: it has a race, such as a missing barrier, or keeps state"
 _UNINITIALISED = "it reads an output or scratch before writing it, so the result depends on what was there"
 _STREAM_ORDER = "it works on the default stream, or another that is not the host's, and so runs too early"
@@ -67,6 +68,8 @@ class Check:
         if subject.target.device == "emulator" and re.search(_BEYOND_THE_EMULATOR, problem.text):
             raise Error(f"The emulator cannot run {subject.name!r}, so verify it on a GPU. {problem.text}")
         if not subject.target.hand_written:
+            if problem.kind == "error" and _OUTSIDE_THE_FORCED_PLAN in problem.text:
+                return "the plan that was forced does not serve these inputs here"
             if problem.kind == "error" and both_refuse:
                 return f"the graft and its function both refuse these inputs ({problem.text})"
             if subject.is_refusal(problem, self._inputs):

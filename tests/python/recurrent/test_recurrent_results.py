@@ -257,6 +257,14 @@ def test_verify_makes_up_valid_inputs(device):
     assert sum(not case.skipped for case in report.grafts[0].cases) > 6
 
 
+def test_verify_skips_the_calls_that_a_forced_plan_does_not_serve():
+    model = Layer("GRU", "float32", 13, optional=ALL).model
+    report = opgraft.verify(build(model, "emulator", plan="block"), device="emulator")
+    assert report.passed, str(report)
+    assert [case.shapes[0][:2] for case in report.grafts[0].cases if case.skipped][:2] == [[3, 0], [0, 3]]
+    assert not opgraft.verify(build(model, "emulator", plan="grid"), device="emulator").passed
+
+
 @gpu
 def test_float32_is_rounded_to_tf32_only_if_allowed():
     layer = Layer("LSTM", hidden=128, width=256)
