@@ -95,8 +95,10 @@ Schedule transposing(const Layout& layout, Patch patch) {
   schedule.items = std::clamp(32 / bytes, 1, 4);
   const Index chunks = chunks_of(schedule);
   const Index whole = max(ceil_div(chunks, near * schedule.items), 1);
-  const Index depth = select(at_most(whole, 4), whole, 2);
-  set_threads(schedule, near, 4 * kWarp / near, depth);
+  // A block that cannot span its columns makes up for that along its rows.
+  const Index spans = at_most(whole, 4);
+  const Index depth = select(spans, whole, 2);
+  set_threads(schedule, near, select(spans, 2, 4) * (kWarp / near), depth);
   split_rows(schedule, chunks, depth * near, chunks);
   return schedule;
 }

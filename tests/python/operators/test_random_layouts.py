@@ -9,7 +9,7 @@ import opgraft
 from generated import ints, verified
 from small_models import parse
 
-PLANS = ["expected shapes", "any shapes", "expected shapes", "expected shapes, 64"]
+PLANS = [None, "any shapes", None, "expected shapes, 64"]
 SIZES = [2, 3, 8, 12, 24, 33, 40]
 
 
