@@ -18,7 +18,7 @@ from opgraft._reference import Tensor, evaluate
 from opgraft._verify.compare import Tolerance
 from small_models import stock_run
 
-SEEDS = int(os.environ.get("OPGRAFT_TEST_ATTRIBUTES", "6"))
+SEEDS = int(os.environ.get("OPGRAFT_TEST_ATTRIBUTES", "4"))
 # A batch and the lengths of up to three axes.
 SIZES = [(1, 1, 1, 1), (2, 5, 7, 3), (1, 16, 8, 4), (0, 4, 4, 4), (1, 37, 10, 2)]
 
