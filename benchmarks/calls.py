@@ -59,6 +59,13 @@ class SessionCall:
         for output in self.outputs:
             output.fill_(float("nan"))
 
+    def close(self) -> None:
+        """Some of ONNX Runtime's operators keep pinned buffers until a call waits.
+
+        A session that is dropped with some left frees them from a stream callback, which can abort the process.
+        """
+        self._session.run_with_iobinding(self._binding)
+
 
 class Sessions:
     """One session for each model, whatever the sizes. All stay open, since closing one frees memory and waits."""

@@ -55,7 +55,7 @@ class Results:
         rows = [["microseconds", OURS, *PEERS, "speed-up"]]
         for name, row in self.timings.items():
             speedup = f"{speedups[name]:.3f}x" if name in speedups else "-"
-            rows.append([name, *(_cell(row.get(who)) for who in (OURS, *PEERS)), speedup])
+            rows.append([name, *(cell_of(row.get(who)) for who in (OURS, *PEERS)), speedup])
 
         lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
         lines += [f"{first:<22}" + "".join(f"{cell:>15}" for cell in others) for first, *others in rows]
@@ -74,5 +74,5 @@ class Results:
         return "\n".join([*lines, *(f"FAILED {failure}" for failure in self.failures)])
 
 
-def _cell(timing: Timing | None) -> str:
+def cell_of(timing: Timing | None) -> str:
     return "-" if timing is None else f"{'*' * timing.includes_host_time}{timing.microseconds:.1f}"

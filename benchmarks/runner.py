@@ -25,7 +25,7 @@ def run(names: Sequence[str], peers: Sequence[str], host_time: bool, output: Pat
     """Rewrites `output` after each step, so that a run that is cut short leaves what it had."""
     if not torch.cuda.is_available():
         raise opgraft.Error("The benchmark needs an NVIDIA GPU, and PyTorch finds none.")
-    results = Results(_machine())
+    results = Results(machine())
 
     @contextmanager
     def step(label: str) -> Iterator[None]:
@@ -61,7 +61,12 @@ def run(names: Sequence[str], peers: Sequence[str], host_time: bool, output: Pat
 
 def _measure(contender: str, workload: Workload, sessions: Sessions) -> Timing:
     problem = Problem(workload)
-    timing = time_on_gpu(_call(contender, problem, sessions), problem)
+    call = _call(contender, problem, sessions)
+    try:
+        timing = time_on_gpu(call, problem)
+    finally:
+        if isinstance(call, SessionCall):
+            call.close()
     if (timing.opgraft_launches >= 1) != (contender == OURS):
         raise WrongResultError(f"a call launched {timing.opgraft_launches} of our kernels")
     return timing
@@ -76,7 +81,7 @@ def _call(contender: str, problem: Problem, sessions: Sessions) -> Call:
     return TorchCall(EAGER_FORMULAS[workload.formula], problem)
 
 
-def _machine() -> dict[str, str]:
+def machine() -> dict[str, str]:
     driver = _core.driver_version() or 0
     return {
         "gpu": torch.cuda.get_device_name(),

@@ -64,15 +64,6 @@ class GraphCall:
             output.fill_(float("nan"))
 
 
-class LayerSessionCall(SessionCall):
-    def close(self) -> None:
-        """ONNX Runtime's cuDNN operators keep pinned buffers until a call waits.
-
-        A session that is dropped with some left frees them from a stream callback, which can abort the process.
-        """
-        self._session.run_with_iobinding(self._binding)
-
-
 def build(contender: str, layer: Layer) -> onnx.ModelProto:
     plan = "cudnn" if contender == OUR_CUDNN else None
     return opgraft.build(layer.workload().model(), plan=plan, tf32=layer.precision == "tf32")
@@ -88,4 +79,4 @@ def make_call(contender: str, problem: LayerProblem) -> Call:
         "user_compute_stream": str(torch.cuda.current_stream().cuda_stream),
         "use_tf32": str(int(problem.layer.precision != "float32")),
     }
-    return LayerSessionCall(opgraft.session(model, [("CUDAExecutionProvider", options)]), problem)
+    return SessionCall(opgraft.session(model, [("CUDAExecutionProvider", options)]), problem)

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ..results import OURS, Timing, _cell
+from ..results import OURS, Timing, cell_of
 from .layers import SIZED
 
 OUR_CUDNN = "opgraft-cudnn"
@@ -52,7 +52,7 @@ class Results:
         for name, row in self.timings.items():
             speedup = f"{speedups[name]:.2f}x" if name in speedups else "-"
             error = f"{row[OURS].relative_error:.1e}" if OURS in row else "-"
-            rows.append([name, *(_cell(row.get(who)) for who in CONTENDERS), speedup, error])
+            rows.append([name, *(cell_of(row.get(who)) for who in CONTENDERS), speedup, error])
 
         lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
         lines += [f"{first:<28}" + "".join(f"{each:>14}" for each in others) for first, *others in rows]

@@ -11,11 +11,12 @@ import torch
 
 import opgraft
 
+from ..calls import SessionCall
 from ..gpu_time import time_on_gpu
 from ..problem import WrongResultError
 from ..results import OURS, Timing
-from ..runner import _machine
-from .contenders import LayerSessionCall, build, make_call
+from ..runner import machine
+from .contenders import build, make_call
 from .layers import LAYERS, SIZED
 from .problem import LayerProblem
 from .results import ONNXRUNTIME, OUR_CUDNN, Results
@@ -25,7 +26,7 @@ def run(names: Sequence[str], contenders: Sequence[str], output: Path) -> Result
     """Rewrites `output` after each layer, so that a run that is cut short leaves what it had."""
     if not torch.cuda.is_available():
         raise opgraft.Error("The benchmark needs an NVIDIA GPU, and PyTorch finds none.")
-    results = Results(_machine() | {"cudnn": str(torch.backends.cudnn.version())})  # type: ignore[no-untyped-call, unused-ignore]
+    results = Results(machine() | {"cudnn": str(torch.backends.cudnn.version())})  # type: ignore[no-untyped-call, unused-ignore]
     _fill_cache(names, [contender for contender in contenders if contender in (OURS, OUR_CUDNN)])
     with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
         for name in names:
@@ -56,7 +57,7 @@ def _measure(contender: str, problem: LayerProblem) -> Timing:
     try:
         timing = time_on_gpu(call, problem)
     finally:
-        if isinstance(call, LayerSessionCall):
+        if isinstance(call, SessionCall):
             call.close()
     # A build that is forced to use cuDNN refuses any call that it would not serve, and needs no kernel of ours.
     if contender != OUR_CUDNN and (timing.opgraft_launches >= 1) != (contender == OURS):

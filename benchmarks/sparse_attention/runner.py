@@ -17,7 +17,7 @@ import opgraft
 from ..calls import Call
 from ..gpu_time import time_on_gpu
 from ..problem import WrongResultError
-from ..results import OURS, Timing, _cell
+from ..results import OURS, Timing, cell_of
 from . import contenders
 from .cases import CASES, Attention, model
 
@@ -60,7 +60,7 @@ class Report:
         speedups, teraflops = self.speedups(), self.teraflops()
         rows = [["microseconds", OURS, *PEERS, "speed-up", "TFLOP/s"]]
         for name, row in self.timings.items():
-            times = [_cell(row.get(who)) for who in (OURS, *PEERS)]
+            times = [cell_of(row.get(who)) for who in (OURS, *PEERS)]
             speedup = f"{speedups[name]:.2f}x" if name in speedups else "-"
             rows.append([name, *times, speedup, f"{teraflops[name]:.0f}" if name in teraflops else "-"])
         lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]

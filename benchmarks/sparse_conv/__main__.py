@@ -22,7 +22,6 @@ from .timing import Row, measure, scratch_megabytes
 
 _CAPACITY = 160_000
 _TOLERANCE = 0.02
-_PEER_TOLERANCE = 0.2  # spconv may sum in float16, and rounds after every operator
 
 
 def _line(name: str, cells: Iterable[object]) -> str:
@@ -72,7 +71,7 @@ def main() -> int:
     wrong = [
         name
         for name, row in rows.items()
-        if not ((row.from_float64 or 0) <= _TOLERANCE and (row.from_spconv or 0) <= _PEER_TOLERANCE)
+        if not ((row.from_float64 or 0) <= _TOLERANCE and (row.from_spconv_float32 or 0) <= _TOLERANCE)
     ]
     for name in wrong:
         print(f"FAILED {name}: its result is wrong")

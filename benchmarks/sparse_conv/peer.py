@@ -17,9 +17,11 @@ Step = Callable[[dict[str, Any]], Any]
 class SpconvCall:
     """Each call starts from bare coordinates, so it builds all its maps. Layers on the same sites share theirs."""
 
-    def __init__(self, model: ModelProto, feeds: Mapping[str, Array]) -> None:
+    def __init__(self, model: ModelProto, feeds: Mapping[str, Array], dtype: torch.dtype) -> None:
+        self._dtype = dtype
         self._constants = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
-        self._features, self._coordinates = (torch.tensor(feeds[name]).cuda() for name in ("features", "coordinates"))
+        self._features = torch.tensor(feeds["features"]).to("cuda", dtype)
+        self._coordinates = torch.tensor(feeds["coordinates"]).cuda()
         self._grid = attributes_of(model.graph.node[0])["spatial_shape"]
         self._sites = {"coordinates": "coordinates"}
         self._steps = [(node.output[0], self._step(node)) for node in model.graph.node]
@@ -78,4 +80,4 @@ class SpconvCall:
         return layer
 
     def _tensor(self, name: str) -> torch.Tensor:
-        return torch.tensor(self._constants[name]).cuda()
+        return torch.tensor(self._constants[name]).to("cuda", self._dtype)

@@ -35,7 +35,8 @@ class Row:
     spconv_kernels: float | None = None
     spconv_with_host: float | None = None
     speedup: float | None = None
-    from_spconv: float | None = None
+    spconv_own_error: float | None = None
+    from_spconv_float32: float | None = None
     from_float64: float | None = None
 
 
@@ -49,12 +50,15 @@ def measure(model: ModelProto, grafted: ModelProto, feeds: Mapping[str, Array]) 
     if importlib.util.find_spec("spconv") is not None:
         from .peer import SpconvCall
 
-        peer = SpconvCall(model, feeds)
-        theirs = peer().cpu().numpy().astype(np.float64)  # this call tunes it
+        peer = SpconvCall(model, feeds, torch.float16)
+        theirs = peer().cpu().numpy()  # this call tunes it
         row.spconv_with_host = statistics.median(_with_host(peer) for _ in range(_PEER_SAMPLES))
         row.spconv_kernels = _in_kernels(peer)
         row.speedup = row.spconv_kernels / row.opgraft
-        row.from_spconv = lidar.relative_error(output.reshape(theirs.shape), theirs)
+        # In float16 spconv rounds after every operator and may sum in float16, so that is no tight reference.
+        precise = SpconvCall(model, feeds, torch.float32)().cpu().numpy().astype(np.float64)
+        row.from_spconv_float32 = lidar.relative_error(output.reshape(precise.shape), precise)
+        row.spconv_own_error = lidar.relative_error(theirs, precise)
     return row, output
 
 
