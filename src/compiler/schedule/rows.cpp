@@ -102,7 +102,8 @@ std::vector<Schedule> schedule_rows(const Kernel& kernel, const Layout& layout, 
   for (const bool ragged : {false, true}) {
     for (const bool resident : {true, false}) {
       if (scans ? resident : effort == Effort::FewVersions && ragged == resident) continue;
-      schedules.push_back(along_memory(kernel, layout, {lanes, ragged, resident}, !kernel.reductions().empty()));
+      const Version version{lanes, ragged && lanes > 1, resident};
+      schedules.push_back(along_memory(kernel, layout, version, !kernel.reductions().empty()));
       if (schedules.back().when == 1) return schedules;
     }
   }

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import opgraft
 from generated import graft_all, ints, run, verified
+from small_models import parse
 
 
 def noise(*shape, dtype="f2"):
@@ -145,3 +147,12 @@ def test_a_gather_along_an_axis_of_one_is_no_permutation(device):
         s = Relu(x)  y = GatherElements<axis=1>(s, i) }"""
     s, y = run(graft_all(text, device), device, np.float32([[-1], [2]]), ints(0, -1)[:, None])
     assert s.tolist() == y.tolist() == [[0], [2]]
+
+
+@pytest.mark.parametrize("plan", ["expected shapes, 32", "expected shapes, 64"])
+def test_a_reduction_that_reads_nothing_in_a_run(device, plan):
+    text = "(int32[r, c] x) => (int32[r, 1] y) { s = Slice(x, zero, end, one, two)  y = ReduceSum(s, one) }"
+    model = parse(text, zero=ints(0), end=ints(2**63 - 1), one=ints(1), two=ints(2))
+    model = opgraft.build(model, op_types=["*"], arch=[] if device == "emulator" else None, plan=plan)
+    x = np.arange(3 * 20001, dtype="i4").reshape(3, -1)
+    np.testing.assert_array_equal(run(model, device, x), x[:, ::2].sum(1, keepdims=True))
