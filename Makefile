@@ -3,7 +3,7 @@
 #   make demo        build, verify and time a model; needs no GPU
 #   make test        C++ tests, Python tests and linters; needs no GPU
 #   make test-gpu    the tests that need a GPU; fails without one
-#   make bench       the benchmark (ARGS="--help" lists its options)
+#   make bench       a benchmark (GROUP=models, sparse_conv, ... picks it; ARGS="--help" lists its options)
 #   make build       incremental build; TARGET=name builds one CMake target
 #   make format      reformat C++ and Python
 
@@ -38,7 +38,7 @@ test-gpu: build
 
 bench: TARGET = _core opgraft_onnxruntime
 bench: build .venv/installed-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks$(GROUP:%=.%) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
