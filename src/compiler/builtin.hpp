@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct Builtin {
   /// Given its own nodes, the standard ones that it takes over too. All of those that touch then share a graft, as far
   /// as convexity allows. Without this, each node is a graft.
   std::function<std::vector<int>(const Model&, const std::vector<int>& own)> absorb{};
+  /// Of a group's members, one that it took over but cannot do with only these others. That node is given back, and the
+  /// groups are formed again.
+  std::function<std::optional<int>(const Model&, const std::vector<int>& members)> misfit{};
   /// No host runs its nodes, so they are grafted whatever the user chooses, and a refusal is an error.
   bool is_required = false;
 };

@@ -174,11 +174,8 @@ std::string why_apart(const Model& model, const Group& one, const Group& other) 
   return "it is in another graft, and other nodes must run between the two";
 }
 
-}  // namespace
-
-std::vector<Group> group_nodes(const Model& model, Selection& selection, bool is_automatic) {
-  std::set<int> chosen(selection.nodes.begin(), selection.nodes.end());
-  const Owners owners = assign_builtins(model, chosen);
+std::vector<Group> form_groups(const Model& model, const std::set<int>& chosen, const Owners& owners,
+                               bool is_automatic) {
   std::vector<std::vector<int>> producers(model.graph.nodes.size());
   std::vector<std::size_t> sizes;
   for (int node = 0; node < std::ssize(producers); ++node) {
@@ -195,6 +192,28 @@ std::vector<Group> group_nodes(const Model& model, Selection& selection, bool is
   std::vector<Group> groups;
   for (const std::vector<int>& members : convex_groups(producers, {chosen.begin(), chosen.end()}, may_join, sizes))
     groups.push_back({owners[members[0]], members, body_of(model, owners[members[0]], members)});
+  return groups;
+}
+
+std::optional<int> first_misfit(const Model& model, const std::vector<Group>& groups) {
+  for (const Group& group : groups) {
+    if (group.builtin == nullptr || !group.builtin->misfit) continue;
+    if (const auto node = group.builtin->misfit(model, group.members)) return node;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Group> group_nodes(const Model& model, Selection& selection, bool is_automatic) {
+  std::set<int> chosen(selection.nodes.begin(), selection.nodes.end());
+  Owners owners = assign_builtins(model, chosen);
+  std::vector<Group> groups = form_groups(model, chosen, owners, is_automatic);
+  while (const auto node = first_misfit(model, groups)) {
+    owners[*node] = nullptr;
+    if (std::ranges::count(selection.nodes, *node) == 0) chosen.erase(*node);
+    groups = form_groups(model, chosen, owners, is_automatic);
+  }
   if (is_automatic) leave_views(model, selection, groups);
   return groups;
 }

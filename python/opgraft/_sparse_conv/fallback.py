@@ -56,6 +56,11 @@ def standard_nodes(
     return needed_nodes(write.nodes, function.output)
 
 
+def _cells(grid: Axes) -> int:
+    """The largest grid's do not fit int64. The function then refuses any site, but the model must still load."""
+    return min(math.prod(grid), _KEY_LIMIT)
+
+
 class _Layers:
     """Methods take and give tensors' names. Coordinates are int64 from the first layer that makes its own."""
 
@@ -126,7 +131,7 @@ class _Layers:
         reached = w("Reshape", reached, [-1])
         present = w("Compress", reached, w("Greater", reached, -1), axis=0)
         keys = w.unsqueeze(w("Slice", w("Unique", w("Concat", present, [_KEY_LIMIT], axis=0)), [0], [-1]), [1])
-        quotients = [w("Div", keys, math.prod(grid[axis:])) for axis in range(4)]
+        quotients = [w("Div", keys, _cells(grid[axis:])) for axis in range(4)]
         sites = w("Concat", quotients[0], *(w("Mod", *pair) for pair in zip(quotients[1:], grid, strict=True)), axis=1)
         if capacity is None:
             return sites
@@ -163,7 +168,7 @@ class _Layers:
         """[taps, rows]: the key of the linked site in the other grid, or a negative number."""
         w = self._write
         active, (batch, *site) = self._parts(coordinates, grid)
-        keys = w("Where", active, w("Mul", self._bounded(active, batch, other), math.prod(other)), -_KEY_LIMIT)
+        keys = w("Where", active, w("Mul", self._bounded(active, batch, other), _cells(other)), -_KEY_LIMIT)
         for axis, position in enumerate(site):
             offsets, stride = [[offset] for offset in geometry.offsets(axis)], geometry.strides[axis]
             if other_is_fine:
@@ -190,7 +195,7 @@ class _Layers:
     def _bounded(self, active: str, batch: str, grid: Axes) -> str:
         w = self._write
         too_large = w.count(w("And", active, w("Greater", batch, _KEY_LIMIT // math.prod(grid) - 1)))
-        return w.checked(batch, too_large, "a batch index is too large for this grid")
+        return w.checked(batch, too_large, "the grid and the batch index need more than 61 bits")
 
     def _within(self, position: str, size: int) -> str:
         w = self._write

@@ -199,9 +199,8 @@ program::Program compile(const compiler::Model& model, const std::vector<int>& m
   const std::vector<Expr> capacities = capacities_of(network, affordable_growth(network, model));
   declare_outputs(network, capacities, builder);
   for (const Product product : {Product::Wgmma, Product::Mma, Product::Plain}) {
-    const bool is_used = std::ranges::any_of(network.layers, [&](const Layer& layer) {
-      return layer.weight && product_for(network.features[layer.input].dtype, product) == product;
-    });
+    const bool is_used = std::ranges::any_of(
+        network.layers, [&](const Layer& layer) { return product_of(network, layer, product) == product; });
     // A group with no convolution, such as a lone pooling layer, is the same in any plan that the user asks for.
     const bool is_forced = !model.options.plan.empty() && std::ranges::none_of(network.layers, [](const Layer& layer) {
       return layer.weight.has_value();
@@ -224,6 +223,7 @@ compiler::Builtin sparse_conv_builtin() {
                     {qualified(sparse::kToDense), {sparse::dense_rule}}},
           .compile = sparse::compile,
           .absorb = sparse::absorbed_nodes,
+          .misfit = sparse::misfit_node,
           .is_required = true};
 }
 

@@ -9,8 +9,6 @@
 
 namespace opgraft::builtins::sparse {
 
-inline constexpr int kGroupRows = 64;  ///< as in common.cuh
-
 class Indexing {
  public:
   struct LevelMemory {

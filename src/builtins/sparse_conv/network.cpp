@@ -434,6 +434,22 @@ std::vector<int> absorbed_nodes(const Model& model, const std::vector<int>& own)
   return absorbed;
 }
 
+std::optional<int> misfit_node(const Model& model, const std::vector<int>& members) {
+  const std::vector<std::string> no_outputs;
+  ProgramBuilder discarded(model);
+  Reader reader(model, no_outputs, discarded);
+  for (const int member : members) {
+    const Node& node = model.graph.nodes[member];
+    try {
+      reader.read(node);
+    } catch (const Error&) {
+      // `read_network` reports what is wrong with a layer.
+      return node.domain.empty() ? std::optional(member) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
 Network read_network(const Model& model, const std::vector<int>& members, const std::vector<std::string>& outputs,
                      ProgramBuilder& builder) {
   Reader reader(model, outputs, builder);

@@ -114,6 +114,9 @@ struct Network {
 /// The standard nodes that work on the rows of `own`'s results, and that a layer can do.
 std::vector<int> absorbed_nodes(const compiler::Model& model, const std::vector<int>& own);
 
+/// The first of a group's standard nodes that its layers cannot do, because an operand's rows come from another graft.
+std::optional<int> misfit_node(const compiler::Model& model, const std::vector<int>& members);
+
 /// Declares the Program's inputs and the conditions on them.
 Network read_network(const compiler::Model& model, const std::vector<int>& members,
                      const std::vector<std::string>& outputs, ProgramBuilder& builder);

@@ -38,7 +38,7 @@ class Parameters {
 /// Braces, unlike a call's parentheses, evaluate in order, so equal kernels get equal source.
 std::string call(const std::string& function, std::initializer_list<std::string> arguments);
 
-inline constexpr int kThreads = 256;  ///< as in common.cuh
+inline constexpr int kThreads = 256, kGroupRows = 64;  ///< as in common.cuh
 
 constexpr std::int64_t divided_up(std::int64_t size, std::int64_t unit) { return (size + unit - 1) / unit; }
 

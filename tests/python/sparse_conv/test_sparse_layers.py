@@ -70,6 +70,17 @@ def test_a_grid_of_more_than_2_to_the_32_cells(engine):
     engine.check(layer.model(), feeds_for(coordinates, 4, np.float32), layer.feeds(50))
 
 
+def test_the_largest_grid_runs_and_its_fallback_loads_but_refuses():
+    last = 2**21 - 1
+    model = Layer("regular", (last + 1,) * 3, strides=(1, 1, 1), index_type=np.int64).model()
+    feeds = feeds_for(np.array([[0, last, last, last], [0, 0, 0, 0]]), 4, np.float32)
+    grafted = PLAIN.build(model)
+    _, coordinates, count = PLAIN.run(grafted, feeds).values()
+    assert (count, coordinates[[0, 8, 15]].tolist()) == (16, [[0] * 4, [0, *[last - 1] * 3], [0, *[last] * 3]])
+    with pytest.raises(opgraft.Error, match="61 bits"):
+        FALLBACK.run(grafted, feeds)
+
+
 @on(FALLBACK, PLAIN, *ON_GPU)
 def test_unusual_rows(engine):
     """One model, whose strided layer has nowhere to put the grid's last plane."""

@@ -97,6 +97,41 @@ def test_a_host_node_between_layers_splits_the_graft(engine, capacity):
     assert_right(engine.run(grafted, feeds), float64_outputs(model, feeds), layers=3)
 
 
+def _sum_of_sites_made_in_two_grafts(net, x, on_host):
+    shortcut = net.strided(x, 4, 3, 2, 1)
+    return net.rowwise("Add", net.strided(on_host(x), 4, 3, 2, 1), shortcut.features)
+
+
+def _sum_that_no_layer_is_next_to(net, x, on_host):
+    y = on_host(x)
+    return net.concat(net.rowwise("Relu", net.rowwise("Add", x, y.features)), on_host(net.submanifold(y, 4)))
+
+
+@on(FALLBACK, PLAIN)
+@pytest.mark.parametrize("branches", [_sum_of_sites_made_in_two_grafts, _sum_that_no_layer_is_next_to])
+def test_a_sum_that_no_graft_can_do_is_left_to_the_host(engine, branches):
+    net, matrix = networks.Builder(np.float32), np.random.default_rng(0).normal(0, 0.5, (4, 4))
+    y = branches(net, net.submanifold(net.input(4, GRID), 4), lambda x: net.rowwise("MatMul", x, net.constant(matrix)))
+    model, feeds = finish(net, y, dense=2), crowd(40, 4, np.float32)
+    assert_right(engine.run(engine.build(model), feeds), float64_outputs(model, feeds), layers=3)
+
+
+@on(FALLBACK, PLAIN, ON_GPU[2])
+@pytest.mark.parametrize("full", [0, 1])
+def test_a_full_level_inside_a_graft_is_an_error(engine, full):
+    """No output has the full level's rows, and the inverse layers look up the sites that it dropped."""
+    dtype = np.float16 if engine.device == "cuda" else np.float32
+    net = networks.Builder(dtype)
+    x = net.input(4, GRID)
+    middle = net.strided(x, 4, 3, 2, 1)
+    model = finish(net, net.inverse(net.inverse(net.strided(middle, 4, 3, 2, 1), middle, 4, 3, 2, 1), x, 4, 3, 2, 1))
+    model.graph.node[full].attribute.append(helper.make_attribute("capacity", 8))
+    grafted, feeds = engine.build(model), feeds_for(np.array([[0, 1, 1, 1]], np.int32), 4, dtype)
+    assert_right(engine.run(grafted, feeds), float64_outputs(model, feeds), layers=4)  # eight rows at both levels
+    with pytest.raises(opgraft.Error, match="capacity"):
+        engine.run(grafted, crowd(40, 4, dtype))
+
+
 @on(FALLBACK, PLAIN, ON_GPU[2])
 def test_each_duplicate_keeps_its_own_residual(engine):
     dtype, width = (np.float16, 64) if engine.device == "cuda" else (np.float32, 4)
