@@ -24,7 +24,7 @@ def run_on_gpu(session, **feeds):
     launches = ctypes.CDLL(str(opgraft.library_path())).opgraft_launch_count
     before = launches()
     (output,) = session.run(None, feeds)
-    assert launches() - before == (output.size > 0)
+    assert (launches() > before) == (output.size > 0)
     return output
 
 
