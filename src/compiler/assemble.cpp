@@ -103,19 +103,29 @@ void Assembler::add_fast_plans(const Boundary& boundary, const Lowered& likely) 
 
 program::Program Assembler::finish() {
   add_plan(exact_, fuse(exact_), {"any shapes and addresses", 8, Effort::Scalar}, std::nullopt);
-  return program_;
+  program_.modules.resize(modules_.size());
+  while (!modules_.empty()) {
+    auto entry = modules_.extract(modules_.begin());
+    program_.modules[entry.mapped()].source = std::move(entry.key());
+  }
+  return std::move(program_);
 }
 
-std::optional<Expr> Assembler::index_limit(const std::string& input) {
-  std::optional<Index> limit;
+std::map<std::string, Expr> Assembler::index_limits() {
+  std::map<std::string, Index> smallest;
   for (const Formulas::IndexUse& use : exact_.formulas->index_uses) {
     std::set<int> origins;
     find_origins(exact_.formulas->tensors, use.indices, origins);
-    for (const auto& [id, name] : exact_.sources) {
-      if (name == input && origins.contains(id)) limit = min(limit.value_or(use.limit), use.limit);
+    for (const int id : origins) {
+      const auto source = exact_.sources.find(id);
+      if (source == exact_.sources.end()) continue;
+      Index& limit = smallest.emplace(source->second, use.limit).first->second;
+      limit = min(limit, use.limit);
     }
   }
-  return limit ? std::optional(host_(*limit)) : std::nullopt;
+  std::map<std::string, Expr> limits;
+  for (const auto& [name, limit] : smallest) limits.emplace(name, host_(limit));
+  return limits;
 }
 
 void Assembler::add_plan(const Lowered& lowered, const std::vector<Kernel>& kernels, const Style& style,
@@ -175,9 +185,7 @@ Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, Index is_nee
 }
 
 int Assembler::module_for(std::string source) {
-  const auto [entry, is_new] = modules_.emplace(source, static_cast<int>(program_.modules.size()));
-  if (is_new) program_.modules.push_back({std::move(source), {}});
-  return entry->second;
+  return modules_.try_emplace(std::move(source), static_cast<int>(modules_.size())).first->second;
 }
 
 }  // namespace opgraft::compiler

@@ -1,6 +1,7 @@
 // Builds a Program from lowered formulas: its signature, and a plan for each way of running them.
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -21,10 +22,11 @@ class Assembler {
   /// Vectorised plans, for calls whose sizes are as `likely` has them and whose buffers are aligned.
   void add_fast_plans(const Boundary& boundary, const Lowered& likely);
   /// Adds the plan for everything else. Small constants that some kernel loads have become the last inputs.
+  /// Call it once.
   program::Program finish();
 
-  /// What the inputs that hold positions must stay below.
-  std::optional<Expr> index_limit(const std::string& input);
+  /// What the inputs that hold positions must stay below, by name.
+  std::map<std::string, Expr> index_limits();
 
  private:
   struct Style {
@@ -42,7 +44,7 @@ class Assembler {
   const Lowered& exact_;
   HostExprs host_;
   program::Program program_;
-  std::unordered_map<std::string, int> modules_;  ///< by source
+  std::unordered_map<std::string, int> modules_;  ///< by source; `finish` moves the sources, which are large
 };
 
 }  // namespace opgraft::compiler

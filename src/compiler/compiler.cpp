@@ -13,6 +13,7 @@
 #include "compiler/ir/arena.hpp"
 #include "compiler/ops/rules.hpp"
 #include "opgraft/error.hpp"
+#include "program/validate.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -54,8 +55,13 @@ program::Program compile(const Model& model, const std::vector<int>& body, const
   std::vector<std::string> inputs;
   for (const program::Input& input : program.inputs) inputs.push_back(input.name);
   program.usage = expected_usage(model.shapes, inputs);
-  for (std::size_t at = 0; at < inputs.size(); ++at)
-    program.usage.inputs[at].index_limit = assembler.index_limit(inputs[at]);
+  const std::map<std::string, Expr> limits = assembler.index_limits();
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (const auto limit = limits.find(inputs[at]); limit != limits.end())
+      program.usage.inputs[at].index_limit = limit->second;
+  }
+  // A graft that is too large for a Program fails here, where its nodes are known and can still go to the host.
+  program::validate(program);
   return program;
 }
 
@@ -99,8 +105,9 @@ Graft make_graft(const Model& model, const Group& group) {
   } catch (const NodeError&) {
     throw;
   } catch (const Error& error) {
-    throw Error(fmt::format("cannot graft {} and the nodes fused with it: {}. Leave some to the host.",
-                            describe(model.graph.nodes[members.back()]), error.what()));
+    throw Error(fmt::format(
+        "cannot graft {} and the nodes fused with it: {}. Leave some of them to the host, which splits the graft.",
+        describe(model.graph.nodes[members.back()]), error.what()));
   }
   for (const program::Input& input : graft.program.inputs) {
     graft.inputs.push_back(input.name);

@@ -223,21 +223,37 @@ def test_more_kinds_of_graft_than_names_is_no_error(monkeypatch):
         assert left(build(parse(text, **WEIGHTS))) == ["Neg", "MatMul", "MatMul"]
 
 
+LAYER = "p{at} = MatMul(x{at}, w)  a{at} = Add(p{at}, mask)  s{at} = Softmax(a{at})  x{next} = Add(s{at}, x{at})"
+SCAN_AND_SCATTER = 'a{at} = CumSum(x{at}, axis)  x{next} = ScatterND<reduction="add">(a{at}, rows, w)'
+PLACES = {"axis": np.int64(0), "rows": np.arange(8).reshape(8, 1)}
+
+
 @pytest.mark.parametrize(
-    ("links", "link"),
+    ("links", "link", "op_types"),
     [
-        (20, "p{at} = MatMul(x{at}, w)  a{at} = Add(p{at}, mask)  s{at} = Softmax(a{at})  x{next} = Add(s{at}, x{at})"),
-        (128, "a{at} = Sin(x{at})  x{next} = Mul(a{at}, mask)"),
-        (10, "a{at} = Softmax(x{at})  x{next} = Add(a{at}, x{at})"),
+        (20, LAYER, None),
+        (128, "a{at} = Sin(x{at})  x{next} = Mul(a{at}, mask)", None),
+        (10, "a{at} = Softmax(x{at})  x{next} = Add(a{at}, x{at})", None),
+        (20, SCAN_AND_SCATTER, None),
+        (20, SCAN_AND_SCATTER, "*"),
     ],
-    ids=["layers", "one long formula", "reductions"],
+    ids=["layers", "one long formula", "reductions", "scans and scatters", "scans and scatters in one graft"],
 )
-def test_the_compilers_time_grows_with_the_nodes_and_no_faster(links, link):
+def test_the_compilers_time_grows_with_the_nodes_and_no_faster(links, link, op_types):
     def seconds(model):
         start = time.process_time()
-        build(model)
+        build(model, op_types=op_types)
         return time.process_time() - start
 
-    small, large = (chain(count, link, **WEIGHTS) for count in (links, 10 * links))
+    small, large = (chain(count, link, **WEIGHTS, **PLACES) for count in (links, 10 * links))
     # Twelve times is the aim. This leaves room for a busy machine, and quadratic growth would be far beyond it.
     assert seconds(large) < 20 * min(seconds(small), seconds(small))
+
+
+def test_a_chain_with_too_many_steps_for_one_graft_is_split_unless_the_user_chose_it():
+    model = chain(400, SCAN_AND_SCATTER, **WEIGHTS, **PLACES)
+    with pytest.raises(opgraft.Error, match=r"node 'x400'.* steps, and the limit is 4096\. Leave some .* splits"):
+        build(model, op_types="*")
+    built = build(model)
+    assert len(graft_nodes(built)) > 1
+    assert not {"CumSum", "ScatterND"} & set(left(built))
