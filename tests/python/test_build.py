@@ -206,3 +206,9 @@ def test_a_wrong_nvrtc_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("OPGRAFT_NVRTC", str(tmp_path / "libnvrtc.so"))
     with pytest.raises(opgraft.Error, match=r"OPGRAFT_NVRTC=.*libnvrtc\.so"):
         graft(layers(), op_types="Add", arch=90)
+
+
+@pytest.mark.parametrize("capacity", [0, 2**31, 1.5, "many"])
+def test_a_capacity_that_is_no_row_count_is_an_error(capacity):
+    with pytest.raises(opgraft.Error, match="whole number from 1"):
+        opgraft.build(layers(), arch=[], capacity=capacity)

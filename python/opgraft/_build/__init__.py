@@ -1,6 +1,7 @@
 """`opgraft.build`: choose nodes, have the core compile them, and put the grafts in their place."""
 
 from collections.abc import Iterable
+from numbers import Integral
 
 from onnx import ModelProto
 
@@ -58,8 +59,8 @@ def build(
         Error: The model cannot be read or written, or a chosen node cannot be grafted.
     """
     check_host(host)
-    if capacity is not None and not 0 < capacity < 2**31:
-        raise _core.Error(f"The capacity is {capacity}, but it must be from 1 to {2**31 - 1}.")
+    if capacity is not None and not (isinstance(capacity, Integral) and 0 < capacity < 2**31):
+        raise _core.Error(f"The capacity is {capacity!r}, but it must be a whole number from 1 to {2**31 - 1}.")
     if tune:
         require_gpu("Tuning", "Without --tune, opgraft chooses the nodes by an estimate, and needs none.")
     elif shapes or inputs:
