@@ -3,11 +3,9 @@
 import argparse
 import os
 import sys
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-import opgraft
-
+from .command import matching, print_run
 from .results import PEERS
 from .workloads import WORKLOADS
 
@@ -19,21 +17,13 @@ def main() -> int:
     parser.add_argument("--host-time", action=argparse.BooleanOptionalAction, default=True, help="the cost of a node")
     parser.add_argument("--output", type=Path, default=Path("build/benchmark.json"), help="default: %(default)s")
     options = parser.parse_args()
-    for pattern in options.workloads:
-        if not any(fnmatchcase(name, pattern) for name in WORKLOADS):
-            parser.error(f"no workload matches {pattern!r}. Choose from {', '.join(WORKLOADS)}")
-    names = [name for name in WORKLOADS if any(fnmatchcase(name, pattern) for pattern in options.workloads)]
+    names = matching(parser, options.workloads, WORKLOADS)
 
     # Each workload gets a process to compile in, which must not start a pool of its own. PyTorch reads this on import.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     from .runner import run
 
-    try:
-        results = run(names, options.peers, options.host_time, options.output)
-    except opgraft.Error as error:
-        parser.exit(2, f"{error}\n")
-    print(results.table())
-    return 1 if results.failures else 0
+    return print_run(parser, lambda: run(names, options.peers, options.host_time, options.output))
 
 
 if __name__ == "__main__":

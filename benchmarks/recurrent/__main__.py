@@ -2,11 +2,9 @@
 
 import argparse
 import sys
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-import opgraft
-
+from ..command import matching, print_run
 from .layers import LAYERS
 from .results import CONTENDERS
 
@@ -17,19 +15,11 @@ def main() -> int:
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="all by default")
     parser.add_argument("--output", type=Path, default=Path("build/recurrent.json"), help="default: %(default)s")
     options = parser.parse_args()
-    for pattern in options.workloads:
-        if not any(fnmatchcase(name, pattern) for name in LAYERS):
-            parser.error(f"no workload matches {pattern!r}. Choose from {', '.join(LAYERS)}")
-    names = [name for name in LAYERS if any(fnmatchcase(name, pattern) for pattern in options.workloads)]
+    names = matching(parser, options.workloads, LAYERS)
 
     from .runner import run  # PyTorch takes seconds to import
 
-    try:
-        results = run(names, options.contenders, options.output)
-    except opgraft.Error as error:
-        parser.exit(2, f"{error}\n")
-    print(results.table())
-    return 1 if results.failures else 0
+    return print_run(parser, lambda: run(names, options.contenders, options.output))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-import opgraft
+from ..command import print_run
 
 
 def main() -> int:
@@ -19,12 +19,7 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all by default")
     parser.add_argument("--output", type=Path, default=Path("build/sparse_attention.json"), help="default: %(default)s")
     options = parser.parse_args()
-    try:
-        report = run(options.cases, options.peers, options.output)
-    except opgraft.Error as error:
-        parser.exit(2, f"{error}\n")
-    print(report.table())
-    return 1 if report.failures else 0
+    return print_run(parser, lambda: run(options.cases, options.peers, options.output))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """Times the contenders, and states the ratios. One contender's failure is recorded, and the others go on."""
 
-import json
 import statistics
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import opgraft
 from ..calls import Call
 from ..gpu_time import time_on_gpu
 from ..problem import WrongResultError
-from ..results import OURS, Timing, cell_of
+from ..results import OURS, Comparison
 from . import contenders
 from .cases import CASES, Attention, model
 
@@ -29,20 +28,9 @@ _STEPS = 200
 
 
 @dataclass
-class Report:
-    machine: dict[str, str]
-    timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
+class Report(Comparison):
     step_microseconds: dict[str, dict[str, float]] = field(default_factory=dict)
     """A decode step by the host's clock, from the call until its result is there. L2 is not flushed."""
-    failures: list[str] = field(default_factory=list)
-
-    def speedups(self) -> dict[str, float]:
-        """Over each case's fastest peer."""
-        return {
-            name: min(timing.microseconds for who, timing in row.items() if who != OURS) / row[OURS].microseconds
-            for name, row in self.timings.items()
-            if OURS in row and len(row) > 1
-        }
 
     def teraflops(self) -> dict[str, float]:
         return {
@@ -51,29 +39,19 @@ class Report:
             if OURS in row and CASES[name].is_prefill
         }
 
-    def write(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        content = {**asdict(self), "speedups": self.speedups(), "teraflops": self.teraflops()}
-        path.write_text(json.dumps(content, indent=2) + "\n")
+    def derived(self) -> dict[str, Any]:
+        return {"teraflops": self.teraflops()}
 
-    def table(self) -> str:
-        speedups, teraflops = self.speedups(), self.teraflops()
-        rows = [["microseconds", OURS, *PEERS, "speed-up", "TFLOP/s"]]
-        for name, row in self.timings.items():
-            times = [cell_of(row.get(who)) for who in (OURS, *PEERS)]
-            speedup = f"{speedups[name]:.2f}x" if name in speedups else "-"
-            rows.append([name, *times, speedup, f"{teraflops[name]:.0f}" if name in teraflops else "-"])
-        lines = [", ".join(f"{key} {value}" for key, value in self.machine.items())]
-        lines += [f"{first:<14}" + "".join(f"{cell:>13}" for cell in others) for first, *others in rows]
-        if any(timing.includes_host_time for row in self.timings.values() for timing in row.values()):
-            lines.append("* may include time on the host")
+    def __str__(self) -> str:
+        speedups, lines = self.speedups(), []
         if prefills := [speedup for name, speedup in speedups.items() if CASES[name].is_prefill]:
             lines.append(f"Prefill: {statistics.geometric_mean(prefills):.2f}x in geometric mean")
         for name, steps in self.step_microseconds.items():
             ratio = f": {steps[ONNXRUNTIME] / steps[OURS]:.2f}x" if len(steps) == 2 else ""
             times = [f"{who} {microseconds:.1f}" for who, microseconds in steps.items()]
             lines.append(f"{name} by the host's clock: {', '.join(times)}{ratio}")
-        return "\n".join([*lines, *(f"FAILED {failure}" for failure in self.failures)])
+        teraflops = {name: f"{rate:.0f}" for name, rate in self.teraflops().items()}
+        return self.table_of((OURS, *PEERS), {"TFLOP/s": teraflops}, lines)
 
 
 class Runner:
