@@ -122,6 +122,11 @@ def sorted_nodes(nodes: Sequence[NodeProto], given: set[str]) -> list[NodeProto]
     return order
 
 
+def operators_of(graph: GraphProto) -> list[NodeProto]:
+    """The graph's nodes, sorted and without its Constant nodes."""
+    return [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+
+
 def declared_shape(value: ValueInfoProto) -> Shape | None:
     """None when even the rank is unknown. Some exporters write an unknown size as -1."""
     tensor = value.type.tensor_type

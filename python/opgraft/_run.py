@@ -14,7 +14,7 @@ from ._devices import open_device, run_on_device
 from ._feeds import checked_feeds
 from ._files import Model, ModelLike, load
 from ._grafts import DOMAIN, find_grafts, is_graft
-from ._graphs import given_names, inner_nodes, is_constant, label, reads, sorted_nodes
+from ._graphs import inner_nodes, label, operators_of, reads
 from ._onnxruntime import CPU, call, open_session, quiet_options
 
 
@@ -59,7 +59,7 @@ def execute(
     graph = model.proto.graph
     graft_writing = {tuple(graft.node.output): graft for graft in grafts}
     stored = {name: tensor for name, tensor in stored_values(model).items() if name not in feeds}
-    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    operators = operators_of(graph)
     results = [value.name for value in graph.output]
     reads_left = Counter([*results, *(name for node in operators for name in reads(node))])
     live = dict(feeds)

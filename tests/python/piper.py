@@ -1,23 +1,12 @@
 """A real model for tests: a Piper voice, which has random nodes and sizes that data decides."""
 
-import os
-from functools import cache
-from pathlib import Path
-
 import numpy as np
-import pytest
+
+from real_models import download
 
 
-@cache
 def path():
-    """OPGRAFT_TEST_PIPER names a local copy. Skips the test if the model cannot be had."""
-    if local := os.environ.get("OPGRAFT_TEST_PIPER"):
-        return Path(local)
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        return Path(hub.hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
-    except Exception as error:  # the hub passes on those of its HTTP client
-        pytest.skip(f"The Piper voice cannot be downloaded: {error}")
+    return download("OPGRAFT_TEST_PIPER", "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
 def feeds(phonemes, seed=0):

@@ -8,6 +8,7 @@ from onnx import ModelProto
 from .. import _core, _files
 from .._devices import require_gpu
 from .._grafts import find_grafts
+from .._graphs import operators_of
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._messages import warn
@@ -16,7 +17,7 @@ from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
 from .._tensorrt.planning import require_statable
 from .._toolchain import Architectures, choose_architectures, find_nvrtc
 from .declared import find_declared, graft_declared
-from .generated import Generator, operators_of
+from .generated import Generator
 from .select import choose_nodes
 from .tune import tuned
 
@@ -74,7 +75,7 @@ def build(
     nvrtc_library = find_nvrtc(architectures).library if architectures else ""
 
     rewritten = prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
-    operators = operators_of(edited)
+    operators = operators_of(edited.proto.graph)
     chosen = choose_nodes(edited.proto, operators, nodes, op_types, rewritten)
     declared = find_declared(edited, operators, declarations)
     graft_declared(edited, operators, declared, architectures)

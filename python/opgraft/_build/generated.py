@@ -8,7 +8,7 @@ from onnx import NodeProto
 from .. import _core
 from .._devices import trust
 from .._files import Model
-from .._graphs import given_names, is_constant, label, sorted_nodes
+from .._graphs import label, operators_of
 from .._hosts.tensorrt_support import refused_nodes
 from .._messages import counted, progress
 from .._tensorrt.planning import choose_for_tensorrt, plan_for_tensorrt
@@ -21,12 +21,6 @@ from .sparse_attention import faster_in_onnxruntime
 _SLOWER = "tuning found that the host runs it at least as fast"
 _TOO_OLD = "before sm_80 the host's own kernel is faster"
 _NO_ROOM = "the model has no room for another kind of graft"
-
-
-def operators_of(model: Model) -> list[NodeProto]:
-    """The main graph's nodes, sorted and without its Constant nodes."""
-    graph = model.proto.graph
-    return [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Generator:
 
     def graft(self, model: Model, *, takes_fused_nodes: bool = False, slower: Collection[str] = ()) -> Grafted:
         """Edits the model. `slower` holds the labels of nodes that are to stay with the host."""
-        operators = operators_of(model)
+        operators = operators_of(model.proto.graph)
         left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
         if self.host == "tensorrt":
             operators, grafting, notes = self._plan_for_tensorrt(model, operators, left)

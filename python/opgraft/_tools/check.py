@@ -13,7 +13,7 @@ from .. import _core, _files
 from .._build import build
 from .._build.convert import to_core_graph
 from .._core import Error
-from .._graphs import given_names, is_constant, label, sorted_nodes
+from .._graphs import label, operators_of
 from .._hosts import onnxruntime_support, tensorrt_support
 from .._hosts.questions import Question, questions_about
 from .._hosts.verdict import Answers, Verdict
@@ -82,8 +82,7 @@ def check(path: str, host: str | None = None) -> Checkup:
     if host is not None:
         check_host(host)
     model = _files.load(path)
-    graph = model.proto.graph
-    operators = [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]
+    operators = operators_of(model.proto.graph)
     core_graph = to_core_graph(model, operators)
     questions, doubts = questions_about(model, operators, core_graph), _core.obstacles(core_graph)
     return Checkup([_report(path, operators, questions, doubts, each) for each in ([host] if host else _HOSTS)])
