@@ -116,7 +116,7 @@ TEST(Payload, NewerVersionSaysToUpgrade) {
 
 TEST(Payload, UnknownKindsAreNamed) {
   EXPECT_THAT(reading_edited("\"fill\",\"label", "\"gemm\",\"label"), FailsWith("step of kind 'gemm'", "Upgrade"));
-  EXPECT_THAT(reading_edited("status_word", "tensor_map"), FailsWith("argument of kind 'tensor_map'", "Upgrade"));
+  EXPECT_THAT(reading_edited("status_word", "texture"), FailsWith("argument of kind 'texture'", "Upgrade"));
   EXPECT_THAT(reading_edited("\"cubin\"", "\"hsaco\""), FailsWith("image of kind 'hsaco'"));
   EXPECT_THAT(reading_edited("floor_div", "power"), FailsWith("operation 'power'"));
 }
