@@ -53,7 +53,9 @@ def example(rows, grid=GRID):
 
 @pytest.fixture
 def by_spconv(monkeypatch):
-    """Its CPU build adds a bias only in training mode, and asks for a CUDA stream."""
+    """Its CPU build adds a bias only in training mode, asks for a CUDA stream, and races when it has two threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)
 
     def run(net, *inputs):
@@ -62,7 +64,8 @@ def by_spconv(monkeypatch):
         with torch.no_grad():
             return net(*inputs)
 
-    return run
+    yield run
+    torch.set_num_threads(threads)
 
 
 def test_every_kind_of_layer(by_spconv):
