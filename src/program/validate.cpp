@@ -130,12 +130,14 @@ class Validator {
     for (const Output& output : program_.outputs) {
       check_tensor(output.dtype, output.shape.size());
       for (const Expr& size : output.shape) expressions_.check(size, Stage::Sizes, "an output's shape");
-      if (output.exact) check_exact(*output.exact, output.shape.size());
+      check_exact(output);
     }
   }
 
-  void check_exact(const ExactSize& exact, std::size_t rank) const {
-    check_index(exact.axis, rank, "axis");
+  void check_exact(const Output& output) const {
+    if (!output.exact) return;
+    const ExactSize exact = *output.exact;
+    check_index(exact.axis, output.shape.size(), "axis");
     check_index(exact.count, program_.outputs.size(), "output");
     const Output& count = program_.outputs[static_cast<std::size_t>(exact.count)];
     if (!count.shape.empty() || (count.dtype != DType::Int32 && count.dtype != DType::Int64)) {

@@ -269,8 +269,7 @@ Emitted emit(const Schedule& schedule, int index_bytes, const Buffers& buffers, 
                                                     : "opgraft_patches";
   const auto& [x, y, z] = schedule.threads;
   const std::string head = fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {})",
-                                       (x * y * z).constant().value_or(schedule.most_threads),
-                                       entry,
+                                       (x * y * z).constant().value_or(schedule.most_threads), entry,
                                        fmt::join(parameters.declarations(), ",\n    "));
   const std::string label = schedule.label();
   Emitted emitted{fmt::format("{}// {}\nusing Index = og::uint{};\n\n{}\n", headers_for(schedule), label,

@@ -259,9 +259,8 @@ class Fuser {
   [[nodiscard]] std::vector<Kernel> versions_of(const Group& group) const {
     const int id = *group.tensors.begin();
     if (!may_copy_ || group.tensors.size() > 1 || is_scatter(id)) return {group.kernel};
-    return with_relayout(lowered_, group.kernel, [&](const Inliner::Redirect& redirect) {
-      return as_kernel(kernel_for(id, {id}, redirect));
-    });
+    return with_relayout(lowered_, group.kernel,
+                         [&](const Inliner::Redirect& redirect) { return as_kernel(kernel_for(id, {id}, redirect)); });
   }
 
   const Lowered& lowered_;

@@ -13,12 +13,14 @@ bool is_permutation(Tensor reader, Value read, Tensor source) {
   for (int axis = 0; axis < source.rank(); ++axis) {
     Index at = read->indices[axis];
     if (source.size(axis) == 1 && at == 0) continue;
-    if (const Atom* roll = at.atom(); roll != nullptr && roll->kind == Atom::Kind::Mod && roll->b == source.size(axis)) {
+    if (const Atom* roll = at.atom();
+        roll != nullptr && roll->kind == Atom::Kind::Mod && roll->b == source.size(axis)) {
       at = roll->a;
       for (const ScaledPart& part : scaled_parts(at)) at = at - (part.varying == 1 ? part.scale : 0);
     }
     const Atom* var = at.atom();
-    if (var == nullptr || var->kind != Atom::Kind::Var || var->id >= kMaxRank || var->a != source.size(axis)) return false;
+    if (var == nullptr || var->kind != Atom::Kind::Var || var->id >= kMaxRank || var->a != source.size(axis))
+      return false;
     if ((used & var->vars) != 0) return false;
     used |= var->vars;
   }
@@ -56,7 +58,8 @@ class Search {
 
 }  // namespace
 
-std::optional<Coords> permuted_place(const Tensors& tensors, Tensor tensor, Tensor source, const std::set<int>& stored) {
+std::optional<Coords> permuted_place(const Tensors& tensors, Tensor tensor, Tensor source,
+                                     const std::set<int>& stored) {
   if (auto place = Search(tensors, source, stored).from(tensor)) return place;
   // A plain copy has the places of what it copies.
   const Value copied = source->formula;

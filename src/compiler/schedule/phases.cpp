@@ -107,6 +107,8 @@ class Splitter {
 
 }  // namespace
 
-Phases split_phases(const Kernel& kernel, bool resident, bool in_parts) { return Splitter(kernel, resident).run(in_parts); }
+Phases split_phases(const Kernel& kernel, bool resident, bool in_parts) {
+  return Splitter(kernel, resident).run(in_parts);
+}
 
 }  // namespace opgraft::compiler
