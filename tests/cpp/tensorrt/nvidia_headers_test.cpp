@@ -306,7 +306,7 @@ TEST(NvidiaHeaders, TheGraftLibraryRegistersItselfAndBuilds) {
   as<IPluginV3>(plugin.get());
   EXPECT_STREQ(capability<IPluginV3OneCore>(*plugin, PluginCapabilityType::kCORE).getPluginName(), "Graft255");
 
-  auto& build = capability<IPluginV3OneBuild>(*plugin, PluginCapabilityType::kBUILD);
+  auto& build = capability<IPluginV3OneBuildV2>(*plugin, PluginCapabilityType::kBUILD);
   Speller speller;
   const DimsExprs input{2, {speller.named("n"), speller.named("2")}};
   DimsExprs output{};
@@ -320,6 +320,7 @@ TEST(NvidiaHeaders, TheGraftLibraryRegistersItselfAndBuilds) {
   EXPECT_TRUE(build.supportsFormatCombination(0, &tensor, 1, 1));
   EXPECT_EQ(build.getWorkspaceSize(&tensor, 1, &tensor, 1), 8ULL << 32U);
   EXPECT_EQ(build.getMetadataString(), std::string("opgraft Graft255 ") + build.getTimingCacheID());
+  EXPECT_EQ(build.getAliasedInput(0), -1);
   EXPECT_EQ(build.getFormatCombinationLimit(), build.IPluginV3OneBuild::getFormatCombinationLimit());
 }
 
@@ -331,7 +332,7 @@ TEST(NvidiaHeaders, AnSdkOperatorBuildsAndRuns) {
   const std::unique_ptr<IPluginV3> original(creator.createPlugin("n", &fields, TensorRTPhase::kBUILD));
   const std::unique_ptr<IPluginV3> plugin(original->clone());
 
-  auto& build = capability<IPluginV3OneBuild>(*plugin, PluginCapabilityType::kBUILD);
+  auto& build = capability<IPluginV3OneBuildV2>(*plugin, PluginCapabilityType::kBUILD);
   ASSERT_EQ(build.getNbOutputs(), 3);
   const DataType input_type = DataType::kFLOAT;
   std::array<DataType, 3> types{};
