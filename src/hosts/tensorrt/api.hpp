@@ -203,12 +203,19 @@ class IPluginCreatorV3One : public IPluginCreatorInterface {
 
 }  // namespace v_1_0
 
-class IPluginV3OneBuildV2 : public IPluginV3OneBuild {
+// Under NVIDIA's own name, so that a dynamic_cast in TensorRT finds it.
+namespace v_2_0 {
+
+class IPluginV3OneBuild : public v_1_0::IPluginV3OneBuild {
  public:
   [[nodiscard]] InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN_V3ONE_BUILD", 2, 0}; }
   /// -1 for none. TensorRT asks only when its preview feature for aliased plugin tensors is on.
   virtual std::int32_t getAliasedInput(std::int32_t output) noexcept = 0;
 };
+
+}  // namespace v_2_0
+
+using IPluginV3OneBuildV2 = v_2_0::IPluginV3OneBuild;
 
 /// Positions in the registry's virtual table. They moved when TensorRT 11 dropped the methods for older plugins.
 struct RegistrySlots {
