@@ -7,6 +7,7 @@ from gallery import model_of
 
 import opgraft
 from opgraft import Launch
+from opgraft._arrays import cut_to_count
 from opgraft._verify.child import operators
 from sdk_support import BUILD, parse
 
@@ -102,5 +103,5 @@ def test_to_break_the_sdks_contract_is_no_refusal():
 @pytest.mark.parametrize("count", [-1, 4])
 def test_a_count_outside_the_capacity_is_a_fault(count):
     with pytest.raises(opgraft.Error, match="room for 0 to 3") as raised:
-        operators._cut(np.zeros(3), 0, count, "y")
+        cut_to_count(np.zeros(3), 0, count, "y")
     assert operators.problem_of(raised.value).kind == "fault"

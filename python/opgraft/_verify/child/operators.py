@@ -1,6 +1,5 @@
 """A node, ready to be called: in our own driver, or in a host."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -9,7 +8,7 @@ import onnx
 from onnx import AttributeProto, NodeProto
 
 from ... import _core
-from ..._arrays import Array
+from ..._arrays import cut_to_count
 from ..._core import Error
 from ..jobs import Form, Outcome, Problem, Sides, Target
 from .buffers import Buffer, Buffers
@@ -63,7 +62,7 @@ class DriverCall:
         arrays = [self._buffers.read(self._outputs[index]) for index in range(len(self._types))]
         exact = [size for _, size in self._types]
         outputs = [
-            _cut(array, size[0], int(arrays[size[1]].item()), name) if size and self._buffers.whole else array
+            cut_to_count(array, size[0], int(arrays[size[1]].item()), name) if size and self._buffers.whole else array
             for name, array, size in zip(self._node.output, arrays, exact, strict=False)
         ]
         result = self._result
@@ -113,10 +112,3 @@ def _attribute(attribute: AttributeProto) -> Any:
         return value.decode(errors="replace")
     plain = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS)
     return value if attribute.type in plain else None
-
-
-def _cut(room: Array, axis: int, count: int, name: str) -> Array:
-    if not 0 <= count <= room.shape[axis]:
-        raise Error(f"it gives {count} as the size of output {name!r}, which has room for 0 to {room.shape[axis]}")
-    shape = (*room.shape[:axis], count, *room.shape[axis + 1 :])
-    return room.reshape(-1)[: math.prod(shape)].reshape(shape)
