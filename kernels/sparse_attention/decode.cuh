@@ -21,7 +21,7 @@ struct Merged {
     for (int i = 0; i < count; ++i) shift = fmaxf(shift, parts[i].shift);
 #pragma unroll 16
     for (int i = 0; i < count; ++i) {
-      const float fade = fast_exp2(parts[i].shift - shift);
+      const float fade = normal_exp2(parts[i].shift - shift);
       total += fade * parts[i].total;
       sum += fade * parts[i].sums[column];
     }

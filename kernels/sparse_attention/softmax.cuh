@@ -7,15 +7,6 @@ namespace og::attention {
 constexpr int kSteps = kHeadSize / 16;
 constexpr int kRuns = kHeadSize / 8;
 
-OG_INLINE float fast_exp2(float x) {
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#else
-  return exp2f(x);
-#endif
-}
-
 /// Scores grow with the products only if the scale is positive.
 template <int Count>
 OG_INLINE void apply_sign_of_scale(float (&scores)[Count]) {
@@ -64,8 +55,8 @@ struct Softmax {
 #pragma unroll
     for (int i = 0; i < Count; i += 2) {
       const int half = i / 2 % 2;
-      const float even = fast_exp2(fmaf(scores[i], kToExponent, -shifts[half]));
-      const float odd = fast_exp2(fmaf(scores[i + 1], kToExponent, -shifts[half]));
+      const float even = normal_exp2(fmaf(scores[i], kToExponent, -shifts[half]));
+      const float odd = normal_exp2(fmaf(scores[i + 1], kToExponent, -shifts[half]));
       totals[half] += even + odd;
       weights[i / 8][i / 2 % 4] = mma::pack<T>(even, odd);
     }
@@ -102,7 +93,7 @@ struct Softmax {
       float peak = fmaxf(shifts[half], peaks[half]);
       peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 1));
       peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 2));
-      const float fade = fast_exp2(shifts[half] - peak);
+      const float fade = normal_exp2(shifts[half] - peak);
       shifts[half] = peak;
       totals[half] *= fade;
 #pragma unroll
