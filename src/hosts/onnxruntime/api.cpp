@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <cstddef>
 #include <string_view>
 
 namespace opgraft::onnxruntime {
@@ -19,6 +20,17 @@ std::uint32_t newest_api_version(const OrtApiBase& host) {
   return minor;
 }
 
+/// Building needs only the header of 1.24, so the function is taken by its place in the table, which never changes.
+GetSyncStream find_get_sync_stream(const OrtApiBase& host) {
+  constexpr std::uint32_t kSince = 28;
+  constexpr std::size_t kPlace = 423;
+#if ORT_API_VERSION >= 28
+  static_assert(offsetof(OrtApi, KernelContext_GetSyncStream) == kPlace * sizeof(GetSyncStream));
+#endif
+  const OrtApi* const table = newest_api_version(host) >= kSince ? host.GetApi(kSince) : nullptr;
+  return table == nullptr ? nullptr : reinterpret_cast<const GetSyncStream*>(table)[kPlace];
+}
+
 }  // namespace
 
 void Api::fail(OrtStatus* status) const {
@@ -33,7 +45,7 @@ Api api_of(const OrtApiBase& host) {
   }
   constexpr std::uint32_t kLendsShapes = 24;
   const OrtApi* const newer = newest_api_version(host) >= kLendsShapes ? host.GetApi(kLendsShapes) : nullptr;
-  return {newer != nullptr ? *newer : *host.GetApi(kApiVersion), newer != nullptr};
+  return {newer != nullptr ? *newer : *host.GetApi(kApiVersion), newer != nullptr, find_get_sync_stream(host)};
 }
 
 }  // namespace opgraft::onnxruntime

@@ -15,10 +15,14 @@ namespace opgraft::onnxruntime {
 /// What we ask for and what we claim. The header's own version would lock out older hosts.
 inline constexpr std::uint32_t kApiVersion = 18;
 
+using GetSyncStream = OrtStatus*(ORT_API_CALL*)(const OrtKernelContext*, OrtSyncStream**);
+
 struct Api {
   const OrtApi& calls;
   /// From ONNX Runtime 1.24, an input's shape can be read without a heap allocation.
   bool lends_shapes;
+  /// KernelContext_GetSyncStream, or null before ONNX Runtime 1.28.
+  GetSyncStream get_sync_stream = nullptr;
 
   const OrtApi* operator->() const { return &calls; }
 
