@@ -9,6 +9,7 @@
 #include "hosts/onnxruntime/node_info.hpp"
 #include "program/limits.hpp"
 #include "program/small_buffer.hpp"
+#include "program/text.hpp"
 #include "runtime/launch_count.hpp"
 #include "runtime/node_error.hpp"
 #include "runtime/reporting_context.hpp"
@@ -21,7 +22,7 @@ using program::kMaxRank;
 class Call final : public runtime::ReportingContext {
  public:
   /// `memory` is null on the CPU.
-  Call(const Api& api, OrtKernelContext& context, ProviderMemory* memory, std::size_t input_count)
+  Call(const Api& api, OrtKernelContext& context, const ProviderMemory* memory, std::size_t input_count)
       : api_(api),
         context_(context),
         memory_(memory),
@@ -48,7 +49,12 @@ class Call final : public runtime::ReportingContext {
 
   void* output(std::size_t index, std::span<const std::int64_t> shape) override {
     OrtValue* value = nullptr;
-    api_.check(api_->KernelContext_GetOutput(&context_, index, shape.data(), shape.size(), &value));
+    const Owned<OrtStatus> failure(api_->KernelContext_GetOutput(&context_, index, shape.data(), shape.size(), &value),
+                                   api_->ReleaseStatus);
+    if (failure) {
+      throw Error(fmt::format("the host cannot provide output {} of shape {}: {}", index, program::shape_text(shape),
+                              api_->GetErrorMessage(failure.get())));
+    }
     if (value == nullptr) throw Error(fmt::format("output {} has no name in the model", index));
     void* data = nullptr;
     api_.check(api_->GetTensorMutableData(value, &data));
@@ -113,7 +119,7 @@ class Call final : public runtime::ReportingContext {
 
   const Api& api_;
   OrtKernelContext& context_;
-  ProviderMemory* memory_;
+  const ProviderMemory* memory_;
   program::SmallBuffer<Tensor, kUsualInputs> inputs_;
   program::SmallBuffer<std::int64_t, kUsualInputs * kMaxRank> sizes_;
   Stream stream_ = nullptr;
@@ -121,37 +127,6 @@ class Call final : public runtime::ReportingContext {
 };
 
 }  // namespace
-
-ProviderMemory::ProviderMemory(const Api& api, const OrtKernelInfo& info)
-    : api_(api), allocator_(nullptr, api->ReleaseAllocator) {
-  OrtAllocator* allocator = nullptr;
-  api.check(api->KernelInfoGetAllocator(&info, OrtMemTypeDefault, &allocator));
-  allocator_.reset(allocator);
-  api.check(api->AllocatorGetInfo(allocator, &location_));
-}
-
-int ProviderMemory::device_id() const {
-  int id = 0;
-  api_.check(api_->MemoryInfoGetId(location_, &id));
-  return id;
-}
-
-void* ProviderMemory::take_scratch(const OrtKernelContext& context, std::size_t bytes) {
-  const auto no_room = [bytes](std::string_view cause) {
-    return Error(fmt::format("there is no room for {} bytes of scratch: {}", bytes, cause));
-  };
-  void* scratch = nullptr;
-  // When memory runs out, GetScratchBuffer ends the process but AllocatorAlloc returns a status. So the second grows
-  // the arena for each new record size.
-  if (bytes > largest_scratch_.load(std::memory_order_relaxed)) {
-    const Owned<OrtStatus> failure(api_->AllocatorAlloc(allocator_.get(), bytes, &scratch), api_->ReleaseStatus);
-    if (failure) throw no_room(api_->GetErrorMessage(failure.get()));
-    release(scratch);
-    largest_scratch_.store(bytes, std::memory_order_relaxed);
-  }
-  api_.check(api_->KernelContext_GetScratchBuffer(&context, location_, bytes, &scratch));
-  return scratch;
-}
 
 NodeKernel::NodeKernel(const Api& api, const OrtKernelInfo& info, Provider provider, std::unique_ptr<const Operator> op)
     : api_(api),

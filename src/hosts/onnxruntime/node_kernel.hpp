@@ -1,37 +1,18 @@
 // An Operator as one node of an ONNX Runtime session.
 #pragma once
 
-#include <atomic>
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 
 #include "hosts/onnxruntime/api.hpp"
+#include "hosts/onnxruntime/provider_memory.hpp"
 #include "opgraft/operator.hpp"
 #include "runtime/faults.hpp"
 
 namespace opgraft::onnxruntime {
 
 enum class Provider : std::uint8_t { Cuda, Cpu };
-
-/// The allocator of the provider that a node was placed on.
-class ProviderMemory {
- public:
-  ProviderMemory(const Api& api, const OrtKernelInfo& info);
-
-  [[nodiscard]] int device_id() const;
-
-  /// Tied to the call's stream, so that it can be released as soon as the work has been queued.
-  void* take_scratch(const OrtKernelContext& context, std::size_t bytes);
-  void release(void* scratch) noexcept { allocator_->Free(allocator_.get(), scratch); }
-
- private:
-  Api api_;
-  Owned<OrtAllocator> allocator_;
-  const OrtMemoryInfo* location_ = nullptr;
-  std::atomic<std::size_t> largest_scratch_ = 0;
-};
 
 class NodeKernel {
  public:

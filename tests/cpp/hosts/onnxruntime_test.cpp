@@ -34,7 +34,7 @@ std::string take_fault(std::uint64_t tag) {
 }
 
 TEST(OnnxRuntime, RunsOnTheHostsStreamInOldAndNewHosts) {
-  for (const std::uint32_t version : {18, 24}) {
+  for (const std::uint32_t version : {18, 24, 28}) {
     const Session session(model_of(), {.host_version = version});
     const std::uint64_t before = opgraft_launch_count();
     for (const int rows : {3, 0, 100'000, 1})
@@ -146,15 +146,20 @@ TEST(OnnxRuntime, ABadCallIsAnErrorAndTheNextOneWorks) {
   EXPECT_THAT(session.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
 }
 
-TEST(OnnxRuntime, RunningOutOfScratchIsAnErrorAndTheNextCallWorks) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "sanitizers end the process when an allocation fails";
-#endif
+TEST(OnnxRuntime, RunningOutOfMemoryIsAnErrorAndTheNextCallWorks) {
+  constexpr auto kArena = static_cast<std::int64_t>(kSmallArenaBytes);
   Program program = increment();
-  program.plans[0].scratch[0] = 1024 + (equal(Expr::axis(0, 0), 7) * (std::int64_t{1} << 55));
-  const Session session(model_of(program));
-  EXPECT_THAT([&] { (void)session.run({rows_of(7, 1)}); }, FailsWith("node 'graft'", "no room", "scratch"));
-  EXPECT_THAT(session.run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
+  program.plans[0].scratch[0] = kArena * 3 / 4;
+  for (const std::uint32_t version : {18, 28}) {
+    const Session session(model_of(program), {.host_version = version, .has_small_arena = true});
+    const auto with_output_of = [&](std::int64_t bytes) { return session.run({rows_of(bytes / 8, 1)}); };
+    EXPECT_THAT(with_output_of(8), ElementsAre(rows_of(1, 2)));
+    // The same scratch has just fitted, but now the output has taken its room.
+    EXPECT_THAT([&] { with_output_of(kArena / 2); }, FailsWith("node 'graft'", "no room", "scratch"));
+    EXPECT_THAT(with_output_of(8), ElementsAre(rows_of(1, 2)));
+    EXPECT_THAT([&] { with_output_of(kArena * 2); }, FailsWith("node 'graft'", "output 0", "memory"));
+    EXPECT_THAT(with_output_of(8), ElementsAre(rows_of(1, 2)));
+  }
 }
 
 TEST(OnnxRuntime, FaultsBelongToTheirSession) {

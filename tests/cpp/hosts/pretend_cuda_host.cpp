@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <cstring>
+#include <mutex>
 #include <string_view>
 
 #include "opgraft/error.hpp"
@@ -41,11 +43,34 @@ OrtEnv* environment() {
   return env;
 }
 
+/// One arena for all sessions that ask for it.
+void share_a_small_arena(OrtSessionOptions* options) {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    OrtMemoryInfo* cpu = nullptr;
+    check(real().CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &cpu));
+    const std::shared_ptr<OrtMemoryInfo> owned_cpu(cpu, real().ReleaseMemoryInfo);
+    OrtArenaCfg* arena = nullptr;
+    check(real().CreateArenaCfg(kSmallArenaBytes, 0, static_cast<int>(kSmallArenaBytes), -1, &arena));
+    const std::shared_ptr<OrtArenaCfg> owned_arena(arena, real().ReleaseArenaCfg);
+    check(real().CreateAndRegisterAllocator(environment(), cpu, arena));
+  });
+  check(real().AddSessionConfigEntry(options, "session.use_env_allocators", "1"));
+}
+
 thread_local SessionSettings pretence;
 thread_local std::string version_text;
 
-OrtApi pretend_api(bool lends_shapes) {
-  OrtApi api = real();
+/// The table of ONNX Runtime 1.28, which is longer than our header's.
+union Table {
+  OrtApi api;
+  std::array<void*, 424> functions;
+};
+
+Table pretend_table(bool lends_shapes) {
+  Table table{};
+  std::memcpy(&table, &real(), sizeof table.functions);
+  OrtApi& api = table.api;
   api.CustomOpDomain_Add = [](OrtCustomOpDomain* domain, const OrtCustomOp* op) noexcept -> OrtStatus* {
     if (std::string_view(op->GetExecutionProviderType(op)) != "CUDAExecutionProvider") return nullptr;
     const_cast<OrtCustomOp*>(op)->GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
@@ -60,15 +85,15 @@ OrtApi pretend_api(bool lends_shapes) {
     return nullptr;
   };
   if (!lends_shapes) api.GetTensorElementTypeAndShapeDataReference = nullptr;
-  return api;
+  return table;
 }
 
 constexpr OrtApiBase kPretendHost{
     [](std::uint32_t version) noexcept -> const OrtApi* {
-      static const OrtApi older = pretend_api(false);
-      static const OrtApi newer = pretend_api(true);
+      static const Table older = pretend_table(false);
+      static const Table newer = pretend_table(true);
       if (version > pretence.host_version) return nullptr;
-      return pretence.host_version >= 24 ? &newer : &older;
+      return pretence.host_version >= 24 ? &newer.api : &older.api;
     },
     []() noexcept { return (version_text = "1." + std::to_string(pretence.host_version) + ".0").c_str(); }};
 
@@ -97,6 +122,7 @@ Session::Session(const GraftModel& model, const SessionSettings& settings) : mod
   check(real().CreateSessionOptions(&options));
   const std::shared_ptr<OrtSessionOptions> owned(options, real().ReleaseSessionOptions);
   check(real().SetIntraOpNumThreads(options, 1));
+  if (settings.has_small_arena) share_a_small_arena(options);
   if (settings.grafts != nullptr) check(real().AddSessionConfigEntry(options, "opgraft.grafts", settings.grafts));
   auto* const register_ops = settings.library == nullptr
                                  ? RegisterCustomOps

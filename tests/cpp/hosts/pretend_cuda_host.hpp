@@ -16,11 +16,14 @@ namespace opgraft::samples {
 /// What `Session::run` puts the work on.
 void* pretend_stream();
 
+inline constexpr std::size_t kSmallArenaBytes = std::size_t{4} << 20U;
+
 struct SessionSettings {
-  std::uint32_t host_version = 24;  ///< the newest interface that the host admits to having
+  std::uint32_t host_version = 28;  ///< the newest interface that the host admits to having
   int device_id = 0;
   const char* grafts = "Graft0";  ///< the config entry, or null for none
   const char* library = nullptr;  ///< an SDK library to load, or null for the library for grafts
+  bool has_small_arena = false;
 };
 
 struct Array {
