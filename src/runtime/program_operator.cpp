@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "opgraft/error.hpp"
+#include "opgraft/scratch.hpp"
 #include "program/evaluation.hpp"
 #include "program/limits.hpp"
 #include "program/shape_rules.hpp"
@@ -54,11 +55,6 @@ bool debugging_requested() {
   return value != nullptr && std::string_view(value) != "0" && *value != '\0';
 }
 
-constexpr std::size_t aligned(std::size_t bytes) {
-  constexpr auto kAlignment = static_cast<std::size_t>(program::kMaxAlignment);
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
 /// Where the last of the plan's scratch buffers ends. Empty if a size is flawed or negative, or the sum too large.
 std::optional<std::size_t> scratch_end(const LoadedPlan& plan, const Evaluation& values) {
   constexpr std::size_t kLimit = std::size_t{1} << 62U;
@@ -66,7 +62,7 @@ std::optional<std::size_t> scratch_end(const LoadedPlan& plan, const Evaluation&
   for (const Slot slot : plan.scratch) {
     const program::Value bytes = values.value(slot);
     if (bytes.flaw != Flaw::None || bytes.number < 0) return std::nullopt;
-    end = aligned(end) + static_cast<std::size_t>(bytes.number);
+    end = ScratchAllocator::room_for(end) + static_cast<std::size_t>(bytes.number);
     if (end > kLimit) return std::nullopt;
   }
   return end;
@@ -96,7 +92,7 @@ void allocate_scratch(const LoadedPlan& plan, const Evaluation& values, Context&
   for (std::size_t index = 0; index < regions.size(); ++index) {
     const auto bytes = static_cast<std::size_t>(values.value(plan.scratch[index]).number);
     regions[index] = {bytes == 0 ? nullptr : start + offset, bytes};
-    offset = aligned(offset + bytes);
+    offset = ScratchAllocator::room_for(offset + bytes);
   }
 }
 

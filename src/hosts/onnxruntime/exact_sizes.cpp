@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "opgraft/scratch.hpp"
+#include "program/shape_rules.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/node_error.hpp"
 #include "runtime/reporting_context.hpp"
@@ -20,10 +21,6 @@ struct Staged {
   std::vector<std::int64_t> shape;
   std::size_t offset = 0;
 };
-
-std::size_t bytes_of(DType dtype, std::span<const std::int64_t> shape) {
-  return Tensor{dtype, shape, nullptr}.size() * static_cast<std::size_t>(size_of(dtype));
-}
 
 /// One call's scratch: the operator's own, and then the staged outputs.
 struct Layout {
@@ -118,7 +115,7 @@ class ExactSizes final : public Operator {
     for (std::size_t index = 0; index < is_staged_.size(); ++index) {
       if (!is_staged_[index]) continue;
       Staged& staged = layout.staged[index].emplace(Staged{output_shape(inputs, index)});
-      staged.offset = layout.append(bytes_of(signature().outputs[index].dtype, staged.shape));
+      staged.offset = layout.append(program::byte_size(signature().outputs[index].dtype, staged.shape).value_or(0));
     }
     return layout;
   }
@@ -153,7 +150,7 @@ class ExactSizes final : public Operator {
       size = count;
     }
     void* const target = context.output(index, shape);
-    const std::size_t bytes = bytes_of(output.dtype, shape);
+    const std::size_t bytes = program::byte_size(output.dtype, shape).value_or(0);
     if (bytes == 0) return;
     if (gpu_) {
       gpu_->copy(target, scratch + staged->offset, bytes, context.stream());
