@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from examples.lidar import networks, scans
 from numpy.typing import DTypeLike
 from onnx import ModelProto
 
+from examples.lidar import networks, scans
 from opgraft._arrays import FLOAT_TYPES, Array, onnx_type
 from opgraft._reference.sparse_conv import compute
 from opgraft._sparse_conv.operators import given_attributes, is_sparse

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from examples.lidar import networks, scans
 
 import opgraft
+from examples.lidar import networks, scans
 from opgraft import _core
 from opgraft._arrays import Array, numpy_type, onnx_type
 from opgraft._files import load

@@ -1,16 +1,13 @@
 """Set-up that all Python tests share."""
 
 import os
-import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from opgraft import _core
 
-# Tests in any folder may import the helper modules of tests/python.
-sys.path.insert(0, str(Path(__file__).parent / "python"))
+pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -24,3 +21,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("gpu") and not _core.gpus():
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """A test that takes it runs its kernels in the emulator, and again on a GPU."""
+    return request.param

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import opgraft
-from declared_kernels import ROOT, SCALE, SOURCE, X, build, custom_op_case, custom_op_model, launch, scale
 from opgraft._library import launch_count
+from tests.support.declared_kernels import SCALE, SOURCE, X, build, custom_op_case, custom_op_model, launch, scale
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.gpu
 

@@ -14,10 +14,10 @@ import onnxruntime
 import pytest
 
 import opgraft
-from host_support import parse, run_cpp_example, softmax, softmax_model
 from opgraft import _core
 from opgraft._library import launch_count, take_fault
 from opgraft._onnxruntime import CPU, CUDA, has_cuda_provider
+from tests.support.hosts import parse, run_cpp_example, softmax, softmax_model
 
 pytestmark = pytest.mark.gpu
 

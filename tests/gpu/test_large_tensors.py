@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import opgraft
-from generated import graft_all, ints
 from opgraft import _core
 from opgraft._files import load
 from opgraft._grafts import find_grafts
+from tests.support.generated import graft_all, ints
 
 pytestmark = pytest.mark.gpu
 

@@ -4,9 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-import minilm
 import opgraft
 from opgraft._library import launch_count
+from tests.support import minilm
 
 pytestmark = pytest.mark.gpu
 

@@ -2,14 +2,13 @@
 
 import pytest
 
-import minilm
 import opgraft
-import piper
 from opgraft._files import load
 from opgraft._library import launch_count
 from opgraft._onnxruntime import call
 from opgraft._random import replayable
-from small_models import assert_same, graft_nodes
+from tests.support import minilm, piper
+from tests.support.small_models import assert_same, graft_nodes
 
 pytestmark = pytest.mark.gpu
 

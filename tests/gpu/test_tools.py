@@ -11,7 +11,7 @@ import opgraft
 from opgraft import _core
 from opgraft._library import launch_count
 from opgraft.cli import main
-from small_models import LOOKUP, assert_same, graft, layers, normal, parse, stock_run, with_program_of
+from tests.support.small_models import LOOKUP, assert_same, graft, layers, normal, parse, stock_run, with_program_of
 
 pytestmark = pytest.mark.gpu
 

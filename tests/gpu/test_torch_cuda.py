@@ -6,8 +6,8 @@ import pytest
 
 import opgraft
 from opgraft._library import launch_count
-from torch_samples import Block, block_in_plain_torch, rms_norm, swiglu, torch
-from triton_samples import CENTRE, EXAMPLES
+from tests.support.torch_samples import Block, block_in_plain_torch, rms_norm, swiglu, torch
+from tests.support.triton_samples import CENTRE, EXAMPLES
 
 pytestmark = pytest.mark.gpu
 

@@ -8,7 +8,7 @@ from opgraft import _core
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._library import launch_count
-from triton_samples import (
+from tests.support.triton_samples import (
     BY_DESCRIPTOR,
     CENTRE,
     EXAMPLE_NAMES,

@@ -13,7 +13,7 @@ from opgraft._timing.difference import checked_difference
 from opgraft._timing.grafts import GraftTiming
 from opgraft._timing.hosts import bound_run
 from opgraft._tools.bench import Timing, bench
-from small_models import LOOKUP, assert_same, graft, normal, parse, stock_run
+from tests.support.small_models import LOOKUP, assert_same, graft, normal, parse, stock_run
 
 
 def test_outputs_may_differ_by_rounding_only():

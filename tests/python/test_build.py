@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 import opgraft
 from opgraft import _core
-from small_models import assert_same, graft, graft_nodes, layers, normal, parse, program_of, stock_run
+from tests.support.small_models import assert_same, graft, graft_nodes, layers, normal, parse, program_of, stock_run
 
 X = {"x": normal(3)}
 

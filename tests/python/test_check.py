@@ -13,7 +13,7 @@ import opgraft
 from opgraft import _core
 from opgraft._hosts import asking
 from opgraft.cli import main
-from small_models import parse
+from tests.support.small_models import parse
 
 TROUBLED = """(float[V, 4] x, int64[E, 1] i, float[E, 4] u, float[T, B, 4] s, float[3, 3] m)
     => (float[V, 4] y, float[T, 1, B, 2] h, float[T, 1, B, 2] g, float d) {

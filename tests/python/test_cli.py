@@ -11,7 +11,7 @@ import pytest
 import opgraft
 from opgraft import _core
 from opgraft.cli import main
-from small_models import damaged, graft, graft_nodes, layers, parse, with_program_of
+from tests.support.small_models import damaged, graft, graft_nodes, layers, parse, with_program_of
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import opgraft
-from small_models import assert_same, graft, layers, normal, stock_run
+from tests.support.small_models import assert_same, graft, layers, normal, stock_run
 
 FEEDS = {"x": normal(3, 2048)}
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

@@ -5,9 +5,9 @@ from collections import Counter
 import onnx
 import pytest
 
-import minilm
 import opgraft
-from small_models import assert_same, graft_nodes, stock_run
+from tests.support import minilm
+from tests.support.small_models import assert_same, graft_nodes, stock_run
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 import opgraft
-from host_support import ROOT, run_cpp_example, softmax, softmax_model
+from tests.support.hosts import run_cpp_example, softmax, softmax_model
+from tests.support.paths import ROOT
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 X = np.arange(8, dtype=np.float32).reshape(2, 4)

@@ -2,12 +2,11 @@
 
 import pytest
 
-import minilm
 import opgraft
-import piper
 from opgraft._files import load
 from opgraft._random import replayable
-from small_models import assert_same, graft_nodes, stock_run
+from tests.support import minilm, piper
+from tests.support.small_models import assert_same, graft_nodes, stock_run
 
 
 def test_minilm_keeps_only_its_products_and_matches_the_original():

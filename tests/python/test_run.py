@@ -7,7 +7,7 @@ import pytest
 
 import opgraft
 from opgraft import _core
-from small_models import LOOKUP, assert_same, graft, layers, normal, parse, stock_run, with_program_of
+from tests.support.small_models import LOOKUP, assert_same, graft, layers, normal, parse, stock_run, with_program_of
 
 UNARY = "(float[n] x) => (float[n] y) {{ y = {}(x) }}"
 

@@ -12,9 +12,9 @@ import onnxruntime
 import pytest
 
 import opgraft
-from host_support import ROOT
 from opgraft._onnxruntime import CPU
-from sdk_support import BUILD, EXAMPLES, build_project, check_custom_op, check_select, cmake, parse, session_of
+from tests.support.paths import BUILD, ROOT
+from tests.support.sdk import EXAMPLES, build_project, check_custom_op, check_select, cmake, parse, session_of
 
 OPERATORS = BUILD / "tests" / "cpp" / "sdk" / "libtest_operators.so"
 X = np.array([3, -1, 4, -1, 5], np.float32)

@@ -9,7 +9,7 @@ import opgraft
 from opgraft import _checked_session, _core, _library, _session
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from small_models import assert_same, damaged, graft, layers, normal, stock_run
+from tests.support.small_models import assert_same, damaged, graft, layers, normal, stock_run
 
 CPU, CUDA = ["CPUExecutionProvider"], ["CUDAExecutionProvider"]
 FEEDS = {"x": normal(3, 2048)}

@@ -13,7 +13,7 @@ from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._timing import grafts
 from opgraft._tools.inspection import inspect
-from small_models import graft_nodes, normal, parse, stock_run
+from tests.support.small_models import graft_nodes, normal, parse, stock_run
 
 LAYERS = """(float[n, 8] x) => (float[n, 8] y) {
     [sine] s = Sin(x)  p = MatMul(s, w)  [biased] b = Add(p, bias)  [erf] e = Erf(b)

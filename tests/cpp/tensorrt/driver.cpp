@@ -1,5 +1,5 @@
 // Does one job with a plugin library: `tensorrt_driver build|run|soak|time < JOB.json`, and prints the result as JSON.
-// tests/python/tensorrt_plugin/plugin_driver.py writes the jobs.
+// tests/support/plugin_driver.py writes the jobs.
 #include <malloc.h>
 
 #include <algorithm>

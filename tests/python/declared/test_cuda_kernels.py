@@ -10,12 +10,13 @@ import pytest
 from onnx import TensorProto
 
 import opgraft
-from declared_kernels import ROOT, SCALE, SOURCE, X, build, emulate, launch, scale
 from opgraft import _core
 from opgraft._kernels.binding import Bound
 from opgraft._kernels.cuda import compile_launch
 from opgraft._kernels.language import Target
-from small_models import graft_nodes, program_of
+from tests.support.declared_kernels import SCALE, SOURCE, X, build, emulate, launch, scale
+from tests.support.paths import ROOT
+from tests.support.small_models import graft_nodes, program_of
 
 
 def program(grafted):
@@ -39,8 +40,8 @@ def test_each_architecture_gets_a_cubin_and_ptx():
 
 def test_images_share_their_symbol_though_another_process_cached_one(tmp_path):
     source = f"namespace {{ {SOURCE} }} // {tmp_path}"
-    script = f"from declared_kernels import *; build(scale(source={source!r}), arch=80)"
-    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests/python", check=True)
+    script = f"from tests.support.declared_kernels import *; build(scale(source={source!r}), arch=80)"
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
     bound = Bound(scale(source=source), [(TensorProto.FLOAT, [None])], {})
     (variant,) = compile_launch(launch(), bound, Target([80, 90])).variants
     assert [variant.entry.encode() in image.code for image in variant.module.images] == [True] * 4

@@ -4,10 +4,10 @@ import pytest
 from onnx import TensorProto
 
 import opgraft
-from declared_kernels import SOURCE, launch, scale
 from opgraft._kernels.assemble import assemble
 from opgraft._kernels.binding import Bound
 from opgraft._kernels.loading import load_kernels
+from tests.support.declared_kernels import SOURCE, launch, scale
 
 F32, F16 = TensorProto.FLOAT, TensorProto.FLOAT16
 

@@ -11,11 +11,22 @@ import onnx
 import pytest
 
 import opgraft
-from declared_kernels import ROOT, SCALE, X, build, custom_op_case, custom_op_model, emulate, launch, model, scale
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._kernels.reference import declaration_of, python_reference
-from small_models import graft_nodes, stock_run
+from tests.support.declared_kernels import (
+    SCALE,
+    X,
+    build,
+    custom_op_case,
+    custom_op_model,
+    emulate,
+    launch,
+    model,
+    scale,
+)
+from tests.support.paths import ROOT
+from tests.support.small_models import graft_nodes, stock_run
 
 ORIGINAL = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"
 FUNCTION = """<domain: "my", opset_import: ["": 18]>

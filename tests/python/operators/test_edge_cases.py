@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opgraft
-from generated import graft_all, ints, run
+from tests.support.generated import graft_all, ints, run
 
 NAN, INF = math.nan, math.inf
 

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import opgraft
-from generated import graft_all, ints, run, verified
-from small_models import graft_nodes, normal, parse, stock_run
+from tests.support.generated import graft_all, ints, run, verified
+from tests.support.small_models import graft_nodes, normal, parse, stock_run
 
 FUNCTIONS = """
 <domain: "local", opset_import: ["" : 18]>

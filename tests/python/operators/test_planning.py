@@ -1,15 +1,15 @@
 """Which nodes end up in which graft, what is refused, and what the shape pass proves."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import opgraft
-from generated import ints, verified
 from opgraft import _core
-from small_models import assert_same, graft_nodes, normal, parse, stock_run
+from tests.support.generated import ints, verified
+from tests.support.paths import ROOT
+from tests.support.small_models import assert_same, graft_nodes, normal, parse, stock_run
 
 ATTENTION = """(float[b, s, 64] x) => (float[b, 4, s, s] y) {
     size = Shape(x)  lead = Slice(size, zero, two)  target = Concat<axis=0>(lead, heads)
@@ -165,5 +165,5 @@ def test_a_refusal_names_the_node_and_the_cause(text, reason):
 
 
 def test_the_manual_lists_every_operator():
-    table = (Path(__file__).parents[3] / "docs" / "operators.md").read_text().split("##")[0]
+    table = (ROOT / "docs" / "operators.md").read_text().split("##")[0]
     assert sorted(re.findall(r"`([A-Z]\w+)`", table)) == _core.supported_operators()

@@ -13,10 +13,10 @@ import pytest
 from onnx import helper
 
 import opgraft
-from generated import ints
 from opgraft._reference import Tensor, evaluate
 from opgraft._verify.compare import Tolerance
-from small_models import stock_run
+from tests.support.generated import ints
+from tests.support.small_models import stock_run
 
 SEEDS = int(os.environ.get("OPGRAFT_TEST_ATTRIBUTES", "4"))
 # A batch and the lengths of up to three axes.

@@ -7,9 +7,9 @@ import onnx
 import pytest
 from onnx import helper
 
-from generated import graft_all, ints, run
 from opgraft._reference import Tensor, evaluate
-from small_models import stock_run
+from tests.support.generated import graft_all, ints, run
+from tests.support.small_models import stock_run
 
 SEEDS = range(int(os.environ.get("OPGRAFT_TEST_GRAPHS", "60")))
 MOST_ELEMENTS = 1_000_000

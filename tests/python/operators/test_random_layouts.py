@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import opgraft
-from generated import ints, verified
-from small_models import parse
+from tests.support.generated import ints, verified
+from tests.support.small_models import parse
 
 PLANS = [None, "any shapes", None, "expected shapes, 64"]
 SIZES = [2, 3, 8, 12, 24, 33, 40]

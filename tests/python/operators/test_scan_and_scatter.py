@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opgraft
-from generated import graft_all, ints, run, verified
-from small_models import graft_nodes, parse
+from tests.support.generated import graft_all, ints, run, verified
+from tests.support.small_models import graft_nodes, parse
 
 
 def whole_numbers(*shape, dtype="f4", low=-4, high=5):

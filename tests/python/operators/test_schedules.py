@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import opgraft
-from generated import graft_all, ints, verified
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from small_models import parse
+from tests.support.generated import graft_all, ints, verified
+from tests.support.small_models import parse
 
 SOFTMAX = "(float16[r, c] x) => (float16[r, c] y) { y = Softmax(x) }"
 

@@ -3,7 +3,6 @@
 import re
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,17 +10,18 @@ import onnxruntime
 import pytest
 
 import opgraft
-from generated import ints
 from opgraft import _core
 from opgraft._tools.inspection import inspect
 from opgraft.cli import main
-from small_models import assert_same, graft_nodes, normal, parse, stock_run
+from tests.support.generated import ints
+from tests.support.paths import ROOT
+from tests.support.small_models import assert_same, graft_nodes, normal, parse, stock_run
 
 HALF = np.float32(0.5)
 WEIGHTS = {"w": normal(8, 8), "bias": normal(8), "k": normal(4, 4, 3), "channel": normal(4, 1), "half": HALF}
 AROUND_A_PRODUCT = """(float[n, 8] x) => (float[n, 8] y) {
     [sine] s = Sin(x)  [product] p = MatMul(s, w)  [biased] b = Add(p, bias)  [sum] y = Add(b, s) }"""
-MANUAL = Path(__file__).parents[3] / "docs" / "choosing-nodes.md"
+MANUAL = ROOT / "docs" / "choosing-nodes.md"
 
 
 def build(model, **options):

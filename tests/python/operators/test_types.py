@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from generated import graft_all, ints, verified
 from opgraft._verify import sizes
+from tests.support.generated import graft_all, ints, verified
 
 FLOATS = ["float16", "bfloat16", "float", "double"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]

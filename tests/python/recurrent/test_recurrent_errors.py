@@ -8,7 +8,7 @@ from recurrent_layers import Layer, build, on_every_plan, plans_of
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from small_models import graft_nodes, normal, parse
+from tests.support.small_models import graft_nodes, normal, parse
 
 RAGGED = Layer("GRU", "float16", 10, 8, "b lengths initial_h", attributes={"linear_before_reset": 1})
 

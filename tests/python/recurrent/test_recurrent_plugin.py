@@ -9,7 +9,7 @@ import pytest
 from recurrent_layers import PLANS, TYPES, Layer
 
 from opgraft._core import gpus
-from tensorrt_plugin.plugin_driver import Call, graft, graft_engine, profile
+from tests.support.plugin_driver import Call, graft, graft_engine, profile
 
 RAGGED_GRU = Layer("GRU", "float16", 10, 8, "b lengths initial_h", attributes={"linear_before_reset": 1})
 USUAL_LSTM = Layer("LSTM", "float16", 128, 128, "b initial_h initial_c", "y y_h y_c")

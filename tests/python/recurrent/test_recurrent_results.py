@@ -3,7 +3,6 @@
 import re
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,9 +11,10 @@ from onnx.backend.test.case.node import collect_testcases
 from recurrent_layers import GATES, TYPES, Layer, build, on_every_plan, plans_of
 
 import opgraft
-from generated import ints, verified
 from opgraft._core import gpus
-from small_models import assert_same, normal, parse, stock_run, with_program_of
+from tests.support.generated import ints, verified
+from tests.support.paths import ROOT
+from tests.support.small_models import assert_same, normal, parse, stock_run, with_program_of
 
 gpu = pytest.mark.gpu
 ALL = "b lengths initial_h"
@@ -285,6 +285,6 @@ def test_cudnn_is_chosen_only_for_long_steps(dtype, hidden, small):
 
 
 def test_the_manuals_example():
-    page = (Path(__file__).parents[3] / "docs" / "recurrent.md").read_text()
+    page = (ROOT / "docs" / "recurrent.md").read_text()
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code.replace("opgraft.build(model)", "opgraft.build(model, arch=None if gpus() else [])"), {"gpus": gpus})

@@ -8,10 +8,10 @@ from onnxruntime import OrtValue
 from recurrent_layers import PLANS, Layer, build
 
 import opgraft
-from generated import ints
 from opgraft._library import launch_count
 from opgraft._onnxruntime import CUDA, has_cuda_provider
-from small_models import normal, parse
+from tests.support.generated import ints
+from tests.support.small_models import normal, parse
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_cuda_provider(), reason="needs onnxruntime-gpu")]
 

@@ -1,6 +1,5 @@
 """What users have stored keeps working. The first release wrote the files in format_1: never write them again."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +7,11 @@ import onnx
 import pytest
 
 import opgraft
-from host_support import softmax
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from small_models import graft_nodes, normal, stock_run
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tensorrt_plugin"))
-from plugin_driver import Call, graft_engine, profile
+from tests.support.hosts import softmax
+from tests.support.plugin_driver import Call, graft_engine, profile
+from tests.support.small_models import graft_nodes, normal, stock_run
 
 FOLDER = Path(__file__).with_name("format_1")
 X, OTHER, IDS = normal(7, 4), normal(7, 4, seed=1), np.array([6, 0, -2])

@@ -1,8 +1,6 @@
 """SparseAttention grafts in their hosts: a prompt and its decode steps on one cache, and ONNX Runtime as a peer."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,10 +10,8 @@ from attention_layers import OUTPUTS, STOCK, TOLERANCES, Layer
 
 import opgraft
 from opgraft._library import launch_count
-from small_models import graft_nodes
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tensorrt_plugin"))
-from plugin_driver import Call, graft_engine, profile
+from tests.support.plugin_driver import Call, graft_engine, profile
+from tests.support.small_models import graft_nodes
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SMALL = Layer(rotary_pairs=16)

@@ -3,7 +3,6 @@
 import re
 import runpy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,8 +18,8 @@ from opgraft._timing.caches import find_caches
 from opgraft._timing.hosts import bound_call, bound_run
 from opgraft._tools.bench import bench
 from opgraft._verify.compare import Tolerance
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[3]
 SMALL = Layer(rotary_pairs=16)
 on_both = pytest.mark.parametrize("device", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 

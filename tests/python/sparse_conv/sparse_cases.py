@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from examples.lidar.networks import Builder, Sparse, mink_unet, voxel_res_backbone
 from onnx import helper
+
+from examples.lidar.networks import Builder, Sparse, mink_unet, voxel_res_backbone
 
 BFLOAT16 = ml_dtypes.bfloat16
 KINDS = ("submanifold", "regular", "transposed", "inverse", "pool")

@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from benchmarks.lidar import float64_outputs, relative_error
 
 import opgraft
+from benchmarks.lidar import float64_outputs, relative_error
 from opgraft import _core
 from opgraft._onnxruntime import CPU, call
-from small_models import graft_nodes
+from tests.support.small_models import graft_nodes
 
 # Shares of an element's size plus the typical size, for one layer: a few roundings of the type.
 _TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}

@@ -9,7 +9,7 @@ from sparse_engines import FALLBACK, PLAIN, assert_right, on
 
 import opgraft
 from opgraft._reference.sparse_conv import compute
-from small_models import graft_nodes
+from tests.support.small_models import graft_nodes
 
 GRID, COARSE = [9, 12, 10], [5, 6, 5]
 RANDOM = np.random.default_rng(0)

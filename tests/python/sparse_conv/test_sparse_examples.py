@@ -5,17 +5,15 @@ import re
 import runpy
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks import lidar
-from examples.lidar import scans
 
 import opgraft
+from benchmarks import lidar
+from examples.lidar import scans
 from opgraft import _core
-
-ROOT = Path(__file__).parents[3]
+from tests.support.paths import ROOT
 
 
 @pytest.mark.parametrize("flags", [["--cpu"], pytest.param([], marks=pytest.mark.gpu)])

@@ -6,20 +6,20 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from benchmarks.lidar import float64_outputs
-from examples.lidar import networks, scans
-from plugin_driver import Call, graft_engine, profile
 from sparse_cases import Layer, feeds_for, finish, small_backbone
 from sparse_engines import Engine, assert_right, with_capacity
 
 import opgraft
+from benchmarks.lidar import float64_outputs
+from examples.lidar import networks, scans
 from opgraft import _core
 from opgraft._arrays import onnx_type
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._library import launch_count
 from opgraft._onnxruntime import CUDA, call
-from small_models import graft_nodes
+from tests.support.plugin_driver import Call, graft_engine, profile
+from tests.support.small_models import graft_nodes
 
 GRID = (41, 1440, 1440)
 

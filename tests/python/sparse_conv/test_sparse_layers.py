@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from benchmarks.lidar import float64_outputs, relative_error
-from examples.lidar.networks import Builder
 from sparse_cases import BFLOAT16, Layer, feeds_for, finish, sites
 from sparse_engines import FALLBACK, MMA, ON_GPU, PLAIN, on
 
 import opgraft
+from benchmarks.lidar import float64_outputs, relative_error
+from examples.lidar.networks import Builder
 
 HALVES = (np.float16, BFLOAT16)
 WIDTHS = (1, 3, 4, 5, 8, 16, 16, 24, 32, 32, 33, 64, 64, 96, 128, 128, 192, 256)

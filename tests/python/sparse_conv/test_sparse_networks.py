@@ -4,15 +4,15 @@ from functools import cache
 
 import numpy as np
 import pytest
-from benchmarks import lidar
-from benchmarks.lidar import float64_outputs
-from examples.lidar import networks
 from onnx import helper
 from sparse_cases import BFLOAT16, feeds_for, finish, sites, small_backbone, small_unet, spoiled
 from sparse_engines import FALLBACK, ON_GPU, PLAIN, assert_right, on
 
 import opgraft
-from small_models import graft_nodes
+from benchmarks import lidar
+from benchmarks.lidar import float64_outputs
+from examples.lidar import networks
+from tests.support.small_models import graft_nodes
 
 GRID = (12, 20, 20)
 

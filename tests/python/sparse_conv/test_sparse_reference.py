@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import onnx
 import pytest
-from benchmarks.lidar import float64_outputs
 from sparse_cases import KINDS, Layer
 
+from benchmarks.lidar import float64_outputs
 from opgraft._reference.sparse_conv import compute
 
 

@@ -6,7 +6,7 @@ from sparse_cases import sites
 from sparse_engines import FALLBACK
 
 import opgraft
-from small_models import graft_nodes
+from tests.support.small_models import graft_nodes
 
 torch = pytest.importorskip("torch")
 spconv = pytest.importorskip("spconv.pytorch")

@@ -16,7 +16,7 @@ import onnx
 import opgraft
 from opgraft._arrays import numpy_type
 from opgraft._graphs import declared_shape
-from small_models import stock_run
+from tests.support.small_models import stock_run
 
 __version__ = "10.16.0.72"
 

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
 
 import opgraft
-from small_models import normal, parse
+from tests.support.paths import ROOT
+from tests.support.small_models import normal, parse
 
 X, MASK = normal(5, 6), normal(5, 6, seed=1) > 0
 BYTES = np.arange(0, 270, 9).clip(0, 255).astype(np.uint8).reshape(5, 6)
@@ -27,7 +27,7 @@ class Example:
 
 def manual_block(page, language):
     """The first example in that language."""
-    text = (Path(__file__).parents[3] / "docs" / page).read_text()
+    text = (ROOT / "docs" / page).read_text()
     return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 

@@ -13,7 +13,7 @@ from tensorrt_models import manual_block, one_hot
 
 import opgraft
 from opgraft._tools.onnx2plugin import main
-from small_models import assert_same, graft_nodes, layers, stock_run
+from tests.support.small_models import assert_same, graft_nodes, layers, stock_run
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from opgraft._tensorrt.execution import Execution
 from opgraft._tensorrt.gpu import Gpu
 from opgraft._tools.bench import bench
 from opgraft._tools.tpat import convert
-from small_models import assert_same, graft_nodes, layers, stock_run
+from tests.support.small_models import assert_same, graft_nodes, layers, stock_run
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("tensorrt"), reason="needs the Python package tensorrt"),

@@ -9,7 +9,7 @@ from tensorrt_models import EXAMPLES, declared
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from small_models import assert_same, graft, graft_nodes, layers, parse, stock_run
+from tests.support.small_models import assert_same, graft, graft_nodes, layers, parse, stock_run
 
 WIDE = "1, " * 8
 

@@ -16,7 +16,7 @@ from opgraft._tensorrt.execution import Execution
 from opgraft._tensorrt.verify_host import TensorRtHost
 from opgraft._timing import clock
 from opgraft._tools import bench, doctor
-from small_models import assert_same, graft, graft_nodes, normal, parse, stock_run
+from tests.support.small_models import assert_same, graft, graft_nodes, normal, parse, stock_run
 
 MASKED = EXAMPLES["bool input"]
 

@@ -15,7 +15,7 @@ import opgraft
 from opgraft import _core, cli
 from opgraft._core import supported_operators
 from opgraft._hosts.tensorrt_support import MISSING_OPERATORS
-from small_models import parse
+from tests.support.small_models import parse
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx-cu13")
 

@@ -5,9 +5,13 @@ import struct
 
 import numpy as np
 import pytest
-from plugin_driver import (
+
+import opgraft
+from tests.support import declared_kernels
+from tests.support.hosts import softmax
+from tests.support.paths import ROOT
+from tests.support.plugin_driver import (
     ONE_HOT_LENGTH,
-    ROOT,
     Call,
     DriverError,
     graft,
@@ -16,11 +20,7 @@ from plugin_driver import (
     payload_of,
     profile,
 )
-
-import declared_kernels
-import opgraft
-from host_support import softmax
-from small_models import LOOKUP, normal, parse
+from tests.support.small_models import LOOKUP, normal, parse
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_both = pytest.mark.parametrize("device", ["emulator", CUDA])

@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-from plugin_driver import BINARIES, ROOT, Call, DriverError, Engine, profile
 
-from sdk_support import build_project
-from small_models import normal
+from tests.support.paths import ROOT
+from tests.support.plugin_driver import BINARIES, Call, DriverError, Engine, profile
+from tests.support.sdk import build_project
+from tests.support.small_models import normal
 
 ON_CPU = BINARIES / "libtensorrt_operators.so"
 SIZES = profile([[0]], [[1001]])

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from plugin_driver import BINARIES
 
 import opgraft
+from tests.support.plugin_driver import BINARIES
 
 RTX_VERSIONS = [each.version.split(".") for each in importlib.metadata.distributions(name="tensorrt-rtx-cu13")]
 pytestmark = pytest.mark.skipif(

@@ -1,15 +1,15 @@
 """Host time of the plugin's enqueue against a bare launch of an empty kernel. Needs a GPU and `make build`.
 
-PYTHONPATH=tests/python .venv/bin/python tests/python/tensorrt_plugin/time_enqueue.py
+.venv/bin/python -m tests.python.tensorrt_plugin.time_enqueue
 """
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from plugin_driver import graft, graft_engine, one_hot_engine, profile
 
 from opgraft import _core
+from tests.support.plugin_driver import graft, graft_engine, one_hot_engine, profile
 
 SOFTMAX = "(float[n, d] x, float[d] b) => (float[n, d] y) { s = Add(x, b) y = Softmax(s) }"
 

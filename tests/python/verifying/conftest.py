@@ -9,11 +9,6 @@ import opgraft
 from opgraft import _core
 
 
-@pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
-
-
 @pytest.fixture
 def arch(device):
     return [] if device == "emulator" else None

@@ -12,7 +12,7 @@ from gallery import FOLDER, model_of
 import opgraft
 from opgraft._kernels import reference
 from opgraft.cli import main
-from small_models import graft, parse
+from tests.support.small_models import graft, parse
 
 
 def grafted(body, arch=(), element="float", prologue="", before="", **declaration):

@@ -1,7 +1,7 @@
 """`verify` in Triton's interpreter, on blocks larger than its usual sizes and on a kernel that never ends."""
 
 import opgraft
-from triton_samples import double, model_of, tl, triton, unary
+from tests.support.triton_samples import double, model_of, tl, triton, unary
 
 
 @triton.jit

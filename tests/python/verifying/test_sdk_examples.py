@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import opgraft
-from sdk_support import EXAMPLES, build_project, custom_op_model, select_model
+from tests.support.sdk import EXAMPLES, build_project, custom_op_model, select_model
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 import opgraft
-from small_models import graft_nodes, parse
+from tests.support.small_models import graft_nodes, parse
 
 
 def graft_all(model, device, opset=18, **weights):

@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 import opgraft
-from declared_kernels import scale
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from torch_samples import EXAMPLE_PATH, Block, Calls, block_in_plain_torch, rms_norm, swiglu, torch
-from triton_samples import EXAMPLES, run_manual_page, tl, triton
+from tests.support.declared_kernels import scale
+from tests.support.torch_samples import EXAMPLE_PATH, Block, Calls, block_in_plain_torch, rms_norm, swiglu, torch
+from tests.support.triton_samples import EXAMPLES, run_manual_page, tl, triton
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

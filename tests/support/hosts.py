@@ -11,8 +11,7 @@ import onnxruntime
 import pytest
 
 import opgraft
-
-ROOT = Path(__file__).parents[2]
+from tests.support.paths import BUILD
 
 
 def parse(graph: str) -> onnx.ModelProto:
@@ -29,7 +28,7 @@ def softmax(x: np.ndarray) -> np.ndarray:
 
 
 def run_from_cpp(library: str | Path, model: Path, **environment: str) -> subprocess.CompletedProcess[str]:
-    example = Path(os.environ.get("OPGRAFT_BUILD", ROOT / "build" / "dev")) / "examples" / "cpp" / "run_grafted"
+    example = BUILD / "examples" / "cpp" / "run_grafted"
     if not example.is_file():
         pytest.fail(f"{example} is missing. Run `make build`, or set OPGRAFT_BUILD to the build folder.")
     (host,) = (Path(onnxruntime.__file__).parent / "capi").glob("libonnxruntime.so.*")

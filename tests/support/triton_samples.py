@@ -10,13 +10,13 @@ import onnx
 import pytest
 
 import opgraft
+from tests.support.paths import ROOT
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
 
 os.environ.setdefault("TRITON_CACHE_DIR", str(Path(os.environ["OPGRAFT_CACHE"], "triton")))
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = runpy.run_path(str(ROOT / "examples" / "triton_kernels" / "kernels.py"))
 EXAMPLE_NAMES = ["add", "softmax", "layer_norm", "residual_rms_norm"]
 

@@ -13,10 +13,10 @@ import onnx
 import onnxruntime
 
 import opgraft
-from host_support import ROOT, run_from_cpp
 from opgraft._onnxruntime import CPU
+from tests.support.hosts import run_from_cpp
+from tests.support.paths import ROOT
 
-BUILD = Path(os.environ.get("OPGRAFT_BUILD", ROOT / "build" / "dev"))
 CMAKE = shutil.which("cmake", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])) or "cmake"
 EXAMPLES = ROOT / "examples" / "cpp"
 UPSTREAM_MODEL = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"

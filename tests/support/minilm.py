@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from real_models import download
+from tests.support.real_models import download
 
 CHOICE = {"nodes": ["*/LayerNorm/*", "*/intermediate_act_fn/*"], "op_types": ["Softmax"]}
 GRAFTS = 13 + 6 + 6

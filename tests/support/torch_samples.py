@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from triton_samples import ROOT
+from tests.support.paths import ROOT
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")

@@ -12,7 +12,7 @@ from opgraft._arrays import KERNEL_TYPES, onnx_type
 from opgraft._reference import _FORMULAS, Refused, Tensor, evaluate
 from opgraft._reference.erf import erf
 from opgraft._verify.compare import Tolerance
-from small_models import normal, parse
+from tests.support.small_models import normal, parse
 
 NAN, INF = math.nan, math.inf
 

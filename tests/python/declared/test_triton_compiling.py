@@ -13,7 +13,18 @@ import opgraft
 from opgraft._kernels.binding import Bound
 from opgraft._kernels.language import NULL, IntegerArgument, Target, Workspace
 from opgraft._kernels.sizes import Size
-from triton_samples import BY_DESCRIPTOR, EXAMPLES, ROOT, double, matmul, matmul_kernel, model_of, tl, triton, unary
+from tests.support.paths import ROOT
+from tests.support.triton_samples import (
+    BY_DESCRIPTOR,
+    EXAMPLES,
+    double,
+    matmul,
+    matmul_kernel,
+    model_of,
+    tl,
+    triton,
+    unary,
+)
 
 # isort: split
 from opgraft._kernels.triton import launch, tuning

@@ -11,12 +11,12 @@ import pytest
 import opgraft
 from opgraft._kernels import reference
 from opgraft.cli import main
-from triton_samples import (
+from tests.support.paths import ROOT
+from tests.support.triton_samples import (
     BY_DESCRIPTOR,
     CENTRE,
     EXAMPLE_NAMES,
     EXAMPLES,
-    ROOT,
     assert_like_reference,
     double,
     example_feeds,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from real_models import download
+from tests.support.real_models import download
 
 
 def path():

@@ -7,7 +7,7 @@ import pytest
 
 import opgraft
 from opgraft import _core, _devices
-from small_models import LOOKUP, graft, layers, normal, parse, with_program_of
+from tests.support.small_models import LOOKUP, graft, layers, normal, parse, with_program_of
 
 
 def over_vectors(nodes, result="float[m]"):

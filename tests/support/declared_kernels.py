@@ -1,13 +1,9 @@
 """A small declared kernel and a model for it, which tests vary."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 
 import opgraft
-
-ROOT = Path(__file__).parents[2]
 
 SOURCE = """
 template <typename T>

@@ -12,7 +12,7 @@ from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._kernels.loading import load_kernels
 from opgraft._kernels.reference import declaration_of
-from triton_samples import model_of, triton
+from tests.support.triton_samples import model_of, triton
 
 HELPERS = """import triton
 @triton.jit

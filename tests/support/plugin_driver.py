@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ import numpy as np
 import onnx
 
 import opgraft
-from small_models import graft_nodes, parse
+from tests.support.paths import BUILD
+from tests.support.small_models import graft_nodes, parse
 
-ROOT = Path(__file__).parents[3]
-BINARIES = Path(os.environ.get("OPGRAFT_BUILD", ROOT / "build" / "dev")) / "tests" / "cpp" / "tensorrt"
+BINARIES = BUILD / "tests" / "cpp" / "tensorrt"
 
 # By TensorRT's numbers.
 TYPES = {0: np.float32, 1: np.float16, 2: np.int8, 3: np.int32, 4: np.bool_, 7: ml_dtypes.bfloat16, 8: np.int64}
