@@ -4,12 +4,13 @@ from importlib.metadata import version as _version
 
 from ._build import build
 from ._core import Error
-from ._kernels.declaration import Fill, Kernel, Launch
-from ._kernels.torch_export import export
+from ._kernels.declaration import Fill, Launch
 from ._library import cmake_dir, library_path
 from ._run import run
 from ._session import session
-from ._tools.tpat import onnx2plugin
+from ._torch.export import export
+from ._torch.kernel import Kernel
+from ._tpat import onnx2plugin
 from ._verify import Report, verify
 
 __version__ = _version("opgraft")

@@ -1,4 +1,4 @@
-"""Runs one graft's Program on arrays, on a GPU or in the emulator."""
+"""Chooses and opens a GPU or the emulator, and runs a Program on arrays there."""
 
 import ctypes
 import hashlib
@@ -15,7 +15,6 @@ from . import _core
 from ._arrays import Array, cut_to_count, numpy_type, onnx_type
 from ._core import Error
 from ._grafts import Graft
-from ._kernels.triton.interpreter import InterpretedRunner
 from ._toolchain import cache_folder, find_cxx
 
 _EMULATOR = "the emulator"
@@ -98,17 +97,18 @@ def require_gpu(subject: str, advice: str, ordinal: int = 0) -> _core.Gpu:
     return gpus[ordinal]
 
 
-def run_on_device(graft: Graft, device: Device, inputs: Sequence[Array]) -> list[Array]:
-    if device.kind == "emulator" and not graft.emulable:
-        return InterpretedRunner(graft).run(inputs)[0]
-    result = _core.Runner(graft.program, device.core, graft.name).run(
+def run_program(
+    program: _core.Program, device: Device, node: str, inputs: Sequence[Array], outputs: Sequence[str]
+) -> list[Array]:
+    """The names of the node and its outputs serve only messages."""
+    result = _core.Runner(program, device.core, node).run(
         [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in inputs],
         [onnx_type(array) for array in inputs],
         [array.shape for array in inputs],
     )
-    described = zip(result.outputs, graft.program.output_dtypes, result.shapes, strict=True)
+    described = zip(result.outputs, program.output_dtypes, result.shapes, strict=True)
     arrays = [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]
     return [
         cut_to_count(array, exact[0], int(arrays[exact[1]].item()), name) if exact else array
-        for name, array, exact in zip(graft.node.output, arrays, graft.program.exact_sizes, strict=True)
+        for name, array, exact in zip(outputs, arrays, program.exact_sizes, strict=True)
     ]

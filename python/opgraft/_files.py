@@ -15,7 +15,7 @@ from onnx import ModelProto, TensorProto
 
 from ._arrays import Array
 from ._core import Error
-from ._graphs import stored_tensors
+from ._graphs import drop, stored_tensors
 
 FilePath = str | os.PathLike[str]
 ModelLike = FilePath | ModelProto
@@ -79,9 +79,7 @@ def load_copy(source: ModelLike) -> Model:
         model = Model(ModelProto(), model.folder)
         assert isinstance(source, ModelProto)
         model.proto.CopyFrom(source)
-    for index in reversed(range(len(model.proto.metadata_props))):
-        if model.proto.metadata_props[index].key == _FOLDER_KEY:
-            del model.proto.metadata_props[index]
+    drop(model.proto.metadata_props, lambda entry: entry.key == _FOLDER_KEY)
     return model
 
 

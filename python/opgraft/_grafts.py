@@ -11,7 +11,7 @@ from onnx import FunctionProto, NodeProto, TensorProto
 
 from ._core import Error, Program
 from ._files import Model
-from ._graphs import inner_nodes, label
+from ._graphs import all_nodes, label
 
 DOMAIN = "dev.opgraft"
 OP_TYPE_PREFIX = "Graft"
@@ -138,7 +138,7 @@ def read_graft(model: Model, node: NodeProto) -> Graft:
 
 def find_grafts(model: Model) -> list[Graft]:
     """All grafts, including those that another tool has moved into a subgraph or a function."""
-    return [read_graft(model, node) for node in [*model.proto.graph.node, *inner_nodes(model.proto)] if is_graft(node)]
+    return [read_graft(model, node) for node in all_nodes(model.proto) if is_graft(node)]
 
 
 def require_grafts(model: Model) -> list[Graft]:

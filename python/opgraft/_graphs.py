@@ -1,15 +1,21 @@
-"""Questions about ONNX graphs that need no knowledge of any operator."""
+"""Questions about ONNX graphs, and small edits, that need no knowledge of any operator."""
 
 import heapq
+import itertools
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
+from typing import TypeVar
 
+import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from ._core import Error
 from ._messages import listed
 
 Shape = list[int | str | None]
+
+_Item = TypeVar("_Item")
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -51,9 +57,13 @@ def inner_nodes(model: ModelProto) -> Iterator[NodeProto]:
         yield from graph.node
 
 
+def all_nodes(model: ModelProto) -> list[NodeProto]:
+    return [*model.graph.node, *inner_nodes(model)]
+
+
 def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor that the model stores, wherever it is."""
-    nodes = [*model.graph.node, *inner_nodes(model)]
+    nodes = all_nodes(model)
     for graph in [model.graph, *(graph for node in nodes for graph in subgraphs(node))]:
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
@@ -135,4 +145,41 @@ def declared_shape(value: ValueInfoProto) -> Shape | None:
     return [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
+    ]
+
+
+def names_within(graph: GraphProto) -> set[str]:
+    """Those of all tensors and nodes, in its subgraphs too."""
+    return {
+        name
+        for each in [graph, *graphs_within(graph.node)]
+        for name in [*given_names(each), *(name for node in each.node for name in [node.name, *node.output])]
+    }
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    """Adds it to `taken`."""
+
+    def numbered(number: int) -> str:
+        return f"{stem}_{number}" if number else stem
+
+    # The numbers in use mostly run from 0 with no gap, and a model may have thousands.
+    first_gap = bisect_left(range(len(taken)), True, key=lambda number: numbered(number) not in taken)
+    name = next(name for name in map(numbered, itertools.count(first_gap)) if name not in taken)
+    taken.add(name)
+    return name
+
+
+def drop(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> None:
+    """In place, because putting weights back into a protobuf field would copy them."""
+    for index in reversed(range(len(items))):
+        if unwanted(items[index]):
+            del items[index]
+
+
+def flat_nodes(graph: GraphProto) -> list[NodeProto]:
+    """The graph's nodes, after a Constant for each initializer, which a function cannot have."""
+    return [
+        *(onnx.helper.make_node("Constant", [], [each.name], value=each) for each in graph.initializer),
+        *graph.node,
     ]

@@ -10,13 +10,13 @@ from pathlib import Path
 from . import _core
 from ._core import Error
 
-_HOSTS = ("onnxruntime", "tensorrt")
+HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 _MESSAGE_CAPACITY = 4096
 _session_tags = itertools.count(1)
 
 
 def check_host(host: str) -> None:
-    if host not in _HOSTS:
+    if host not in HOST_TITLES:
         raise Error(f"Unknown host {host!r}. Use 'onnxruntime' or 'tensorrt'.")
 
 

@@ -6,7 +6,7 @@ import onnx
 from onnx import ModelProto, NodeProto
 
 from ._files import Model
-from ._graphs import STANDARD_DOMAINS, inner_nodes
+from ._graphs import STANDARD_DOMAINS, all_nodes
 
 _SEEDS = 1 << 24  # the attribute is a float32
 _RANDOM = frozenset(
@@ -15,7 +15,7 @@ _RANDOM = frozenset(
 
 
 def random_nodes(model: ModelProto) -> list[NodeProto]:
-    nodes = [*model.graph.node, *inner_nodes(model)]
+    nodes = all_nodes(model)
     return [node for node in nodes if node.op_type in _RANDOM and node.domain in STANDARD_DOMAINS]
 
 

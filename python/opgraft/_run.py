@@ -10,11 +10,12 @@ from onnx import ModelProto, NodeProto, SparseTensorProto, ValueInfoProto
 from ._arrays import Array, onnx_type
 from ._constants import Stored, stored_values, values
 from ._core import Error
-from ._devices import open_device, run_on_device
+from ._devices import open_device, run_program
 from ._feeds import checked_feeds
 from ._files import Model, ModelLike, load
-from ._grafts import DOMAIN, find_grafts, is_graft
+from ._grafts import DOMAIN, Graft, find_grafts, is_graft
 from ._graphs import inner_nodes, label, operators_of, reads
+from ._kernels.interpreted import InterpretedRunner
 from ._onnxruntime import CPU, call, open_session, quiet_options
 
 
@@ -44,7 +45,13 @@ def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None)
     grafts = find_grafts(model)
     feeds = checked_feeds(model, feeds)
     opened = open_device(device, grafts)
-    return execute(model, grafts, feeds, lambda graft, inputs: run_on_device(graft, opened, inputs))
+
+    def run_graft(graft: Graft, inputs: list[Array]) -> list[Array]:
+        if opened.kind == "emulator" and not graft.emulable:
+            return InterpretedRunner(graft).run(inputs)[0]
+        return run_program(graft.program, opened, graft.name, inputs, graft.node.output)
+
+    return execute(model, grafts, feeds, run_graft)
 
 
 def execute(

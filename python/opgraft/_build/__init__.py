@@ -14,7 +14,7 @@ from .._library import check_host
 from .._messages import warn
 from .._samples import Inputs, Shapes
 from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
-from .._tensorrt.planning import require_statable
+from .._tensorrt.limits import require_statable
 from .._toolchain import Architectures, choose_architectures, find_nvrtc
 from .declared import find_declared, graft_declared
 from .generated import Generator

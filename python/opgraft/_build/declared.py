@@ -14,25 +14,28 @@ from .._devices import trust
 from .._files import Model
 from .._grafts import Declared, make_graft_node
 from .._graphs import STANDARD_DOMAINS, declared_shape, given_names, inner_nodes, is_constant, label
-from .._kernels.assemble import Step, assemble, compile_launches
+from .._kernels.assemble import assemble
+from .._kernels.launches import compile_launches
+from .._kernels.language import Step
 from .._kernels.binding import Bound, InputType, fixed_shape_text, fixed_sizes
-from .._kernels.declaration import Kernel
+from .._kernels.declaration import Declaration
 from .._kernels.digest import digest_of
 from .._kernels.fallback import fallback_model
 from .._kernels.language import Target
-from .._kernels.reference import remember
+from .._kernels.origin import remember
 from .._kernels.sizes import Size
 from .._messages import listed, progress
 from .convert import to_core_graph
-from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name, unused_name
+from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name
+from .._graphs import unused_name
 from .functions import OpTypes, function_of_model
 
 _Inputs = tuple[InputType | None, ...]
 
 
-def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequence[Kernel]) -> dict[int, list[Kernel]]:
+def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequence[Declaration]) -> dict[int, list[Declaration]]:
     """For each position in `operators` that has any, its declarations."""
-    found: dict[int, list[Kernel]] = {}
+    found: dict[int, list[Declaration]] = {}
     for kernel in kernels:
         for node in inner_nodes(model.proto):
             if kernel.declares(node.domain, node.op_type) and node.domain not in STANDARD_DOMAINS:
@@ -52,7 +55,7 @@ def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequenc
 
 
 def graft_declared(
-    model: Model, operators: Sequence[NodeProto], declared: dict[int, list[Kernel]], architectures: Sequence[int]
+    model: Model, operators: Sequence[NodeProto], declared: dict[int, list[Declaration]], architectures: Sequence[int]
 ) -> None:
     """`operators` are the model's own nodes, sorted, so they show the change."""
     if not declared:
@@ -86,9 +89,9 @@ class _Grafter:
         self._node_names = {node.name for node in graph.node}
         self._tensor_names = given_names(graph) | {name for node in graph.node for name in node.output}
         self._grafted_outputs: list[ValueInfoProto] = []
-        self._built: dict[tuple[Kernel, _Inputs, str], _Built] = {}
+        self._built: dict[tuple[Declaration, _Inputs, str], _Built] = {}
 
-    def graft(self, index: int, kernels: Sequence[Kernel]) -> None:
+    def graft(self, index: int, kernels: Sequence[Declaration]) -> None:
         node = self._operators[index]
         built = self._build_for_model(index, kernels)
         bound = built.bound
@@ -114,7 +117,7 @@ class _Grafter:
         name = new_graft_name([node], self._node_names)
         node.CopyFrom(make_graft_node(name, op_type, inputs, outputs, payload, [label(node)], origin))
 
-    def _build_for_model(self, index: int, kernels: Sequence[Kernel]) -> _Built:
+    def _build_for_model(self, index: int, kernels: Sequence[Declaration]) -> _Built:
         """Code is made for the sizes that are proven. Only a kernel that needs more gets those that the model hints."""
         node = self._operators[index]
         grafted = {value.name for value in self._grafted_outputs}
@@ -138,7 +141,7 @@ class _Grafter:
         }
         return tuple(types.get(name) for name in node.input)
 
-    def _build(self, node: NodeProto, kernels: Sequence[Kernel], inputs: _Inputs) -> _Built:
+    def _build(self, node: NodeProto, kernels: Sequence[Declaration], inputs: _Inputs) -> _Built:
         """With the first declaration that suits the node. Nodes that are alike share the work."""
         attributes = {each.name: _attribute_value(each) for each in node.attribute}
         refusals = []

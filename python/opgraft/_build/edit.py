@@ -1,5 +1,8 @@
 """Puts graft nodes in the place of the nodes that they replace, and tidies what those leave behind."""
 
+from .._graphs import unused_name
+from .._graphs import drop
+from .._graphs import all_nodes
 import itertools
 import os
 from bisect import bisect_left
@@ -24,7 +27,6 @@ from .._graphs import (
 )
 from .._tensorrt.casts import is_boundary_cast
 
-_Item = TypeVar("_Item")
 
 _FUNCTIONS_IR_VERSION = 8
 
@@ -61,13 +63,13 @@ def insert_grafts(
 
     allow_functions(model)
     unread -= {value.name for value in graph.input}
-    _drop(graph.initializer, lambda tensor: tensor.name in unread)
-    _drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
+    drop(graph.initializer, lambda tensor: tensor.name in unread)
+    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
     ordered = GraphProto(node=sorted_nodes(nodes, given_names(graph)))
     del graph.node[:]
     graph.node.extend(ordered.node)
     existing = given_names(graph) | {name for node in graph.node for name in node.output}
-    _drop(graph.value_info, lambda value: value.name not in existing)
+    drop(graph.value_info, lambda value: value.name not in existing)
     describe_tensors(graph, [output for graft in grafts for output in graft.outputs])
 
 
@@ -92,17 +94,6 @@ def new_graft_name(members: Sequence[NodeProto], taken: set[str]) -> str:
     return unused_name(f"{scope}graft_{what}", taken)
 
 
-def unused_name(stem: str, taken: set[str]) -> str:
-    def numbered(number: int) -> str:
-        return f"{stem}_{number}" if number else stem
-
-    # The numbers in use mostly run from 0 with no gap, and a model may have thousands.
-    first_gap = bisect_left(range(len(taken)), True, key=lambda number: numbered(number) not in taken)
-    name = next(name for name in map(numbered, itertools.count(first_gap)) if name not in taken)
-    taken.add(name)
-    return name
-
-
 def allow_functions(model: ModelProto) -> None:
     if model.ir_version < OVERRIDES_IR_VERSION:
         # Left among the inputs, these constants would turn into defaults that a caller may override.
@@ -115,13 +106,13 @@ def allow_functions(model: ModelProto) -> None:
 
 def drop_uncalled_functions(model: ModelProto, candidates: set[tuple[str, str]]) -> None:
     """`candidates` are domains and names."""
-    uncalled = candidates - {(node.domain, node.op_type) for node in [*model.graph.node, *inner_nodes(model)]}
-    _drop(model.functions, lambda function: (function.domain, function.name) in uncalled)
+    uncalled = candidates - {(node.domain, node.op_type) for node in all_nodes(model)}
+    drop(model.functions, lambda function: (function.domain, function.name) in uncalled)
 
 
 def _drop_initializers_from_inputs(graph: GraphProto) -> None:
     initializers = initializer_names(graph)
-    _drop(graph.input, lambda value: value.name in initializers)
+    drop(graph.input, lambda value: value.name in initializers)
 
 
 def describe_tensors(graph: GraphProto, outputs: Sequence[_core.Declared]) -> None:
@@ -137,8 +128,3 @@ def describe_tensors(graph: GraphProto, outputs: Sequence[_core.Declared]) -> No
             described[output.name].type.tensor_type.shape.CopyFrom(proven.type.tensor_type.shape)
 
 
-def _drop(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> None:
-    """In place, because putting weights back into a protobuf field would copy them."""
-    for index in reversed(range(len(items))):
-        if unwanted(items[index]):
-            del items[index]

@@ -4,6 +4,7 @@ Hosts tell functions apart by name alone and the library registers a fixed pool 
 only in their names share one function.
 """
 
+from .._graphs import all_nodes
 from collections.abc import Callable, Mapping, Sequence
 
 import onnx
@@ -17,7 +18,7 @@ from .._core import Error
 from .._files import Model
 from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX, is_graft
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
-from .._kernels.fallback import flat_nodes
+from .._graphs import flat_nodes
 from .._sparse_conv.function import expand as expand_sparse_conv
 from .portable import Portable
 from .sparse_attention import complete as complete_sparse_attention
@@ -37,7 +38,7 @@ class OpTypes:
         ours = [function for function in model.functions if function.domain == DOMAIN]
         self._known: dict[bytes | str, str] = {_identity(function): function.name for function in ours}
         taken = {function.name for function in model.functions}
-        taken |= {node.op_type for node in [*model.graph.node, *inner_nodes(model)]}
+        taken |= {node.op_type for node in all_nodes(model)}
         self._free = (name for index in range(_core.GRAFT_NAMES) if (name := f"{OP_TYPE_PREFIX}{index}") not in taken)
         self.prefix = _unused_prefix(model)
         """For the names of a function's tensors."""
@@ -79,7 +80,7 @@ def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence
 
 def without_room(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[_core.Graft]:
     """The grafts to give up, being of the kinds that save least, so that the pool has a name for all the others."""
-    taken = {node.op_type for node in [*model.proto.graph.node, *inner_nodes(model.proto)] if is_graft(node)}
+    taken = {node.op_type for node in all_nodes(model.proto) if is_graft(node)}
     room = _core.GRAFT_NAMES - len(taken)
     if len(grafts) <= room:
         return []

@@ -1,32 +1,16 @@
-"""From a bound declaration to a Program: compiles each launch, and arranges the variants as plans and steps."""
+"""From compiled launches to a Program: arranges their variants as plans and steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._core import Error, Program
-from . import cuda
 from .binding import Bound, fixed_sizes
-from .declaration import Fill, Launch
-from .fills import compile_fill, filled
-from .language import Compiled, Condition, Target, Variant
+from .declaration import Fill
+from .language import Compiled, Step, Variant
 from .manifest import Json, Manifest, text
-from .sizes import Integer, Size, needs_only_shapes, negation
+from .sizes import Size, negation
 from .tensors import Tensor
 from .usage import describe_usage
-
-Step = Compiled | Fill
-
-
-def compile_launches(bound: Bound, target: Target) -> list[Step]:
-    """The declaration's steps, without those that never run at these types and sizes."""
-    steps: list[Step] = []
-    for step in bound.kernel.launches:
-        if isinstance(step, Fill):
-            steps.append(compile_fill(step, bound, target))
-        elif (when := bound.truth(step.when)) != 0:
-            steps.append(_only_when(_compile(step, bound, target), when))
-    _require_written(bound, steps)
-    return steps
 
 
 def assemble(
@@ -58,35 +42,6 @@ def assemble(
     )
 
 
-def _compile(launch: Launch, bound: Bound, target: Target) -> Compiled:
-    if launch.is_cuda:
-        return cuda.compile_launch(launch, bound, target)
-    from .triton import launch as triton_launch  # it imports Triton
-
-    return triton_launch.compile_launch(launch, bound, target)
-
-
-def _only_when(launch: Compiled, when: Integer) -> Compiled:
-    """What a launch demands of the sizes need not hold where it does not run."""
-    idle = negation(when) if needs_only_shapes(when) else 0
-    conditions = [Condition(condition.holds + idle, condition.message) for condition in launch.conditions]
-    return replace(launch, when=when, conditions=conditions)
-
-
-def _require_written(bound: Bound, steps: Sequence[Step]) -> None:
-    written = {step.tensor for step in steps if isinstance(step, Fill)}
-    read = set()
-    for launch in (step for step in steps if isinstance(step, Compiled)):
-        given = {each.name for variant in launch.variants for each in variant.arguments if isinstance(each, Tensor)}
-        written |= given - launch.read_only
-        read |= given
-    for output in bound.outputs:
-        if output.name in read - written:
-            raise Error(f"nothing writes {output}: it is passed only as a pointer to const. Are the arguments swapped?")
-        if output.name not in written:
-            raise Error(f"nothing writes {output}. Pass it to a launch.")
-
-
 def _plans(manifest: Manifest, bound: Bound, steps: Sequence[Step], architecture: int) -> Iterator[Json]:
     """A lone launch has a plan for each variant. Those of several would multiply, so they become conditional steps."""
     launches = [step for step in steps if isinstance(step, Compiled)]
@@ -105,7 +60,7 @@ def _plan(manifest: Manifest, bound: Bound, steps: Sequence[Step], architecture:
     written = []
     for step in steps:
         if isinstance(step, Fill):
-            tensor, element = filled(step, bound)
+            tensor, element = bound.filled(step)
             written.append(manifest.fill(tensor, element[0]))
             continue
         pending = step.when

@@ -4,10 +4,12 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from .._arrays import KERNEL_TYPES, shape_text, type_name
+import numpy as np
+
+from .._arrays import FLOAT_TYPES, KERNEL_TYPES, numpy_type, shape_text, type_name
 from .._core import Error
 from .._messages import counted, listed
-from .declaration import Attribute, Extent, Kernel
+from .declaration import Attribute, Declaration, Extent, Fill
 from .expressions import Value, element_type_named, evaluate, evaluate_truth, parse
 from .language import Condition, Extent3
 from .patterns import Axis, Pattern
@@ -21,7 +23,7 @@ InputType = tuple[int, Sequence[int | None]]
 class Bound:
     """A declaration with a value for each of its names. Given every size, all but addresses is a plain number."""
 
-    def __init__(self, kernel: Kernel, inputs: Sequence[InputType | None], attributes: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Declaration, inputs: Sequence[InputType | None], attributes: Mapping[str, Any]) -> None:
         """None stands for an absent input, and `attributes` may leave out those with defaults. Raises Error."""
         self.kernel = kernel
         self.attributes = complete_attributes(kernel, attributes)
@@ -59,6 +61,18 @@ class Bound:
             raise Error(f"a grid or a block has one to three sides, but {given!r} has {len(sizes)}.")
         x, y, z = [*sizes, 1, 1][:3]
         return x, y, z
+
+    def filled(self, fill: Fill) -> tuple[Tensor, bytes]:
+        """The tensor, and the bytes of one element."""
+        tensor = next(each for each in self.outputs + self.scratch if each.name == fill.tensor)
+        with np.errstate(all="ignore"):
+            element = np.array(fill.value).astype(numpy_type(tensor.dtype))
+        fits = (
+            np.isinf(element) == np.isinf(fill.value) if tensor.dtype in FLOAT_TYPES else element.item() == fill.value
+        )
+        if not fits:
+            raise Error(f"a Fill sets {tensor} to {fill.value}, which that type cannot hold.")
+        return tensor, element.tobytes()
 
     def _bind_inputs(self, given: Sequence[InputType | None]) -> None:
         patterns = self.kernel.inputs
@@ -156,7 +170,7 @@ class Bound:
         return tensors
 
 
-def complete_attributes(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Attribute]:
+def complete_attributes(kernel: Declaration, given: Mapping[str, Any]) -> dict[str, Attribute]:
     """A value for every declared attribute, of the declared type."""
     if unknown := [name for name in given if name not in kernel.attributes]:
         raise Error(f"it has the attribute {listed(unknown)}, which the kernel would ignore. Add it to `attributes`.")

@@ -20,7 +20,7 @@ Expression = int | str
 Extent = Expression | Sequence[Expression] | Callable[[dict[str, Any]], Any]
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...]
 
-_made: ContextVar["list[Kernel] | None"] = ContextVar("made", default=None)
+_made: ContextVar["list[Declaration] | None"] = ContextVar("made", default=None)
 
 
 class Launch:
@@ -65,22 +65,8 @@ class Fill:
     value: float = 0
 
 
-class Kernel:
-    """Declares how the nodes of one operator run on the GPU.
-
-    Args:
-        op: The nodes' domain and op type, as "com.example::Add". Without a domain, the op type in any domain.
-        inputs: For each input of the node, in order, a name and a pattern such as "float32[n, 3]" or "T[*rows, d]".
-        outputs: The same for its outputs, whose sizes may be expressions.
-        launches: One `Launch`, or several with any `Fill`s, in order.
-        source: For CUDA C++, the text or a file's path. A relative path starts at the declaring file's folder.
-        attributes: For each attribute, its default, or `int`, `float`, `str` or `list` if every node must have it.
-        scratch: Working tensors, written as outputs are.
-        types: The element types that a type variable may stand for. By default, any.
-        conditions: What must hold of the sizes, such as "d % 4 == 0".
-        reference: What the kernel computes. An ONNX function or model, or an onnxscript function, also runs wherever
-            the kernel cannot. A Python function of NumPy arrays or PyTorch tensors serves `verify` alone.
-    """
+class Declaration:
+    """An `opgraft.Kernel`, but for calling it from PyTorch, which needs all the layers above this one."""
 
     def __init__(
         self,
@@ -122,12 +108,6 @@ class Kernel:
     def __repr__(self) -> str:
         return f"opgraft.Kernel({self.op!r})"
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
-        """Runs the kernel on PyTorch tensors, in a way that `opgraft.export` can record."""
-        from .torch_calls import call  # it imports PyTorch
-
-        return call(self, inputs, attributes)
-
     def _check(self) -> None:
         if not self.op_type or not self.inputs or not self.outputs or not self.launches:
             raise Error("it needs an op type, an input, an output and a launch.")
@@ -165,9 +145,9 @@ class Kernel:
 
 
 @contextmanager
-def collecting() -> Iterator[list[Kernel]]:
+def collecting() -> Iterator[list[Declaration]]:
     """Lists the declarations that are made inside the block."""
-    made: list[Kernel] = []
+    made: list[Declaration] = []
     token = _made.set(made)
     try:
         yield made

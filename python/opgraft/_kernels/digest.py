@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .binding import Bound
-from .cuda_source import read_source
+from .cuda.source import read_source
 from .declaration import Fill, Launch
 
 _LINE_MARK = re.compile(r"^#line .*\n", re.MULTILINE)

@@ -11,7 +11,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from .._constants import constant_value
 from .._core import Error
-from .._graphs import STANDARD_DOMAINS, graphs_within, inner_nodes, is_constant, standard_opset
+from .._graphs import STANDARD_DOMAINS, all_nodes, flat_nodes, graphs_within, is_constant, standard_opset
 from .._messages import counted
 from .binding import Bound, fixed_sizes
 
@@ -108,18 +108,13 @@ def _graph_as_function(graph: GraphProto, opsets: Sequence[onnx.OperatorSetIdPro
     )
 
 
-def flat_nodes(graph: GraphProto) -> list[NodeProto]:
-    """The graph's nodes, after a Constant for each initializer, which a function cannot have."""
-    return [*(helper.make_node("Constant", [], [each.name], value=each) for each in graph.initializer), *graph.node]
-
-
 def _at_opset_of(reference: ModelProto, model: ModelProto) -> ModelProto:
     """Hosts read a function's nodes at the model's opset, whatever the function says."""
     own, wanted = standard_opset(reference), standard_opset(model)
     nodes = [*reference.graph.node, *(node for graph in graphs_within(reference.graph.node) for node in graph.node)]
     if wanted and _mean_the_same(nodes, own, wanted):
         return reference
-    if own > wanted and _mean_the_same([*model.graph.node, *inner_nodes(model)], wanted, own):
+    if own > wanted and _mean_the_same(all_nodes(model), wanted, own):
         for holder in [model, *model.functions]:
             others = [entry for entry in holder.opset_import if entry.domain not in STANDARD_DOMAINS]
             del holder.opset_import[:]

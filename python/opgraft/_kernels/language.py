@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .declaration import Fill
 from .sizes import Integer
 from .tensors import Tensor
 
@@ -91,3 +92,6 @@ class Compiled:
     """The tensors that the launch is given but provably cannot write."""
     when: Integer = 1
     """The launch's own `when`, which a language leaves as it is."""
+
+
+Step = Compiled | Fill

@@ -9,16 +9,16 @@ from pathlib import Path
 from types import ModuleType
 
 from .._core import Error
-from .declaration import Kernel, collecting
+from .declaration import Declaration, collecting
 
-Kernels = Kernel | str | os.PathLike[str] | Iterable[Kernel | str | os.PathLike[str]] | None
+Kernels = Declaration | str | os.PathLike[str] | Iterable[Declaration | str | os.PathLike[str]] | None
 
 
-def load_kernels(kernels: Kernels) -> list[Kernel]:
-    found: list[Kernel] = []
+def load_kernels(kernels: Kernels) -> list[Declaration]:
+    found: list[Declaration] = []
     items = kernels if isinstance(kernels, Iterable) and not isinstance(kernels, str) else [kernels]
     for item in dict.fromkeys(items if kernels is not None else []):
-        if isinstance(item, Kernel):
+        if isinstance(item, Declaration):
             found.append(item)
         elif isinstance(item, str | os.PathLike):
             found += _load_file(Path(item))
@@ -27,7 +27,7 @@ def load_kernels(kernels: Kernels) -> list[Kernel]:
     return list(dict.fromkeys(found))
 
 
-def _load_file(path: Path) -> list[Kernel]:
+def _load_file(path: Path) -> list[Declaration]:
     """Runs the file as a module. Its declarations are those that it makes, named or not, and those that it imports."""
     if path.suffix in (".cu", ".cuh", ".cpp"):
         raise Error(f"{str(path)!r} is not a Python file. Declare its kernel in one, with source={path.name!r}.")
@@ -52,7 +52,9 @@ def _load_file(path: Path) -> list[Kernel]:
         sys.path.remove(folder)
     found = [kernel for kernel in made if kernel.declared_in == Path(location)]
     for value in vars(module).values():
-        found += [each for each in (value if isinstance(value, list | tuple) else [value]) if isinstance(each, Kernel)]
+        found += [
+            each for each in (value if isinstance(value, list | tuple) else [value]) if isinstance(each, Declaration)
+        ]
     if not found:
         raise Error(f"{str(path)!r} declares no kernel. Make an opgraft.Kernel(...) at its top level.")
     return found

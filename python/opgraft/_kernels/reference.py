@@ -1,6 +1,5 @@
-"""Leads from a graft back to its declaration, and calls a reference that is written in NumPy or PyTorch."""
+"""Calls a declaration's reference that is written in NumPy or PyTorch."""
 
-import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -9,55 +8,17 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .._arrays import Array, numpy_type, onnx_type, shape_text
+from .._arrays import Array, numpy_type, shape_text
 from .._core import Error
 from .._grafts import Graft
 from .._messages import counted
-from .binding import Bound, InputType, fixed_sizes
-from .declaration import Kernel
-from .digest import digest_of
+from .binding import Bound, fixed_sizes
+from .declaration import Declaration
 from .fallback import is_onnx_reference
-
-_built_here: dict[tuple[bytes, str], Kernel] = {}
-
-
-def remember(payload: bytes, digest: str, kernel: Kernel) -> None:
-    _built_here[hashlib.sha256(payload).digest(), digest] = kernel
+from .origin import bound_to
 
 
-def declaration_of(graft: Graft, kernels: Sequence[Kernel] = ()) -> Kernel | None:
-    """The one of `kernels` that the graft was built from, or else the one that this process built it from."""
-    if graft.declared is None:
-        return None
-    domain, _, op_type = graft.declared.op.rpartition("::")
-    candidates = [kernel for kernel in kernels if kernel.declares(domain, op_type)]
-    if not candidates:
-        own = _built_here.get((hashlib.sha256(graft.payload).digest(), graft.declared.digest))
-        if own is None or graft.emulable:
-            return own
-        candidates = [own]  # the globals that a Triton function reads may have changed since
-    shapes = [tensor["shape"] for tensor in graft.description["inputs"]]
-    inputs = list(zip(graft.program.input_dtypes, shapes, strict=True))
-    refusals = []
-    for kernel in candidates:
-        try:
-            if digest_of(_bind(graft, kernel, inputs)) == graft.declared.digest:
-                return kernel
-        except Error as error:
-            refusals.append(error)
-    if len(refusals) == len(candidates):
-        raise Error(f"Graft {graft.name!r} does not suit the declaration of {op_type}: {refusals[0]} Build it again.")
-    raise Error(
-        f"Graft {graft.name!r} is out of date: the source, launches or tensors in the declaration of {op_type} differ "
-        "from those that it was built with. Build it again from the original model."
-    )
-
-
-def bound_to(graft: Graft, kernel: Kernel, arrays: Sequence[Array]) -> Bound:
-    return _bind(graft, kernel, [(onnx_type(array), array.shape) for array in arrays])
-
-
-def python_reference(graft: Graft, kernel: Kernel) -> Callable[[Sequence[Array]], list[Array]] | None:
+def python_reference(graft: Graft, kernel: Declaration) -> Callable[[Sequence[Array]], list[Array]] | None:
     if kernel.reference is None or is_onnx_reference(kernel.reference):
         return None
     return lambda arrays: call_reference(bound_to(graft, kernel, arrays), arrays)
@@ -86,14 +47,6 @@ def call_reference(bound: Bound, arrays: Sequence[Array]) -> list[Array]:
         else:
             return _checked(bound, results if isinstance(results, tuple | list) else [results])
     raise Error(f"The reference of {kernel.op!r} failed {', and '.join(failures)}")
-
-
-def _bind(graft: Graft, kernel: Kernel, present: Sequence[InputType]) -> Bound:
-    assert graft.declared is not None
-    inputs: list[InputType | None] = list(present)
-    for position in graft.declared.absent:
-        inputs.insert(position, None)
-    return Bound(kernel, inputs, graft.declared.attributes)
 
 
 def _accepted(function: Any, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -1,50 +1,13 @@
-"""Valid inputs for the built-ins, which random numbers at unrelated sizes are not. `verify` and `bench` ask here.
+"""Valid inputs for the built-ins, which random numbers at unrelated sizes are not. `verify` and `bench` ask here."""
 
-Each module of this package has a function `recipe_for(graft)` that gives a Recipe, or None for another's graft.
-"""
-
-import importlib
-import pkgutil
-from collections.abc import Mapping, Sequence
-
-import numpy as np
-
-from .._arrays import Array
 from .._grafts import Graft
+from . import recurrent, sparse_attention, sparse_conv
+from .recipe import Recipe, Shape
 
-Shape = Sequence[int]
-
-
-class Recipe:
-    """Inputs go by their positions among the graft's."""
-
-    def shapes(self, budget: int) -> list[list[Shape]] | None:
-        """The shapes of all inputs for each case of `verify`, or None to vary the Program's free sizes as usual.
-
-        No tensor should have many more than `budget` elements. The first case is an ordinary one: it is also run
-        misaligned, and a made-up input of the model takes from it the sizes that the user leaves open.
-        """
-        return None
-
-    def values(
-        self, shapes: Sequence[Shape | None], given: Mapping[int, Array], random: np.random.Generator
-    ) -> Mapping[int, Array]:
-        """Data for the inputs that have rules. It is converted to their types, and the others get random numbers.
-
-        `given` holds the weights and the user's own data, which stay as they are. A shape is None where a whole
-        model's inputs are made up and other nodes compute that tensor, so that nothing can be chosen for it.
-        """
-        return {}
-
-    def caches(self) -> Sequence[tuple[int, int]]:
-        """The positions of each input and output that programs give one buffer. A second call must change nothing."""
-        return ()
-
-    def check_for_host(self, given: Mapping[int, Array]) -> None:
-        """Raises Error if ONNX Runtime's own nodes may silently go wrong. `given` holds the inputs that are known."""
+__all__ = ["Recipe", "Shape", "find_recipe"]
 
 
 def find_recipe(graft: Graft) -> Recipe:
-    modules = (importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
-    recipes = (module.recipe_for(graft) for module in modules if graft.declared is None)
-    return next(filter(None, recipes), Recipe())
+    """Each built-in's `recipe_for` gives None for another's graft."""
+    builtins = () if graft.declared else (recurrent, sparse_attention, sparse_conv)
+    return next(filter(None, (builtin.recipe_for(graft) for builtin in builtins)), Recipe())

@@ -8,7 +8,7 @@ from onnx import FunctionProto
 
 from .._arrays import Array
 from .._grafts import Graft
-from . import Recipe, Shape
+from .recipe import Recipe, Shape
 
 _X, _W, _R, _B, _LENGTHS, _P = 0, 1, 2, 3, 4, 7
 _OTHER_SIZES = 5

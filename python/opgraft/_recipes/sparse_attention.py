@@ -9,7 +9,7 @@ from onnx import FunctionProto, NodeProto
 from .._arrays import Array
 from .._core import Error
 from .._grafts import Graft
-from . import Recipe, Shape
+from .recipe import Recipe, Shape
 
 # The node's inputs, in order.
 _ROLES = ("query", "key", "value", "past_key", "past_value", "starts", "blocks", "total", "lengths", "cosines", "sines")

@@ -9,7 +9,7 @@ from .._arrays import Array
 from .._grafts import Graft
 from .._sparse_conv.function import original
 from .._sparse_conv.operators import INVERSE, TO_DENSE, Axes, attributes_of, is_sparse
-from . import Recipe, Shape
+from .recipe import Recipe, Shape
 
 _CELLS_PER_ROW = 3
 _PADDING_SHARE = 0.03

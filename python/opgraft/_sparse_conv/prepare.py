@@ -13,6 +13,7 @@ from .._files import Model
 from .._grafts import DOMAIN
 from .._graphs import (
     STANDARD_DOMAINS,
+    all_nodes,
     given_names,
     inner_nodes,
     is_constant,
@@ -154,7 +155,7 @@ def _import_opsets(model: ModelProto) -> None:
     if all(entry.domain != DOMAIN for entry in model.opset_import):
         model.opset_import.add(domain=DOMAIN, version=1)
     if (opset := standard_opset(model)) < LOWEST_OPSET:
-        if any(node.domain in STANDARD_DOMAINS for node in [*model.graph.node, *inner_nodes(model)]):
+        if any(node.domain in STANDARD_DOMAINS for node in all_nodes(model)):
             raise Error(
                 f"Sparse operators need opset {LOWEST_OPSET} or later, and the model has opset {opset}. Export it "
                 "again at a later one."

@@ -8,7 +8,7 @@ import onnx
 from onnx import GraphProto, NodeProto, helper
 
 from .._grafts import DOMAIN
-from .._graphs import given_names, graphs_within, reads, sorted_nodes
+from .._graphs import drop, given_names, names_within, reads, sorted_nodes
 from .operators import DEFAULTS, given_attributes, node_error
 from .writer import needed_nodes
 
@@ -18,11 +18,7 @@ class Rewriting:
         self.graph = graph
         self.old = sorted_nodes(graph.node, given_names(graph))
         self.new: list[NodeProto] = []
-        self._names = {
-            name
-            for each in [graph, *graphs_within(graph.node)]
-            for name in [*given_names(each), *(name for node in each.node for name in [node.name, *node.output])]
-        }
+        self._names = names_within(graph)
 
     def unused_name(self, name: str) -> str:
         while name in self._names:
@@ -52,9 +48,7 @@ class Rewriting:
         used = {name for node in kept.node for name in reads(node)} | {
             each.name for each in [*graph.input, *graph.output]
         }
-        for index in reversed(range(len(graph.initializer))):
-            if graph.initializer[index].name not in used:
-                del graph.initializer[index]
+        drop(graph.initializer, lambda tensor: tensor.name not in used)
         del graph.node[:]
         graph.node.extend(kept.node)
 

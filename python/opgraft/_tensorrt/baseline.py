@@ -5,7 +5,7 @@ from onnx import ModelProto
 from .._core import Error
 from .._files import Model
 from .._grafts import DOMAIN, is_graft
-from .._graphs import inner_nodes, label
+from .._graphs import all_nodes, label
 
 _PREFIX = "Original"
 
@@ -15,7 +15,7 @@ def without_plugins(model: Model) -> Model:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     functions = {function.name: function for function in proto.functions if function.domain == DOMAIN}
-    for node in filter(is_graft, [*proto.graph.node, *inner_nodes(proto)]):
+    for node in filter(is_graft, all_nodes(proto)):
         if node.op_type not in functions:
             raise Error(f"{label(node)!r} has no ONNX reference to run in its place.")
         node.op_type = _PREFIX + node.op_type

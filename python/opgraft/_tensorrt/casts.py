@@ -5,7 +5,6 @@
 The model computes what it did before in any host, and the inner Cast costs nothing once it is fused.
 """
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,7 +15,7 @@ from .. import _core
 from .._arrays import numpy_type, type_name
 from .._constants import constants, is_small, values
 from .._files import Model
-from .._graphs import given_names, graphs_within, is_constant, label, reads
+from .._graphs import drop, is_constant, label, names_within, reads, unused_name
 from .limits import CARRIERS, Port, planned_ports
 
 _READS_ONLY_SIZES = ("Shape", "Size")
@@ -53,11 +52,7 @@ class _Splitter:
     def __init__(self, model: Model, operators: Sequence[NodeProto]) -> None:
         self._model, self._graph, self._operators = model, model.proto.graph, operators
         self._constants = constants(model)
-        self._names = {
-            name
-            for graph in [self._graph, *graphs_within(self._graph.node)]
-            for name in [*given_names(graph), *(name for node in graph.node for name in [node.name, *node.output])]
-        }
+        self._names = names_within(self._graph)
         self._added: dict[int, list[tuple[NodeProto, bool]]] = defaultdict(list)
         """The nodes that go before each position, and whether a graft is to take them."""
         self._carriers: dict[str, str] = {}
@@ -135,10 +130,7 @@ class _Splitter:
         self._added[position].append((node, grafted))
 
     def _new_name(self, tensor: str, dtype: int) -> str:
-        names = (f"{tensor}_as_{type_name(dtype)}" + (f"_{number}" if number else "") for number in itertools.count())
-        name = next(name for name in names if name not in self._names)
-        self._names.add(name)
-        return name
+        return unused_name(f"{tensor}_as_{type_name(dtype)}", self._names)
 
     @staticmethod
     def _rename(node: NodeProto, old: str, new: str) -> None:
@@ -150,9 +142,5 @@ class _Splitter:
     def _drop_constants(self, unread: set[str]) -> None:
         graph = self._graph
         unread -= {value.name for value in graph.input}
-        for index in reversed(range(len(graph.initializer))):
-            if graph.initializer[index].name in unread:
-                del graph.initializer[index]
-        for index in reversed(range(len(graph.node))):
-            if is_constant(graph.node[index]) and graph.node[index].output[0] in unread:
-                del graph.node[index]
+        drop(graph.initializer, lambda tensor: tensor.name in unread)
+        drop(graph.node, lambda node: is_constant(node) and node.output[0] in unread)

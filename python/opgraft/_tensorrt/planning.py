@@ -9,9 +9,7 @@ from .._files import Model
 from .._grafts import is_graft
 from .._graphs import label
 from .casts import split_at_boundaries
-from .limits import CARRIERS, PLUGIN_TYPES, planned_ports, require_ports, require_statable
-
-__all__ = ["choose_for_tensorrt", "plan_for_tensorrt", "require_statable"]
+from .limits import CARRIERS, PLUGIN_TYPES, planned_ports, require_ports
 
 Plan = Callable[[Sequence[NodeProto], Sequence[int]], _core.Grafting]
 

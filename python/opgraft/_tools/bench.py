@@ -11,7 +11,7 @@ from .._core import Error
 from .._devices import require_gpu, require_served
 from .._files import FilePath, ModelLike, load
 from .._grafts import require_grafts
-from .._library import check_host, launch_count, library_path
+from .._library import HOST_TITLES, check_host, launch_count, library_path
 from .._messages import counted
 from .._onnxruntime import onnxruntime
 from .._random import replayable
@@ -24,7 +24,6 @@ from .._timing.grafts import GraftTiming, time_grafts
 from .._timing.hosts import open_model
 from .chart import Bar, check_chart, draw_chart
 
-_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 _CHARTED_GRAFTS = 20
 _LONGEST_NAME = 48
 
@@ -73,7 +72,7 @@ class Timing:
 
     @property
     def _setting(self) -> str:
-        return f"{self.gpu}, {_TITLES[self.host]} {self.version}"
+        return f"{self.gpu}, {HOST_TITLES[self.host]} {self.version}"
 
     def _table(self) -> list[str]:
         if not self.grafts:

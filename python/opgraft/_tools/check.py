@@ -17,12 +17,12 @@ from .._graphs import label, operators_of
 from .._hosts import onnxruntime_support, tensorrt_support
 from .._hosts.questions import Question, questions_about
 from .._hosts.verdict import Answers, Verdict
-from .._library import check_host
+from .._library import HOST_TITLES, check_host
 from .._messages import counted, listed
 
-_HOSTS: dict[str, tuple[str, Callable[[Sequence[Question]], Answers]]] = {
-    "onnxruntime": ("ONNX Runtime", onnxruntime_support.answer),
-    "tensorrt": ("TensorRT", tensorrt_support.answer),
+_HOSTS: dict[str, Callable[[Sequence[Question]], Answers]] = {
+    "onnxruntime": onnxruntime_support.answer,
+    "tensorrt": tensorrt_support.answer,
 }
 _OUTCOMES = {"refused": "refused", "cpu": "on the CPU"}
 _NESTED = "it is inside a subgraph, where nothing can be grafted. Move it out, or write an SDK operator for it."
@@ -59,7 +59,7 @@ class HostReport:
         }
         found = ", ".join(f"{counted(count, 'node')} {word}" for word, count in counts.items() if count)
         summary = "the whole model is refused" if self.refusal else found or "no node is refused or sent to the CPU"
-        lines = [f"{_HOSTS[self.host][0]}: {summary}.", f"  From {self.source}."]
+        lines = [f"{HOST_TITLES[self.host]}: {summary}.", f"  From {self.source}."]
         if self.refusal:
             lines += [f"  {self.refusal}.", "    No graft changes that. Upgrade the host, or export for an older one."]
         lines += [line for problem in self.problems for line in problem.lines()]
@@ -92,7 +92,7 @@ def _report(
     path: str, operators: Sequence[NodeProto], questions: Sequence[Question], doubts: Sequence[str], host: str
 ) -> HostReport:
     """`doubts` are what the compiler holds against each operator. Such nodes are tried apart from their like."""
-    answers = _HOSTS[host][1](questions)
+    answers = _HOSTS[host](questions)
     groups: dict[tuple[str, Verdict, bool, bool], list[int]] = {}
     for question, verdict in zip(questions, answers.verdicts, strict=True):
         for position in question.positions:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._core import Error
+from .._tpat import batch_range, convert
 from .terminal import print_error, print_result, working
-from .tpat import batch_range, convert
 
 _BAD_INPUT = 2
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import Array, onnx_type, shape_text, type_name
 from .._core import Error
+from .._library import HOST_TITLES
 from .._messages import counted
 from .._reference import Refused, Tensor
 from .compare import Tolerance
@@ -15,7 +16,6 @@ from .jobs import OTHER_POISON, POISON, Form, Outcome, Problem, Trial
 from .report import CaseReport
 from .subjects import BrokenReference, Expected, Subject
 
-_HOST_TITLES = {"onnxruntime": "ONNX Runtime", "tensorrt": "TensorRT"}
 # A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
 _SLOW_HOST_CASES = 2
 _BEYOND_THE_EMULATOR = "could not compile it|only a GPU can run|The emulator needs"
@@ -105,7 +105,7 @@ class Check:
         for name, trial, meaning in self._further_trials(thorough):
             self._require_same(outcome := self._try(name, trial), meaning)
             if trial.host and first.launches and not outcome.launches and any(each.size for each in first.outputs):
-                raise _Failed(f"{_HOST_TITLES[trial.host]} ran something else: the library launched nothing")
+                raise _Failed(f"{HOST_TITLES[trial.host]} ran something else: the library launched nothing")
             report.host_launches += outcome.launches if trial.host else 0
 
     def _compare_with_fallback(self) -> None:
@@ -135,7 +135,7 @@ class Check:
             yield "graph", Trial(mode="graph"), "the result changes when a CUDA graph is replayed"
         if self._host is None:
             return
-        title = _HOST_TITLES[self._host]
+        title = HOST_TITLES[self._host]
         trial = Trial(host=self._host, outputs=[Form(onnx_type(each), each.shape) for each in self._first.outputs])
         has_time = self._slow_host_cases < _SLOW_HOST_CASES
         self._slow_host_cases += 1
@@ -163,7 +163,7 @@ class Check:
         outcome = self._subject.run(self._inputs, trial)
         if outcome.problem:
             text = self._explain(outcome.problem, trial)
-            raise _Failed(f"in {_HOST_TITLES[trial.host]}, {text}" if trial.host else text)
+            raise _Failed(f"in {HOST_TITLES[trial.host]}, {text}" if trial.host else text)
         return outcome
 
     def _explain(self, problem: Problem, trial: Trial) -> str:

@@ -12,9 +12,10 @@ from .._core import Error
 from .._files import FilePath, Model
 from .._grafts import Graft
 from .._graphs import inner_nodes, label
-from .._kernels.declaration import Kernel
-from .._kernels.reference import declaration_of, python_reference
-from .._kernels.triton.interpreter import UNCHECKED, InterpretedRunner
+from .._kernels.declaration import Declaration
+from .._kernels.interpreted import UNCHECKED, InterpretedRunner
+from .._kernels.origin import declaration_of
+from .._kernels.reference import python_reference
 from .._messages import listed
 from .._recipes import find_recipe
 from .._reference import Refused, Tensor, evaluate
@@ -59,7 +60,7 @@ class Subject(ABC):
 
 
 class GraftSubject(Subject):
-    def __init__(self, model: Model, graft: Graft, kernels: Sequence[Kernel], device: str, worker: Worker) -> None:
+    def __init__(self, model: Model, graft: Graft, kernels: Sequence[Declaration], device: str, worker: Worker) -> None:
         opsets, hand_written = list(model.proto.opset_import), graft.declared is not None
         target = Target(graft.node, graft.name, device, graft.payload, None, graft.function, opsets, hand_written)
         super().__init__(target, worker)

@@ -12,7 +12,7 @@ from onnx import TensorProto
 import opgraft
 from opgraft import _core
 from opgraft._kernels.binding import Bound
-from opgraft._kernels.cuda import compile_launch
+from opgraft._kernels.cuda.launch import compile_launch
 from opgraft._kernels.language import Target
 from tests.support.declared_kernels import SCALE, SOURCE, X, build, emulate, launch, scale
 from tests.support.paths import ROOT

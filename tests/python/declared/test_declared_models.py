@@ -13,7 +13,8 @@ import pytest
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
-from opgraft._kernels.reference import declaration_of, python_reference
+from opgraft._kernels.origin import declaration_of
+from opgraft._kernels.reference import python_reference
 from tests.support.declared_kernels import (
     SCALE,
     X,

@@ -11,7 +11,7 @@ import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._kernels.loading import load_kernels
-from opgraft._kernels.reference import declaration_of
+from opgraft._kernels.origin import declaration_of
 from tests.support.triton_samples import model_of, triton
 
 HELPERS = """import triton

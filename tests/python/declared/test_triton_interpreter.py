@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opgraft
-from opgraft._kernels import reference
+from opgraft._kernels import origin
 from opgraft.cli import main
 from tests.support.paths import ROOT
 from tests.support.triton_samples import (
@@ -152,7 +152,7 @@ def test_verify_passes_the_repaired_kernel_and_says_what_is_unchecked():
 
 def test_a_model_from_elsewhere_needs_its_declaration(monkeypatch):
     grafted = built(unary(double, "x, y, n, BLOCK=8"), ["n"])
-    monkeypatch.setattr(reference, "_built_here", {})
+    monkeypatch.setattr(origin, "_built_here", {})
     with pytest.raises(opgraft.Error, match=r"needs a GPU.*--kernels"):
         interpreted(grafted, {"x": normal(3)})
 

@@ -19,7 +19,7 @@ from opgraft._tensorrt.engine import build_engine
 from opgraft._tensorrt.execution import Execution
 from opgraft._tensorrt.gpu import Gpu
 from opgraft._tools.bench import bench
-from opgraft._tools.tpat import convert
+from opgraft._tpat import convert
 from tests.support.small_models import assert_same, graft_nodes, layers, stock_run
 
 pytestmark = [

@@ -10,7 +10,7 @@ import pytest
 from gallery import FOLDER, model_of
 
 import opgraft
-from opgraft._kernels import reference
+from opgraft._kernels import origin
 from opgraft.cli import main
 from tests.support.small_models import graft, parse
 
@@ -186,7 +186,7 @@ opgraft.Kernel("repaired::Twice", source={str(FOLDER / "kernels.cu")!r}, inputs=
     reference=lambda x: 2.1 * x)"""
     kernels.write_text(declaration)
     opgraft.build(model_of("repaired", "Twice"), path, kernels=kernels, arch=[])
-    monkeypatch.setattr(reference, "_built_here", {})
+    monkeypatch.setattr(origin, "_built_here", {})
     command = ["verify", path, "--device", "emulator", "--input-shapes", "'x':[5]"]
     assert main(command) == 0
     assert "not compared" in capsys.readouterr().out

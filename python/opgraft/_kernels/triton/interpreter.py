@@ -19,10 +19,8 @@ import numpy as np
 
 from ..._arrays import Array, numpy_type
 from ..._core import Error
-from ..._grafts import Graft
 from ..binding import Bound
-from ..declaration import Fill, Kernel, Launch
-from ..reference import bound_to, declaration_of
+from ..declaration import Fill, Launch
 from ..sizes import Size
 from ..tensors import Tensor
 from .cases import split, value_of
@@ -30,13 +28,7 @@ from .cases import split, value_of
 if TYPE_CHECKING:
     from .calls import Call, TritonLaunch
 
-UNCHECKED = (
-    "Triton's interpreter ran the kernels' Python source, one program at a time and with one configuration. That "
-    "checks the arithmetic and the bounds of every access. It leaves unchecked the compiled code, its alignment "
-    "variants and other configurations, races, TF32 rounding and masked loads without `other`. Verify on a GPU too."
-)
-
-_POISON = 0xFF
+POISON = 0xFF
 
 _lock = threading.Lock()
 _started: WeakSet[subprocess.Popen[bytes]] = WeakSet()
@@ -53,48 +45,10 @@ class Interpreted:
     plan: str = "Triton's interpreter"
 
 
-class InterpretedRunner:
-    def __init__(self, graft: Graft, kernel: Kernel | None = None) -> None:
-        self._graft = graft
-        declaration = kernel or declaration_of(graft, [])
-        if declaration is None:
-            raise Error(
-                f"Graft {graft.name!r} is compiled Triton, which needs a GPU. Triton's interpreter can run its source, "
-                "which the model does not carry: give verify the declaring file, with --kernels FILE.py."
-            )
-        self._kernel = declaration
-
-    def run(
-        self, inputs: Sequence[Array], *, misalign: bool = False, poison: int = _POISON, timeout: float | None = None
-    ) -> tuple[list[Array], Interpreted]:
-        """The interpreter knows no alignment, so `misalign` changes nothing.
-
-        Raises TimeoutError if a launch takes more than `timeout` seconds.
-        """
-        graft = self._graft
-        try:
-            graft.program.output_shapes([array.shape for array in inputs])  # for the sizes that it refuses
-            bound = bound_to(graft, self._kernel, inputs)
-            return interpret(bound, inputs, poison, [*graft.node.input], [*graft.node.output], timeout)
-        except Error as error:
-            raise Error(f"node {graft.name!r}: {error}") from error
-
-    def programs(self, shapes: Sequence[Sequence[int]]) -> list[int]:
-        """How many each launch has at input shapes that the graft takes."""
-        dtypes = map(numpy_type, self._graft.program.input_dtypes)
-        arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
-        bound = bound_to(self._graft, self._kernel, arrays)
-        return [
-            math.prod(map(value_of, _choose_call(step, bound)[1].grid)) if value_of(bound.truth(step.when)) else 0
-            for step in bound.kernel.launches
-            if isinstance(step, Launch) and not step.is_cuda
-        ]
-
-
 def interpret(
     bound: Bound,
     inputs: Sequence[Array],
-    poison: int = _POISON,
+    poison: int = POISON,
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
     timeout: float | None = None,
@@ -123,8 +77,17 @@ def interpret(
     return outputs, Interpreted(shapes, steps, len(steps), sum(memory[tensor].size for tensor in bound.scratch))
 
 
+def count_programs(bound: Bound) -> list[int]:
+    """For each of its Triton launches. `bound` has all its sizes."""
+    return [
+        math.prod(map(value_of, _choose_call(step, bound)[1].grid)) if value_of(bound.truth(step.when)) else 0
+        for step in bound.kernel.launches
+        if isinstance(step, Launch) and not step.is_cuda
+    ]
+
+
 def _choose_call(launch: Launch, bound: Bound) -> tuple["TritonLaunch", "Call"]:
-    # These import Triton, which those who only want UNCHECKED may lack.
+    # These import Triton, which most users of this package lack.
     from .calls import Call, TritonLaunch
     from .tuning import by_preference
 

@@ -4,8 +4,8 @@ import re
 import zlib
 from pathlib import Path
 
-from .._core import Error
-from .declaration import Kernel
+from ..._core import Error
+from ..declaration import Declaration
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*$", re.MULTILINE)
@@ -23,7 +23,7 @@ def stand_in_headers() -> dict[str, str]:
     return headers | {"stand_ins.cuh": Path(__file__).with_name("stand_ins.cuh").read_text()}
 
 
-def read_source(kernel: Kernel, instance: str) -> str:
+def read_source(kernel: Declaration, instance: str) -> str:
     """`instance` is the kernel's name with its template arguments."""
     folder = kernel.declared_in.parent if kernel.declared_in else Path.cwd()
     source = kernel.source or ""

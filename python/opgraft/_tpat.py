@@ -7,14 +7,14 @@ from typing import Any
 
 from onnx import ModelProto
 
-from .. import _files
-from .._build import build
-from .._core import Error
-from .._feeds import required_inputs
-from .._grafts import Graft, find_grafts
-from .._graphs import declared_shape, label
-from .._library import library_path
-from .._messages import listed, warn
+from . import _files
+from ._build import build
+from ._core import Error
+from ._feeds import required_inputs
+from ._grafts import Graft, find_grafts
+from ._graphs import declared_shape, label
+from ._library import library_path
+from ._messages import listed, warn
 
 Names = str | Iterable[str] | None
 

@@ -11,19 +11,19 @@ from onnx import ModelProto
 from .._build import build
 from .._core import Error
 from .._files import FilePath, check_writable
+from .._kernels.declaration import Declaration
 from .._library import check_host
 from .._toolchain import Architectures, choose_architectures
-from .declaration import Kernel
 
 DEFAULT_DOMAIN = "custom"
 """For the nodes of a declaration that names no domain, since ONNX's own has no room for them."""
 
 _EMPTY_LIST = "opgraft: an empty list"
 
-_used: ContextVar[dict[str, Kernel] | None] = ContextVar("used", default=None)
+_used: ContextVar[dict[str, Declaration] | None] = ContextVar("used", default=None)
 
 
-def record_use(kernel: Kernel) -> None:
+def record_use(kernel: Declaration) -> None:
     if (used := _used.get()) is not None and used.setdefault(kernel.op, kernel) is not kernel:
         raise Error("the model calls two declarations of that name. Declare it once, or give each a name of its own.")
 
@@ -72,7 +72,7 @@ def export(
         raise Error(f"Exporting needs {' and '.join(missing)}. Install with `pip install opgraft[torch]`.")
     import torch
 
-    from .torch_spconv import recording_spconv, with_plain_inputs
+    from .spconv import recording_spconv, with_plain_inputs
 
     if not isinstance(module, torch.nn.Module):
         raise Error(f"opgraft.export takes a torch.nn.Module, and was given a {type(module).__name__}.")
@@ -83,7 +83,7 @@ def export(
     if output is not None:
         check_writable(output)
 
-    used: dict[str, Kernel] = {}
+    used: dict[str, Declaration] = {}
     token = _used.set(used)
     try:
         examples = tuple(args) if isinstance(args, tuple | list) else (args,)

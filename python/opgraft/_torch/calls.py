@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from .._core import Error
-from .binding import Bound
-from .declaration import Kernel
-from .sizes import Integer
-from .torch_eager import Inputs, onnx_type_of, run_eagerly, torch_type
-from .torch_export import DEFAULT_DOMAIN, empty_list, record_use
+from .._kernels.binding import Bound
+from .._kernels.declaration import Declaration
+from .._kernels.sizes import Integer
+from .eager import Inputs, onnx_type_of, run_eagerly, torch_type
+from .export import DEFAULT_DOMAIN, empty_list, record_use
 
 _is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined, unused-ignore]
 
@@ -29,7 +29,7 @@ _ON_SYMBOLS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def call(kernel: Kernel, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+def call(kernel: Declaration, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     """Returns the output, or a tuple of several."""
     try:
         for position, tensor in enumerate(inputs):
@@ -53,7 +53,9 @@ class _Forward(torch.autograd.Function):
     """Without it, a backward pass would go round the kernel and give wrong gradients."""
 
     @staticmethod
-    def forward(context: Any, kernel: Kernel, attributes: Mapping[str, Any], *inputs: Any) -> tuple[torch.Tensor, ...]:
+    def forward(
+        context: Any, kernel: Declaration, attributes: Mapping[str, Any], *inputs: Any
+    ) -> tuple[torch.Tensor, ...]:
         context.op = kernel.op
         return tuple(run_eagerly(kernel, inputs, attributes))
 
@@ -63,7 +65,7 @@ class _Forward(torch.autograd.Function):
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator, unused-ignore]
-def _run_outside_compiled_code(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Any:
+def _run_outside_compiled_code(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, Any]) -> Any:
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
         return _Forward.apply(kernel, attributes, *inputs)
     return run_eagerly(kernel, inputs, attributes)
@@ -82,7 +84,7 @@ def _node_attributes(bound: Bound) -> dict[str, Any]:
     return attributes
 
 
-def _as_node(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> Sequence[torch.Tensor]:
+def _as_node(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, Any]) -> Sequence[torch.Tensor]:
     present = [tensor for tensor in inputs if tensor is not None]
 
     def symbolic(size: Integer) -> Any:

@@ -1,4 +1,4 @@
-"""CUDA C++ as a kernel language: instantiates the kernel with NVRTC, and checks the launch against what came out."""
+"""Instantiates a CUDA kernel with NVRTC, and checks the launch against what came out."""
 
 import re
 from collections.abc import Sequence
@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 
-from .. import _core
-from .._core import Error
-from .._messages import counted, listed
-from .._toolchain import cache_folder, find_nvrtc, header_folders
-from .binding import Bound
-from .cuda_parameters import CXX_TYPES, Parameter, integer_range, parse_parameters, pass_argument, split_list
-from .cuda_source import kernel_names, read_source, stand_in_headers
-from .declaration import Launch
-from .expressions import element_type_named
-from .language import Argument, Compiled, Condition, Image, IntegerArgument, Module, Target, Variant
-from .sizes import Size, less, needs_only_shapes, product
-from .tensors import ElementType, Tensor
+from ... import _core
+from ..._core import Error
+from ..._messages import counted, listed
+from ..._toolchain import cache_folder, find_nvrtc, header_folders
+from ..binding import Bound
+from ..declaration import Launch
+from ..expressions import element_type_named
+from ..language import Argument, Compiled, Condition, Image, IntegerArgument, Module, Target, Variant
+from ..sizes import Size, less, needs_only_shapes, product
+from ..tensors import ElementType, Tensor
+from .parameters import CXX_TYPES, Parameter, integer_range, parse_parameters, pass_argument, split_list
+from .source import kernel_names, read_source, stand_in_headers
 
 _OPTIONS = ("cluster", "cooperative", "nvrtc_options", "specific")
 _FIRST_SPECIFIC_ARCHITECTURE = 90

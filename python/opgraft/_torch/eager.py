@@ -10,16 +10,17 @@ import torch
 from .. import _core
 from .._arrays import KERNEL_TYPES, Array, numpy_type, type_name
 from .._core import Error
-from .._toolchain import cache_folder, find_cxx
-from .assemble import assemble, compile_launches
-from .binding import Bound, complete_attributes
-from .declaration import Attribute, Kernel, Launch
-from .fallback import is_onnx_reference
-from .language import Target
-from .reference import call_reference
-from .sizes import Size
-from .triton.cases import value_of
-from .triton.interpreter import interpret
+from .._devices import open_emulator, run_program
+from .._kernels.assemble import assemble
+from .._kernels.binding import Bound, complete_attributes
+from .._kernels.declaration import Attribute, Declaration, Launch
+from .._kernels.fallback import is_onnx_reference
+from .._kernels.language import Target
+from .._kernels.launches import compile_launches
+from .._kernels.reference import call_reference
+from .._kernels.sizes import Size
+from .._kernels.triton.cases import value_of
+from .._kernels.triton.interpreter import interpret
 
 Inputs = Sequence[torch.Tensor | None]
 _Types = tuple[tuple[int, tuple[int | None, ...]] | None, ...]
@@ -39,7 +40,7 @@ def onnx_type_of(tensor: torch.Tensor) -> int:
     return _ONNX_TYPES[tensor.dtype]
 
 
-def run_eagerly(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -> list[torch.Tensor]:
+def run_eagerly(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, Any]) -> list[torch.Tensor]:
     tensors = [tensor.detach().resolve_neg().contiguous() for tensor in inputs if tensor is not None]
     devices = {tensor.device for tensor in tensors}
     if len(devices) > 1:
@@ -66,7 +67,7 @@ def run_eagerly(kernel: Kernel, inputs: Inputs, attributes: Mapping[str, Any]) -
 
 
 def _on_gpu(
-    kernel: Kernel, tensors: Sequence[torch.Tensor], types: _Types, attributes: _Attributes, device: torch.device
+    kernel: Declaration, tensors: Sequence[torch.Tensor], types: _Types, attributes: _Attributes, device: torch.device
 ) -> list[torch.Tensor]:
     runner, output_types = _runner(kernel, types, attributes, device.index)
     outputs: dict[int, torch.Tensor] = {}
@@ -92,7 +93,9 @@ def _on_gpu(
 
 
 @functools.lru_cache(maxsize=1024)
-def _runner(kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int) -> tuple[_core.Runner, list[torch.dtype]]:
+def _runner(
+    kernel: Declaration, types: _Types, attributes: _Attributes, gpu: int
+) -> tuple[_core.Runner, list[torch.dtype]]:
     """One Program serves all shapes, but for the sizes that a kernel wants as constants."""
     ranks = _with_fixed_axes(types, set())
     try:
@@ -102,17 +105,19 @@ def _runner(kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int) ->
 
 
 @functools.cache
-def _axes_to_fix(kernel: Kernel, ranks: _Types, attributes: _Attributes) -> set[Size]:
+def _axes_to_fix(kernel: Declaration, ranks: _Types, attributes: _Attributes) -> set[Size]:
     if not (launches := _triton_launches(kernel)):
         return set()
-    from .triton.launch import axes_behind_constants  # it imports Triton
+    from .._kernels.triton.launch import axes_behind_constants  # it imports Triton
 
     bound = Bound(kernel, ranks, dict(attributes))
     return {axis for launch in launches for axis in axes_behind_constants(launch, bound)}
 
 
 @functools.cache  # for good, since a CUDA graph may hold the code
-def _load(kernel: Kernel, types: _Types, attributes: _Attributes, gpu: int) -> tuple[_core.Runner, list[torch.dtype]]:
+def _load(
+    kernel: Declaration, types: _Types, attributes: _Attributes, gpu: int
+) -> tuple[_core.Runner, list[torch.dtype]]:
     bound = Bound(kernel, types, dict(attributes))
     program = assemble(bound, compile_launches(bound, Target([_core.gpus()[gpu].architecture])))
     runner = _core.Runner(program, _core.cuda_device(gpu), kernel.op_type)
@@ -132,15 +137,10 @@ def _with_fixed_axes(types: _Types, axes: set[Size]) -> _Types:
 
 def _emulate(bound: Bound, arrays: Sequence[Array]) -> list[Array]:
     program = assemble(bound, compile_launches(bound, Target([])))
-    runner = _core.Runner(program, _core.emulator_device(find_cxx(), str(cache_folder())), bound.kernel.op_type)
-    result = runner.run(
-        [array.reshape(-1).view(np.uint8) for array in arrays], program.input_dtypes, [array.shape for array in arrays]
-    )
-    described = zip(result.outputs, program.output_dtypes, result.shapes, strict=True)
-    return [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]
+    return run_program(program, open_emulator(), bound.kernel.op_type, arrays, list(bound.kernel.outputs))
 
 
-def _triton_launches(kernel: Kernel) -> list[Launch]:
+def _triton_launches(kernel: Declaration) -> list[Launch]:
     return [step for step in kernel.launches if isinstance(step, Launch) and not step.is_cuda]
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from .._arrays import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES, numpy_type
-from .._core import Error
-from .expressions import Value
-from .language import NULL, Argument, IntegerArgument
-from .sizes import Size
-from .tensors import ElementType, Tensor
+from ..._arrays import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES, numpy_type
+from ..._core import Error
+from ..expressions import Value
+from ..language import NULL, Argument, IntegerArgument
+from ..sizes import Size
+from ..tensors import ElementType, Tensor
 
 CXX_TYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",

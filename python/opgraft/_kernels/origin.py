@@ -1,0 +1,57 @@
+"""Leads from a graft back to the declaration that it was built from."""
+
+import hashlib
+from collections.abc import Sequence
+
+from .._arrays import Array, onnx_type
+from .._core import Error
+from .._grafts import Graft
+from .binding import Bound, InputType
+from .declaration import Declaration
+from .digest import digest_of
+
+_built_here: dict[tuple[bytes, str], Declaration] = {}
+
+
+def remember(payload: bytes, digest: str, kernel: Declaration) -> None:
+    _built_here[hashlib.sha256(payload).digest(), digest] = kernel
+
+
+def declaration_of(graft: Graft, kernels: Sequence[Declaration] = ()) -> Declaration | None:
+    """The one of `kernels` that the graft was built from, or else the one that this process built it from."""
+    if graft.declared is None:
+        return None
+    domain, _, op_type = graft.declared.op.rpartition("::")
+    candidates = [kernel for kernel in kernels if kernel.declares(domain, op_type)]
+    if not candidates:
+        own = _built_here.get((hashlib.sha256(graft.payload).digest(), graft.declared.digest))
+        if own is None or graft.emulable:
+            return own
+        candidates = [own]  # the globals that a Triton function reads may have changed since
+    shapes = [tensor["shape"] for tensor in graft.description["inputs"]]
+    inputs = list(zip(graft.program.input_dtypes, shapes, strict=True))
+    refusals = []
+    for kernel in candidates:
+        try:
+            if digest_of(_bind(graft, kernel, inputs)) == graft.declared.digest:
+                return kernel
+        except Error as error:
+            refusals.append(error)
+    if len(refusals) == len(candidates):
+        raise Error(f"Graft {graft.name!r} does not suit the declaration of {op_type}: {refusals[0]} Build it again.")
+    raise Error(
+        f"Graft {graft.name!r} is out of date: the source, launches or tensors in the declaration of {op_type} differ "
+        "from those that it was built with. Build it again from the original model."
+    )
+
+
+def bound_to(graft: Graft, kernel: Declaration, arrays: Sequence[Array]) -> Bound:
+    return _bind(graft, kernel, [(onnx_type(array), array.shape) for array in arrays])
+
+
+def _bind(graft: Graft, kernel: Declaration, present: Sequence[InputType]) -> Bound:
+    assert graft.declared is not None
+    inputs: list[InputType | None] = list(present)
+    for position in graft.declared.absent:
+        inputs.insert(position, None)
+    return Bound(kernel, inputs, graft.declared.attributes)
