@@ -6,8 +6,8 @@ from functools import cache
 import onnx
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
-from ._grafts import DOMAIN
 from ._graphs import STANDARD_DOMAINS
+from ._pool import DOMAIN
 
 TensorType = tuple[int, int]
 """An element type and a rank. The type of an absent input is 0."""

@@ -12,9 +12,8 @@ from onnx import FunctionProto, NodeProto, TensorProto
 from ._core import Error, Program
 from ._files import Model
 from ._graphs import all_nodes, label
+from ._pool import DOMAIN, is_graft
 
-DOMAIN = "dev.opgraft"
-OP_TYPE_PREFIX = "Graft"
 ATTRIBUTES = ("program", "plugin_namespace", "plugin_version")
 
 
@@ -112,10 +111,6 @@ def make_graft_node(
         plugin_namespace=DOMAIN,
         plugin_version="1",
     )
-
-
-def is_graft(node: NodeProto) -> bool:
-    return bool(node.domain == DOMAIN and node.op_type.startswith(OP_TYPE_PREFIX))
 
 
 def read_graft(model: Model, node: NodeProto) -> Graft:

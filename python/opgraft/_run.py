@@ -13,10 +13,11 @@ from ._core import Error
 from ._devices import open_device, run_program
 from ._feeds import checked_feeds
 from ._files import Model, ModelLike, load
-from ._grafts import DOMAIN, Graft, find_grafts, is_graft
+from ._grafts import Graft, find_grafts
 from ._graphs import inner_nodes, label, operators_of, reads
 from ._kernels.interpreted import InterpretedRunner
 from ._onnxruntime import CPU, call, open_session, quiet_options
+from ._pool import DOMAIN, is_graft
 
 
 class _HasNode(Protocol):

@@ -14,7 +14,8 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from .. import _core
 from .._constants import OVERRIDES_IR_VERSION
-from .._grafts import DOMAIN, End, is_graft, make_graft_node
+from .._grafts import End, make_graft_node
+from .._pool import DOMAIN, is_graft
 from .._graphs import (
     given_names,
     graphs_within,

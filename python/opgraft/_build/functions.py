@@ -16,7 +16,8 @@ from .._arrays import FLOAT_TYPES
 from .._constants import Stored, constants, values
 from .._core import Error
 from .._files import Model
-from .._grafts import ATTRIBUTES, DOMAIN, OP_TYPE_PREFIX, is_graft
+from .._grafts import ATTRIBUTES
+from .._pool import DOMAIN, OP_TYPE_PREFIX, is_graft
 from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
 from .._graphs import flat_nodes
 from .._sparse_conv.function import expand as expand_sparse_conv

@@ -11,8 +11,8 @@ from .. import _core
 from .._arrays import Array
 from .._constants import Stored, constants, element_type, is_small, values
 from .._files import Model
-from .._grafts import is_graft
 from .._graphs import STANDARD_DOMAINS, Shape, declared_shape, graphs_within, subgraphs
+from .._pool import is_graft
 
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 

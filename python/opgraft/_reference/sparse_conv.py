@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, float_limits, numpy_type
-from .._grafts import DOMAIN
+from .._pool import DOMAIN
 from .._sparse_conv.operators import DEFAULTS, INVERSE, POOL, TO_DENSE, WEIGHT_INPUT, Axes, Geometry
 from .tensor import Formula, Tensor, unknown_where
 

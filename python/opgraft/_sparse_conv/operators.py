@@ -8,8 +8,8 @@ import onnx
 from onnx import NodeProto
 
 from .._core import Error
-from .._grafts import DOMAIN
 from .._graphs import label
+from .._pool import DOMAIN
 
 CONV, INVERSE, POOL, TO_DENSE = "SparseConv", "SparseInverseConv", "SparseMaxPool", "SparseToDense"
 

@@ -10,7 +10,6 @@ from onnx import ModelProto, NodeProto
 from .._constants import constants
 from .._core import Error
 from .._files import Model
-from .._grafts import DOMAIN
 from .._graphs import (
     STANDARD_DOMAINS,
     all_nodes,
@@ -23,6 +22,7 @@ from .._graphs import (
     standard_opset,
 )
 from .._messages import listed
+from .._pool import DOMAIN
 from . import autoware, libspconv
 from .fallback import LOWEST_OPSET
 from .operators import (

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, helper
 
-from .._grafts import DOMAIN
 from .._graphs import drop, given_names, names_within, reads, sorted_nodes
+from .._pool import DOMAIN
 from .operators import DEFAULTS, given_attributes, node_error
 from .writer import needed_nodes
 

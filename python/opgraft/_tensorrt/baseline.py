@@ -4,8 +4,8 @@ from onnx import ModelProto
 
 from .._core import Error
 from .._files import Model
-from .._grafts import DOMAIN, is_graft
 from .._graphs import all_nodes, label
+from .._pool import DOMAIN, is_graft
 
 _PREFIX = "Original"
 

@@ -6,8 +6,8 @@ from onnx import NodeProto, TensorProto
 
 from .. import _core
 from .._files import Model
-from .._grafts import is_graft
 from .._graphs import label
+from .._pool import is_graft
 from .casts import split_at_boundaries
 from .limits import CARRIERS, PLUGIN_TYPES, planned_ports, require_ports
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from .._arrays import Array, onnx_type
 from .._files import Model
-from .._grafts import is_graft, read_graft
+from .._grafts import read_graft
 from .._onnxruntime import onnxruntime
+from .._pool import is_graft
 from .._recipes import find_recipe
 
 

@@ -12,8 +12,9 @@ from .._arrays import onnx_type
 from .._constants import Stored, stored_values, values
 from .._core import Error
 from .._files import Model
-from .._grafts import Graft, is_graft, read_graft
+from .._grafts import Graft, read_graft
 from .._messages import progress
+from .._pool import is_graft
 from .clock import median_microseconds
 from .hosts import Feeds, open_model
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 
 from .._core import Error
-from .._grafts import DOMAIN
+from .._pool import DOMAIN
 from .._sparse_conv.operators import CONV, INVERSE, POOL, TO_DENSE, Geometry
 
 _UNSUPPORTED = {

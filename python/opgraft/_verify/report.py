@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._arrays import shape_text
-from .._grafts import OP_TYPE_PREFIX
 from .._messages import counted, listed
+from .._pool import OP_TYPE_PREFIX
 
 
 @dataclass(frozen=True)

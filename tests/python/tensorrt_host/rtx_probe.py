@@ -14,8 +14,9 @@ import tensorrt_rtx as trt
 import opgraft
 from opgraft import _core
 from opgraft._files import load
-from opgraft._grafts import DOMAIN, find_grafts
+from opgraft._grafts import find_grafts
 from opgraft._graphs import declared_shape
+from opgraft._pool import DOMAIN
 from opgraft._tensorrt import engine, package
 from opgraft._tensorrt.baseline import without_plugins
 
