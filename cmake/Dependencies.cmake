@@ -24,7 +24,7 @@ endfunction()
 
 # Defines opgraft::<name> with the folder that holds HEADER, and sets <name>_UPSTREAM when the release was needed.
 function(opgraft_find_headers name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;URL" "CONDA;SUFFIXES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;URL;SHA256" "CONDA;SUFFIXES")
   set(prefix ${OPGRAFT_DEPENDENCIES}/${name})
   set(search NAMES ${arg_HEADER} PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
 
@@ -35,7 +35,8 @@ function(opgraft_find_headers name)
   endif()
   if(NOT folder)
     # A SOURCE_SUBDIR that does not exist keeps the release's own CMake project out of ours.
-    FetchContent_Declare(${name} URL ${arg_URL} DOWNLOAD_EXTRACT_TIMESTAMP ON SOURCE_SUBDIR none)
+    FetchContent_Declare(${name} URL ${arg_URL} URL_HASH SHA256=${arg_SHA256} DOWNLOAD_EXTRACT_TIMESTAMP ON
+                         SOURCE_SUBDIR none)
     FetchContent_MakeAvailable(${name})
     find_path(folder ${search} PATHS ${${name}_SOURCE_DIR}/include ${${name}_SOURCE_DIR}/lib REQUIRED)
     set(${name}_UPSTREAM ${${name}_SOURCE_DIR} PARENT_SCOPE)
@@ -49,25 +50,34 @@ endfunction()
 opgraft_find_headers(fmt
   HEADER fmt/format.h
   CONDA fmt=9.1.0
-  URL https://github.com/fmtlib/fmt/archive/refs/tags/9.1.0.tar.gz)
-target_compile_definitions(opgraft::fmt INTERFACE FMT_HEADER_ONLY=1)
+  URL https://github.com/fmtlib/fmt/archive/refs/tags/9.1.0.tar.gz
+  SHA256 5dea48d1fcddc3ec571ce2058e13910a0d4a6bab4cc09a809d8b1dd1c88ae6f2)
+add_library(opgraft_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
+target_include_directories(opgraft_fmt SYSTEM PRIVATE ${fmt_INCLUDE})
+# A namespace of its own, because an SDK library may also link its author's fmt.
+target_compile_definitions(opgraft_fmt PUBLIC
+  "FMT_BEGIN_NAMESPACE=namespace fmt { inline namespace for_opgraft {" "FMT_END_NAMESPACE=}}")
+target_link_libraries(opgraft::fmt INTERFACE opgraft_fmt)
 
 opgraft_find_headers(json
   HEADER nlohmann/json.hpp
   CONDA nlohmann_json=3.11.2
-  URL https://github.com/nlohmann/json/releases/download/v3.11.2/json.tar.xz)
+  URL https://github.com/nlohmann/json/releases/download/v3.11.2/json.tar.xz
+  SHA256 8c4b26bf4b422252e13f332bc5e388ec0ab5c3443d24399acb675e68278d341f)
 
 set(ONNXRUNTIME_VERSION 1.24.2)
 opgraft_find_headers(onnxruntime_headers
   HEADER onnxruntime_c_api.h
   SUFFIXES onnxruntime onnxruntime/core/session
   CONDA "onnxruntime-cpp=${ONNXRUNTIME_VERSION}=*cpu*"
-  URL https://github.com/microsoft/onnxruntime/releases/download/v${ONNXRUNTIME_VERSION}/onnxruntime-linux-x64-${ONNXRUNTIME_VERSION}.tgz)
+  URL https://github.com/microsoft/onnxruntime/releases/download/v${ONNXRUNTIME_VERSION}/onnxruntime-linux-x64-${ONNXRUNTIME_VERSION}.tgz
+  SHA256 43725474ba5663642e17684717946693850e2005efbd724ac72da278fead25e6)
 
 opgraft_find_headers(zstd
   HEADER zstd.h
   CONDA zstd=1.5.7 zstd-static=1.5.7
-  URL https://github.com/facebook/zstd/releases/download/v1.5.7/zstd-1.5.7.tar.gz)
+  URL https://github.com/facebook/zstd/releases/download/v1.5.7/zstd-1.5.7.tar.gz
+  SHA256 eb33e51f49a15e023950cd7825ca74a4a2b43db8354825ac24fc1b7ee09e6fa3)
 if(zstd_UPSTREAM)
   enable_language(C)
   file(GLOB zstd_sources ${zstd_INCLUDE}/common/*.c ${zstd_INCLUDE}/compress/*.c ${zstd_INCLUDE}/decompress/*.c)

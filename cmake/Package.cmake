@@ -11,8 +11,10 @@ foreach(host onnxruntime tensorrt)
 endforeach()
 
 # The linker takes what it needs from here. That never includes the payload's reader, so users need no zstd.
-add_library(opgraft_core STATIC
-  $<TARGET_OBJECTS:opgraft_sdk> $<TARGET_OBJECTS:opgraft_runtime> $<TARGET_OBJECTS:opgraft_program>)
+add_library(opgraft_core STATIC)
+foreach(part sdk runtime program fmt)
+  target_sources(opgraft_core PRIVATE $<TARGET_OBJECTS:opgraft_${part}>)
+endforeach()
 
 set(version_file ${PROJECT_BINARY_DIR}/opgraftConfigVersion.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY SameMajorVersion)
