@@ -25,13 +25,29 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-opgraft_add_library(program opgraft::zstd)
-opgraft_add_library(runtime opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
+# What is deployed, on every system.
+opgraft_add_library(platform Threads::Threads ${CMAKE_DL_LIBS})
+opgraft_add_library(program opgraft_platform opgraft::zstd)
+opgraft_add_library(runtime opgraft_program)
+opgraft_add_library(sdk opgraft_runtime)
+
+set(OPGRAFT_HOSTS onnxruntime)
+opgraft_add_host(onnxruntime opgraft::onnxruntime_headers)
+if(NOT WIN32)  # TensorRT calls C++ methods, and MinGW's C++ ABI is not the one that it has on Windows
+  list(APPEND OPGRAFT_HOSTS tensorrt)
+  opgraft_add_host(tensorrt)
+endif()
+include(cmake/Package.cmake)
+
+if(WIN32)
+  return()
+endif()
+
+# What builds and checks models, on Linux.
 opgraft_add_library(compiler opgraft_program)
 opgraft_add_library(builtins opgraft_compiler)
-opgraft_add_library(toolchain opgraft_program Threads::Threads ${CMAKE_DL_LIBS})
+opgraft_add_library(toolchain opgraft_program)
 opgraft_add_library(emulator opgraft_runtime opgraft_toolchain)
-opgraft_add_library(sdk opgraft_runtime opgraft_toolchain)
 
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
 opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp kernels
@@ -40,10 +56,6 @@ file(GLOB prelude_headers CONFIGURE_DEPENDS src/emulator/prelude/*.hpp)
 opgraft_embed(opgraft_emulator opgraft::emulator prelude_header emulator/prelude_headers.hpp src/emulator/prelude
               ${prelude_headers})
 
-opgraft_add_host(onnxruntime opgraft::onnxruntime_headers)
-opgraft_add_host(tensorrt)
-include(cmake/Package.cmake)
-
 if(OPGRAFT_PYTHON)
   include(cmake/Python.cmake)
 endif()
@@ -51,7 +63,5 @@ endif()
 if(OPGRAFT_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/examples/cpp/CMakeLists.txt)
-    add_subdirectory(examples/cpp)
-  endif()
+  add_subdirectory(examples/cpp)
 endif()

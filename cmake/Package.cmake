@@ -6,13 +6,13 @@ include(CMakePackageConfigHelpers)
 # Linked whole into a user's library, because only hosts refer to it.
 opgraft_add_objects(opgraft_sdk_library src/sdk/library opgraft_sdk)
 add_library(opgraft_entry STATIC $<TARGET_OBJECTS:opgraft_sdk_library>)
-foreach(host onnxruntime tensorrt)
+foreach(host IN LISTS OPGRAFT_HOSTS)
   target_sources(opgraft_entry PRIVATE $<TARGET_OBJECTS:opgraft_${host}_adapter> $<TARGET_OBJECTS:opgraft_${host}_sdk>)
 endforeach()
 
 # The linker takes what it needs from here. That never includes the payload's reader, so users need no zstd.
 add_library(opgraft_core STATIC)
-foreach(part sdk runtime program fmt)
+foreach(part sdk runtime program platform fmt)
   target_sources(opgraft_core PRIVATE $<TARGET_OBJECTS:opgraft_${part}>)
 endforeach()
 

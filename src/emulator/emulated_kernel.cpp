@@ -1,18 +1,17 @@
 #include "emulator/emulated_kernel.hpp"
 
-#include <cxxabi.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <utility>
 
 #include "emulator/memory_map.hpp"
 #include "emulator/scheduler.hpp"
 #include "emulator/translate.hpp"
 #include "opgraft/error.hpp"
+#include "platform/demangle.hpp"
 
 namespace opgraft::emulator {
 namespace {
@@ -35,10 +34,8 @@ void check_sizes(const char* what, const Sizes& sizes, const Sizes& limits) {
 
 /// "add<float>" for that kernel's symbol.
 std::string readable(const std::string& entry) {
-  if (!entry.starts_with("_Z")) return entry;
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(entry.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  std::string_view name = text ? text.get() : entry.c_str();
+  const std::string declaration = platform::demangle(entry);
+  std::string_view name = declaration;
   if (name.starts_with("void ")) name.remove_prefix(5);
   return std::string(name.substr(0, name.rfind('(')));
 }

@@ -7,8 +7,8 @@
 
 #include "emulator/heap.hpp"
 #include "emulator/host_compiler.hpp"
+#include "platform/shared_library.hpp"
 #include "runtime/device.hpp"
-#include "toolchain/shared_library.hpp"
 
 namespace opgraft::emulator {
 
@@ -31,7 +31,7 @@ class EmulatedKernel final : public runtime::Kernel {
   bool find_races_;
 
   mutable std::mutex running_;  ///< launches share the library's variables
-  mutable std::optional<toolchain::SharedLibrary> library_;
+  mutable std::optional<platform::SharedLibrary> library_;
 };
 
 }  // namespace opgraft::emulator

@@ -5,8 +5,8 @@
 #include "emulator/prelude_headers.hpp"
 #include "emulator/translate.hpp"
 #include "opgraft/error.hpp"
+#include "platform/process.hpp"
 #include "toolchain/files.hpp"
-#include "toolchain/process.hpp"
 
 namespace opgraft::emulator {
 namespace {
@@ -40,14 +40,14 @@ const Flags kKernelFlags{
 
 }  // namespace
 
-toolchain::SharedLibrary HostCompiler::load(std::string_view source, const std::string& entry) {
+platform::SharedLibrary HostCompiler::load(std::string_view source, const std::string& entry) {
   prepare();
   const std::string library = compile(translate(source, entry), kKernelFlags, support_object_);
 
   const toolchain::TemporaryFolder folder;
   toolchain::write_file(folder.path() / "kernel.so", library);
   try {
-    return {folder.path() / "kernel.so", toolchain::SharedLibrary::Unload::WhenUnused};
+    return {folder.path() / "kernel.so", platform::SharedLibrary::Unload::WhenUnused};
   } catch (const Error& error) {
     throw Error(std::string("cannot load the compiled kernel: ") + error.what());
   }
@@ -58,8 +58,8 @@ void HostCompiler::prepare() {
   if (!support_object_.empty()) return;
   try {
     // The target is part of the key, for a cache that machines share.
-    version_ = toolchain::run_process({command_, "--version"}).output +
-               toolchain::run_process({command_, "-dumpmachine"}).output;
+    version_ = platform::run_process({command_, "--version"}).output +
+               platform::run_process({command_, "-dumpmachine"}).output;
     if (version_.find("clang") != std::string::npos) throw Error("'" + command_ + "' is Clang");
     support_object_ = compile("#include \"support.hpp\"\n", kSupportFlags, {});
   } catch (const Error& error) {
@@ -88,7 +88,7 @@ std::string HostCompiler::compile(std::string_view file, const Flags& flags, std
   command.insert(command.end(), kCommonFlags.begin(), kCommonFlags.end());
   command.insert(command.end(), flags.begin(), flags.end());
 
-  const toolchain::ProcessResult result = toolchain::run_process(std::move(command));
+  const platform::ProcessResult result = platform::run_process(std::move(command));
   auto compiled = toolchain::read_file(output);
   if (!result.succeeded || !compiled) throw Error("'" + command_ + "' could not compile it:\n" + result.output);
   cache_.store(key, *compiled);

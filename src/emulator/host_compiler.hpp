@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "platform/shared_library.hpp"
 #include "toolchain/cache.hpp"
-#include "toolchain/shared_library.hpp"
 
 namespace opgraft::emulator {
 
@@ -18,7 +18,7 @@ class HostCompiler {
   HostCompiler(std::string command, toolchain::Cache cache) : command_(std::move(command)), cache_(std::move(cache)) {}
 
   /// Each call gives a copy with its own variables, which exports `opgraft_link`.
-  [[nodiscard]] toolchain::SharedLibrary load(std::string_view source, const std::string& entry);
+  [[nodiscard]] platform::SharedLibrary load(std::string_view source, const std::string& entry);
 
  private:
   void prepare();

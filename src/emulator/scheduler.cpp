@@ -11,14 +11,16 @@
 #include <utility>
 #include <vector>
 
-#include "emulator/crash_guard.hpp"
-#include "emulator/fiber.hpp"
 #include "emulator/races.hpp"
 #include "opgraft/error.hpp"
+#include "platform/crash_guard.hpp"
+#include "platform/fiber.hpp"
 
 namespace opgraft::emulator {
 namespace {
 
+using platform::Crash;
+using platform::Fiber;
 using Lanes = std::uint32_t;
 
 constexpr Address kPageBytes = 4096;
@@ -53,6 +55,14 @@ struct Warp {
 
 std::string text(Index3 index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
 
+Range range_of(std::span<std::byte> bytes) { return {reinterpret_cast<Address>(bytes.data()), bytes.size()}; }
+
+const char* cause_of(Crash crash) {
+  if (crash == Crash::Arithmetic) return "divides an integer by zero, or the lowest integer by -1";
+  if (crash == Crash::Memory) return "overflows its stack, or touches memory that it may not";
+  return "hits a trap or an illegal instruction";
+}
+
 class Scheduler;
 thread_local Scheduler* active = nullptr;
 /// Kept between launches, because mapping a thousand stacks takes longer than most kernels run.
@@ -82,7 +92,7 @@ class Scheduler final : public Host {
 
   void run() {
     active = this;
-    const CrashGuard guard([](int signal) { active->crashed(signal); });
+    const platform::CrashGuard guard([](Crash crash) { active->crashed(crash); });
     const auto [width, height, depth] = link_.grid_size;
     const std::uint64_t blocks = std::uint64_t{width} * height * depth;
     for (auto at = memory_.sparse() ? blocks - std::min(blocks, kSparseBlocks) : 0; at < blocks; ++at) {
@@ -96,7 +106,7 @@ class Scheduler final : public Host {
   // Called by the running thread, on its fiber.
 
   Range check_access(Address address, Address bytes, bool writes) override {
-    if (const Range stack = running_->fiber->stack(); stack.holds(address, bytes)) return stack;
+    if (const Range stack = range_of(running_->fiber->stack()); stack.holds(address, bytes)) return stack;
     Range allowed{};
     if (const auto range = memory_.allowed_around(address, bytes); !range) {
       fault_ = fmt::format("{} out of bounds: {} bytes at {} ({})", writes ? "writes" : "reads", bytes,
@@ -221,25 +231,19 @@ class Scheduler final : public Host {
 
   void resume() {
     home_.switch_to(*running_->fiber);
-    if (signal_ != 0) fault_ = crash_cause();
+    if (crash_) fault_ = cause_of(*crash_);
     const Index3 thread = running_->index;
     running_ = nullptr;
     if (!fault_.empty()) throw Error(fmt::format("thread {} of block {} {}", text(thread), text(link_.block), fault_));
   }
 
-  /// A thread that has set `fault_` or `signal_` is never resumed.
+  /// A thread that has set `fault_` or `crash_` is never resumed.
   void suspend() { running_->fiber->switch_to(home_); }
 
-  void crashed(int signal) {
+  void crashed(Crash crash) {
     if (running_ == nullptr) return;
-    signal_ = signal;
+    crash_ = crash;
     suspend();
-  }
-
-  [[nodiscard]] const char* crash_cause() const {
-    if (signal_ == SIGFPE) return "divides an integer by zero, or the lowest integer by -1";
-    if (signal_ == SIGSEGV || signal_ == SIGBUS) return "overflows its stack, or touches memory that it may not";
-    return "hits a trap or an illegal instruction";
   }
 
   /// Lets each group go on whose lanes have all arrived or returned. False when no lane is waiting.
@@ -311,14 +315,14 @@ class Scheduler final : public Host {
   std::vector<Thread> threads_;
   std::vector<Warp> warps_;
   std::vector<Fiber*> idle_;
-  Continuation home_;
+  platform::Continuation home_;
 
   Warp* warp_ = nullptr;
   Thread* running_ = nullptr;
   int votes_ = 0;
   int last_votes_ = 0;
   std::string fault_;
-  int signal_ = 0;
+  std::optional<Crash> crash_;
   std::optional<RaceFinder> races_;
   int pages_touched_ = 0;
 };

@@ -1,13 +1,11 @@
-#include <cxxabi.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstdlib>
-#include <memory>
 #include <optional>
 
+#include "platform/demangle.hpp"
 #include "program/payload.hpp"
 #include "python/bindings.hpp"
 #include "toolchain/compile_modules.hpp"
@@ -74,12 +72,6 @@ nb::tuple compile_cuda(const std::string& source, int architecture, bool specifi
   return nb::make_tuple(image(code.cubin, nvrtc.cubin_driver()), image(code.ptx, nvrtc.ptx_driver()), code.symbols);
 }
 
-std::string demangle(const std::string& symbol) {
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return text ? text.get() : symbol;
-}
-
 std::pair<int, int> nvrtc_version(const std::string& library) {
   const toolchain::Nvrtc::Version version = toolchain::Nvrtc(library).version();
   return {version.major, version.minor};
@@ -92,7 +84,7 @@ std::vector<int> nvrtc_architectures(const std::string& library) { return toolch
 void bind_toolchain(nb::module_& module) {
   module.def("nvrtc_version", nvrtc_version, "library"_a);
   module.def("nvrtc_architectures", nvrtc_architectures, "library"_a);
-  module.def("demangle", demangle, "symbol"_a);
+  module.def("demangle", platform::demangle, "symbol"_a);
   module.def("compile_cuda", compile_cuda, "source"_a, "architecture"_a, "specific"_a, "headers"_a, "names"_a,
              "options"_a, "nvrtc_library"_a, "cache_folder"_a);
   module.def("compile_programs", compile_programs, "programs"_a, "architectures"_a, "nvrtc_library"_a, "cache_folder"_a,

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "opgraft/error.hpp"
 #include "opgraft/scratch.hpp"
+#include "platform/environment.hpp"
 #include "program/evaluation.hpp"
 #include "program/limits.hpp"
 #include "program/shape_rules.hpp"
@@ -51,8 +51,8 @@ struct LoadedPlan {
 };
 
 bool debugging_requested() {
-  const char* value = std::getenv("OPGRAFT_DEBUG");  // NOLINT(concurrency-mt-unsafe): nothing here sets it
-  return value != nullptr && std::string_view(value) != "0" && *value != '\0';
+  const std::string value = platform::environment_variable("OPGRAFT_DEBUG").value_or("");
+  return !value.empty() && value != "0";
 }
 
 /// Where the last of the plan's scratch buffers ends. Empty if a size is flawed or negative, or the sum too large.

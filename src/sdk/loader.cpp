@@ -5,10 +5,10 @@
 #include <memory>
 #include <utility>
 
+#include "platform/shared_library.hpp"
 #include "program/expr_table.hpp"
 #include "program/text.hpp"
 #include "sdk/marshal.hpp"
-#include "toolchain/shared_library.hpp"
 
 namespace opgraft::sdk {
 namespace {
@@ -111,13 +111,9 @@ Definition unpack_definition(const abi::Table& table, const abi::Definition& pac
 
 const abi::Table& open_table(const std::filesystem::path& path) {
   // A bare file name would be looked for on the system's library path.
-  const toolchain::SharedLibrary library(std::filesystem::absolute(path), toolchain::SharedLibrary::Unload::Never);
-  abi::Entry* entry = nullptr;
-  try {
-    entry = library.symbol<abi::Entry>(abi::kEntryName);
-  } catch (const Error&) {
-    throw Error("it was not built with opgraft_add_operator_library");
-  }
+  const platform::SharedLibrary library(std::filesystem::absolute(path), platform::SharedLibrary::Unload::Never);
+  auto* const entry = library.find<abi::Entry>(abi::kEntryName);
+  if (entry == nullptr) throw Error("it was not built with opgraft_add_operator_library");
   const void* const table = entry(abi::kVersion);
   if (table == nullptr) throw Error("it was built with a newer opgraft. Upgrade opgraft");
   return *static_cast<const abi::Table*>(table);

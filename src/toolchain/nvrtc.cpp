@@ -6,9 +6,12 @@
 #include <utility>
 
 #include "opgraft/error.hpp"
-#include "toolchain/shared_library.hpp"
+#include "platform/shared_library.hpp"
 
 namespace opgraft::toolchain {
+
+using platform::SharedLibrary;
+
 namespace {
 
 constexpr int kOldestMajor = 12;

@@ -7,8 +7,7 @@
 
 #include "hosts/tensorrt/creator.hpp"
 #include "hosts/tensorrt/registry.hpp"
-
-#define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
+#include "platform/export.hpp"
 
 namespace opgraft::tensorrt {
 namespace {

@@ -1,18 +1,17 @@
 #include "hosts/tensorrt/registry.hpp"
 
-#include <dlfcn.h>
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstdint>
 
-#include "runtime/cuda/platform.hpp"
+#include "platform/nvidia.hpp"
+#include "platform/shared_library.hpp"
 
 namespace opgraft::tensorrt {
 namespace {
 
 using nvinfer1::IPluginCreatorInterface;
 using nvinfer1::RegistrySlots;
+using platform::SharedLibrary;
 
 template <typename Result, typename... Arguments>
 Result call_slot(void* object, std::size_t slot, Arguments... arguments) {
@@ -21,20 +20,19 @@ Result call_slot(void* object, std::size_t slot, Arguments... arguments) {
 }
 
 /// Null unless `library` is a TensorRT of this major version. TensorRT-RTX, which cannot run plugins, counts from 1.
-void* registry_of(void* library, std::int32_t major_version) {
-  const auto version = reinterpret_cast<std::int32_t (*)()>(dlsym(library, "getInferLibVersion"));
-  const auto registry = reinterpret_cast<void* (*)()>(dlsym(library, "getPluginRegistry"));
+void* registry_of(const SharedLibrary& library, std::int32_t major_version) {
+  const auto version = library.find<std::int32_t()>("getInferLibVersion");
+  const auto registry = library.find<void*()>("getPluginRegistry");
   return version != nullptr && registry != nullptr && version() / 10000 == major_version ? registry() : nullptr;
 }
 
-/// Python and ONNX Runtime keep TensorRT's symbols private, so it is also looked for by name. The handles stay open.
+/// Python and ONNX Runtime keep TensorRT's symbols private, so it is also looked for by name.
 std::vector<void*> loaded_registries(std::int32_t major_version) {
-  std::vector<void*> registries{registry_of(RTLD_DEFAULT, major_version)};
-  for (const char* name : {"libnvinfer", "libnvinfer_lean"}) {
-    void* const library = dlopen(fmt::format("{}.so.{}", name, major_version).c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (library != nullptr) registries.push_back(registry_of(library, major_version));
+  std::vector<void*> registries{registry_of(SharedLibrary::program(), major_version)};
+  for (const std::string& file : platform::tensorrt_files(major_version)) {
+    if (const auto library = SharedLibrary::loaded(file.c_str()))
+      registries.push_back(registry_of(*library, major_version));
   }
-  dlerror();  // NOLINT(concurrency-mt-unsafe): our failed look-ups are not for whoever opened this library to find
   std::erase(registries, nullptr);
   return registries;
 }
@@ -55,7 +53,7 @@ SelfRegistration::SelfRegistration(const Creators& (*creators)()) {
       }
     }
   }
-  if (!entries_.empty()) runtime::cuda::stay_loaded();
+  if (!entries_.empty()) platform::stay_loaded();
 }
 
 void SelfRegistration::withdraw() {

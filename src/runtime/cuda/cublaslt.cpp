@@ -7,13 +7,12 @@
 #include <bit>
 #include <map>
 #include <mutex>
-#include <type_traits>
 #include <utility>
 
+#include "platform/nvidia.hpp"
 #include "program/library_calls.hpp"
 #include "program/shape_rules.hpp"
 #include "runtime/cuda/libraries.hpp"
-#include "runtime/cuda/platform.hpp"
 #include "runtime/cuda/scopes.hpp"
 
 namespace opgraft::runtime::cuda {
@@ -70,11 +69,11 @@ struct Api {
 };
 
 Api open_api() {
-  void* const library = open_any_library(std::array{"libcublasLt.so.13", "libcublasLt.so.12"});
+  const platform::SharedLibrary library = open_any_library(platform::kCublasLtFiles);
   Api api;
   const auto bind = [&](auto& function, const char* symbol) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(find_symbol(library, symbol));
-    if (function == nullptr) throw NoCode(fmt::format("cuBLASLt lacks {}. Install version 12 or 13", symbol));
+    if (!library.bind(function, symbol))
+      throw NoCode(fmt::format("cuBLASLt lacks {}. Install version 12 or 13", symbol));
   };
 #define OPGRAFT_BIND(name, symbol, parameters) bind(api.name, #symbol);
   OPGRAFT_CUBLASLT_FUNCTIONS(OPGRAFT_BIND)

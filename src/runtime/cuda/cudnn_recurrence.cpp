@@ -8,15 +8,14 @@
 #include <map>
 #include <mutex>
 #include <thread>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "platform/nvidia.hpp"
 #include "program/library_calls.hpp"
 #include "program/shape_rules.hpp"
 #include "runtime/cuda/cudnn.hpp"
 #include "runtime/cuda/libraries.hpp"
-#include "runtime/cuda/platform.hpp"
 #include "runtime/cuda/scopes.hpp"
 
 namespace opgraft::runtime::cuda {
@@ -28,11 +27,10 @@ using cudnn::Status;
 using Buffers = std::span<const LibraryBuffer>;
 
 cudnn::Library open_cudnn() {
-  void* const file = open_any_library(std::array{"libcudnn.so.9"});
+  const platform::SharedLibrary file = open_any_library(platform::kCudnnFiles);
   cudnn::Library library;
   const auto bind = [&](auto& function, const char* symbol) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(find_symbol(file, symbol));
-    if (function == nullptr) throw NoCode(fmt::format("cuDNN lacks {}. Install version 9", symbol));
+    if (!file.bind(function, symbol)) throw NoCode(fmt::format("cuDNN lacks {}. Install version 9", symbol));
   };
 #define OPGRAFT_BIND(name, symbol, parameters) bind(library.name, #symbol);
   OPGRAFT_CUDNN_FUNCTIONS(OPGRAFT_BIND)

@@ -5,23 +5,20 @@
 #include <type_traits>
 
 #include "opgraft/error.hpp"
-#include "runtime/cuda/platform.hpp"
+#include "platform/nvidia.hpp"
+#include "platform/shared_library.hpp"
 
 namespace opgraft::runtime::cuda {
 namespace {
 
 Driver open_driver() {
   Driver result;
-  void* const library = open_library("libcuda.so.1");
-  if (library == nullptr) return result;
-  stay_loaded();
+  const auto library = platform::SharedLibrary::of_system(platform::kDriverFile);
+  if (!library) return result;
+  platform::stay_loaded();  // so that loading this library again finds the same devices
 
   bool complete = true;
-  const auto bind = [&](auto& function, const char* symbol) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(find_symbol(library, symbol));
-    if (function == nullptr) complete = false;
-  };
-#define OPGRAFT_BIND(name, symbol, parameters) bind(result.name, #symbol);
+#define OPGRAFT_BIND(name, symbol, parameters) complete = library->bind(result.name, #symbol) && complete;
   OPGRAFT_CUDA_FUNCTIONS(OPGRAFT_BIND)
   const bool is_usable = complete;
   OPGRAFT_OPTIONAL_CUDA_FUNCTIONS(OPGRAFT_BIND)

@@ -6,7 +6,6 @@
 #include "program/text.hpp"
 #include "runtime/cuda/cublaslt.hpp"
 #include "runtime/cuda/cudnn_recurrence.hpp"
-#include "runtime/cuda/platform.hpp"
 
 namespace opgraft::runtime::cuda {
 namespace {
@@ -37,10 +36,10 @@ std::unique_ptr<const LibraryFunction> prepare_library_call(const program::Libra
       fmt::format("this version does not know the function {}. Upgrade opgraft", program::quote(call.function)));
 }
 
-void* open_any_library(std::span<const char* const> files) {
-  for (const auto open : {loaded_library, open_library}) {
+platform::SharedLibrary open_any_library(std::span<const char* const> files) {
+  for (const auto open : {platform::SharedLibrary::loaded, platform::SharedLibrary::installed}) {
     for (const char* file : files) {
-      if (void* const library = open(file)) return library;
+      if (const auto library = open(file)) return *library;
     }
   }
   throw NoCode(fmt::format("{} was not found. Install it, and put its folder on the library path", files.front()));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "platform/shared_library.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/device.hpp"
 
@@ -15,6 +16,6 @@ std::unique_ptr<const LibraryFunction> prepare_library_call(const program::Libra
                                                             Handle context, int architecture);
 
 /// The first of these files that the process has loaded, or else the first that it can load. Throws `NoCode`.
-void* open_any_library(std::span<const char* const> files);
+platform::SharedLibrary open_any_library(std::span<const char* const> files);
 
 }  // namespace opgraft::runtime::cuda

@@ -2,6 +2,7 @@
 #include <memory>
 #include <vector>
 
+#include "platform/export.hpp"
 #include "program/expr_table.hpp"
 #include "sdk/library/op_types.hpp"
 #include "sdk/marshal.hpp"
@@ -117,7 +118,7 @@ constexpr abi::Table kTable{define, create, destroy, shapes, scratch_bytes, max_
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const void* opgraft_operators(std::uint32_t version) noexcept {
+OPGRAFT_EXPORT const void* opgraft_operators(std::uint32_t version) noexcept {
   return version == abi::kVersion ? &kTable : nullptr;
 }
 

@@ -2,13 +2,11 @@
 
 #include <utility>
 
+#include "platform/cuda_runtime.hpp"
+#include "platform/export.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/launch_count.hpp"
 #include "sdk/guard.hpp"
-
-// Null in a library that does not link to the CUDA runtime.
-extern "C" [[gnu::weak, gnu::visibility("default")]] int cudaGetLastError();
-extern "C" [[gnu::weak, gnu::visibility("default")]] const char* cudaGetErrorString(int error);
 
 namespace opgraft::sdk {
 namespace {
@@ -18,7 +16,7 @@ class WatchedOperator final : public Operator {
   WatchedOperator(std::unique_ptr<const Operator> op, const Node& node, Placement placement)
       : Operator(op->signature()),
         operator_(std::move(op)),
-        uses_cuda_runtime_(placement == Placement::Cuda && cudaGetLastError != nullptr),
+        on_cuda_(placement == Placement::Cuda),
         fault_source_([this, name = node.name] { return named_fault(*operator_, name); }) {}
 
   [[nodiscard]] std::size_t scratch_bytes(std::span<const Tensor> inputs) const override {
@@ -34,18 +32,18 @@ class WatchedOperator final : public Operator {
     runtime::count_launch();
     static_cast<void>(take_cuda_error());  // of a call that has already failed
     operator_->run(context);
-    if (const int error = take_cuda_error()) {
-      throw Error(std::string("a launch or another CUDA call failed: ") + cudaGetErrorString(error));
+    if (const char* const error = take_cuda_error()) {
+      throw Error(std::string("a launch or another CUDA call failed: ") + error);
     }
   }
 
   [[nodiscard]] std::optional<std::string> take_fault() const override { return operator_->take_fault(); }
 
  private:
-  [[nodiscard]] int take_cuda_error() const { return uses_cuda_runtime_ ? cudaGetLastError() : 0; }
+  [[nodiscard]] const char* take_cuda_error() const { return on_cuda_ ? platform::take_cuda_runtime_error() : nullptr; }
 
   std::unique_ptr<const Operator> operator_;
-  bool uses_cuda_runtime_;
+  bool on_cuda_;
   runtime::FaultSource fault_source_;
 };
 
@@ -59,12 +57,9 @@ Factory watched(Factory factory, Placement placement) {
   };
 }
 
-extern "C" [[gnu::visibility("default")]] std::uint64_t opgraft_launch_count() noexcept {
-  return runtime::launch_count();
-}
+OPGRAFT_EXPORT std::uint64_t opgraft_launch_count() noexcept { return runtime::launch_count(); }
 
-extern "C" [[gnu::visibility("default")]] std::size_t opgraft_take_fault(std::uint64_t tag, char* message,
-                                                                         std::size_t capacity) noexcept {
+OPGRAFT_EXPORT std::size_t opgraft_take_fault(std::uint64_t tag, char* message, std::size_t capacity) noexcept {
   return runtime::take_faults(tag, message, capacity);
 }
 

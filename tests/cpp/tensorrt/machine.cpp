@@ -5,9 +5,10 @@
 
 #include "emulator/emulator.hpp"
 #include "opgraft/error.hpp"
+#include "platform/nvidia.hpp"
+#include "platform/shared_library.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/driver.hpp"
-#include "runtime/cuda/platform.hpp"
 
 namespace opgraft::pretend {
 namespace {
@@ -23,8 +24,8 @@ thread_local bool is_capturing = false;
 /// For the driver's functions that the product has no use for.
 template <typename... Arguments>
 void call(const char* name, Arguments... arguments) {
-  void* const function = cuda::find_symbol(cuda::open_library("libcuda.so.1"), name);
-  cuda::driver().check(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...), name);
+  const platform::SharedLibrary driver(platform::kDriverFile, platform::SharedLibrary::Unload::Never);
+  cuda::driver().check(driver.symbol<int(Arguments...)>(name)(arguments...), name);
 }
 
 void as_capture(const std::function<void()>& enqueue) {

@@ -4,10 +4,9 @@
 
 #include "hosts/onnxruntime/api.hpp"
 #include "hosts/onnxruntime/grafts/registration.hpp"
+#include "platform/export.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/launch_count.hpp"
-
-#define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
 
 using namespace opgraft::onnxruntime;  // NOLINT(google-build-using-namespace)
 

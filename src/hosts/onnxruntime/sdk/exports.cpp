@@ -5,6 +5,8 @@
 #include <string>
 
 #include "hosts/onnxruntime/sdk/user_op.hpp"
+#include "platform/export.hpp"
+#include "platform/shared_library.hpp"
 #include "sdk/library/op_types.hpp"
 
 namespace opgraft::onnxruntime {
@@ -46,8 +48,8 @@ const Domains& domains_for(const Api& api) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] OrtStatus* ORT_API_CALL RegisterCustomOps(OrtSessionOptions* options,
-                                                                                    const OrtApiBase* host) noexcept {
+OPGRAFT_EXPORT OrtStatus* ORT_API_CALL RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* host) noexcept {
+  platform::stay_loaded();  // the host may close the library while it still holds its ops
   return with_api(*host, [&](const Api& api) {
     for (const auto& entry : domains_for(api)) api.check(api->AddCustomOpDomain(options, entry.second));
   });

@@ -2,10 +2,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "platform/export.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/launch_count.hpp"
-
-#define OPGRAFT_EXPORT extern "C" [[gnu::visibility("default")]]
 
 OPGRAFT_EXPORT std::size_t opgraft_take_fault(std::uint64_t tag, char* message, std::size_t capacity) noexcept {
   return opgraft::runtime::take_faults(tag, message, capacity);

@@ -1,4 +1,4 @@
-#include "toolchain/process.hpp"
+#include "platform/process.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -11,7 +11,7 @@
 
 #include "opgraft/error.hpp"
 
-namespace opgraft::toolchain {
+namespace opgraft::platform {
 namespace {
 
 std::string read_to_end(int descriptor) {
@@ -64,4 +64,4 @@ ProcessResult run_process(std::vector<std::string> command) {
   return {.succeeded = exits_cleanly(child), .output = std::move(output)};
 }
 
-}  // namespace opgraft::toolchain
+}  // namespace opgraft::platform

@@ -1,16 +1,15 @@
-// Stacks that take turns on one system thread. Each of a kernel's threads that waits at a barrier holds one.
+// Stacks that take turns on one system thread, for the emulated threads that wait at a barrier. Linux only.
 #pragma once
 
 #include <cstddef>
-
-#include "emulator/prelude/link.hpp"
+#include <span>
 
 #if !defined(__x86_64__) || defined(OPGRAFT_PORTABLE_FIBERS)
 #define OPGRAFT_UCONTEXT 1
 #include <ucontext.h>
 #endif
 
-namespace opgraft::emulator {
+namespace opgraft::platform {
 
 /// Where suspended code will go on.
 class Continuation {
@@ -38,10 +37,10 @@ class Fiber : public Continuation {
   /// The next switch to this fiber calls `function`, which must switch away instead of returning.
   void restart(void (*function)());
 
-  [[nodiscard]] Range stack() const;
+  [[nodiscard]] std::span<std::byte> stack() const;
 
  private:
   std::byte* mapping_;
 };
 
-}  // namespace opgraft::emulator
+}  // namespace opgraft::platform

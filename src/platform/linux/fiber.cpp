@@ -1,10 +1,12 @@
-#include "emulator/fiber.hpp"
+#include "platform/fiber.hpp"
 
 #include <sys/mman.h>
 
+#include <cstdint>
+
 #include "opgraft/error.hpp"
 
-namespace opgraft::emulator {
+namespace opgraft::platform {
 namespace {
 
 constexpr std::size_t kGuardBytes = 64 << 10;
@@ -23,7 +25,7 @@ Fiber::Fiber() {
 
 Fiber::~Fiber() { munmap(mapping_, kGuardBytes + kStackBytes); }
 
-Range Fiber::stack() const { return {reinterpret_cast<Address>(mapping_) + kGuardBytes, kStackBytes}; }
+std::span<std::byte> Fiber::stack() const { return {mapping_ + kGuardBytes, kStackBytes}; }
 
 #ifdef OPGRAFT_UCONTEXT
 
@@ -60,7 +62,7 @@ void Continuation::switch_to(Continuation& next) { opgraft_switch_stack(&stack_p
 void Fiber::restart(void (*function)()) {
   constexpr int kSavedRegisters = 6;
   // Stacks that all began at the same place in a page would compete for a few cache sets.
-  const std::size_t stagger = reinterpret_cast<Address>(mapping_) / kGuardBytes % 64 * 64;
+  const std::size_t stagger = reinterpret_cast<std::uintptr_t>(mapping_) / kGuardBytes % 64 * 64;
   auto* top = reinterpret_cast<void**>(mapping_ + kGuardBytes + kStackBytes - stagger);
   *--top = nullptr;  // stands for the function's return address, which also aligns its frame
   *--top = reinterpret_cast<void*>(function);
@@ -69,4 +71,4 @@ void Fiber::restart(void (*function)()) {
 
 #endif
 
-}  // namespace opgraft::emulator
+}  // namespace opgraft::platform

@@ -1,36 +1,42 @@
-#include "emulator/crash_guard.hpp"
+#include "platform/crash_guard.hpp"
 
 #include <array>
 #include <cstddef>
 #include <mutex>
 #include <vector>
 
-namespace opgraft::emulator {
+namespace opgraft::platform {
 namespace {
 
 struct Hook {
   int signal;
+  Crash crash;
   struct sigaction previous;
 };
 
 // Handlers belong to the whole process: the first guard installs ours, and the last puts the others back.
 std::mutex hooks_mutex;
 int guards = 0;
-std::array<Hook, 5> hooks{{{SIGSEGV}, {SIGBUS}, {SIGFPE}, {SIGILL}, {SIGTRAP}}};
+std::array<Hook, 5> hooks{{{SIGSEGV, Crash::Memory},
+                           {SIGBUS, Crash::Memory},
+                           {SIGFPE, Crash::Arithmetic},
+                           {SIGILL, Crash::Instruction},
+                           {SIGTRAP, Crash::Instruction}}};
 
-thread_local void (*crash_callback)(int) = nullptr;
+thread_local void (*crash_callback)(Crash) = nullptr;
 
 void handle(int signal) {
-  if (crash_callback != nullptr) crash_callback(signal);
   for (const Hook& hook : hooks) {
-    if (hook.signal == signal) sigaction(signal, &hook.previous, nullptr);
+    if (hook.signal != signal) continue;
+    if (crash_callback != nullptr) crash_callback(hook.crash);
+    sigaction(signal, &hook.previous, nullptr);
   }
   // Returning repeats the faulting instruction, under the handler that was just restored.
 }
 
 }  // namespace
 
-CrashGuard::CrashGuard(void (*on_crash)(int signal)) {
+CrashGuard::CrashGuard(void (*on_crash)(Crash)) {
   // A stack that has overflowed has no room for the handler.
   thread_local std::vector<std::byte> handler_stack(128 << 10);
   stack_t stack{};
@@ -56,4 +62,4 @@ CrashGuard::~CrashGuard() {
   for (const Hook& hook : hooks) sigaction(hook.signal, &hook.previous, nullptr);
 }
 
-}  // namespace opgraft::emulator
+}  // namespace opgraft::platform

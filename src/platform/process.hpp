@@ -1,9 +1,10 @@
+// Linux only.
 #pragma once
 
 #include <string>
 #include <vector>
 
-namespace opgraft::toolchain {
+namespace opgraft::platform {
 
 struct ProcessResult {
   bool succeeded;
@@ -13,4 +14,4 @@ struct ProcessResult {
 /// Runs `command`, whose first word is looked up on the PATH, with no shell. Throws `Error` when it cannot start.
 ProcessResult run_process(std::vector<std::string> command);
 
-}  // namespace opgraft::toolchain
+}  // namespace opgraft::platform
