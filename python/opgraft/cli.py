@@ -9,11 +9,11 @@ import typer
 import opgraft
 
 from ._tools import bench, check, demo, doctor, inspection
-from ._tools.terminal import print_error, print_result, working
+from ._tools.terminal import BAD_INPUT, exit_status, print_result, working
 
 __all__ = ["main"]
 
-_FAILED, _BAD_INPUT = 1, 2
+_FAILED = 1
 _SHAPE_OPTIONS = ("--shapes", "--input-shapes", "--test-input-shape")  # trtexec's, Polygraphy's and onnxsim's
 _LIST_OPTIONS = frozenset(
     {"-n", "--nodes", "-t", "--op-types", "--arch", "--kernels", "--inputs", "--atol", "--rtol", *_SHAPE_OPTIONS}
@@ -49,17 +49,17 @@ _app = typer.Typer(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 0, 1 for a failed check, or 2 for a usage or input error."""
     words = _one_value_to_an_option(sys.argv[1:] if arguments is None else arguments)
-    try:
-        return int(_app(words, prog_name="opgraft", standalone_mode=False) or 0)
-    except _UsageError as error:
-        command = error.ctx.command_path if error.ctx else "opgraft"
-        message = f"{error.format_message().rstrip('.')}. See `{command} --help`."
-    except opgraft.Error as error:
-        message = str(error)
-    except MemoryError:
-        message = "Out of memory. Smaller shapes may fit."
-    print_error(message, as_json="--json" in words)
-    return _BAD_INPUT
+
+    def command() -> int:
+        try:
+            return int(_app(words, prog_name="opgraft", standalone_mode=False) or 0)
+        except _UsageError as error:
+            name = error.ctx.command_path if error.ctx else "opgraft"
+            raise opgraft.Error(f"{error.format_message().rstrip('.')}. See `{name} --help`.") from None
+        except typer.Abort:  # how older versions report Ctrl-C
+            raise KeyboardInterrupt from None
+
+    return exit_status(command, as_json="--json" in words)
 
 
 def _one_value_to_an_option(words: Sequence[str]) -> list[str]:
@@ -95,7 +95,7 @@ def _opgraft(
         context.fail("--json goes after a command")
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
-        raise typer.Exit(_BAD_INPUT)
+        raise typer.Exit(BAD_INPUT)
 
 
 @_app.command("check")
@@ -244,7 +244,8 @@ def _inspect(
     as_json: _Json = False,
 ) -> None:
     """List the grafts, what they replace, why they end where they do, and which GPUs they serve."""
-    found = inspection.inspect(model, with_source=source)
+    with working():
+        found = inspection.inspect(model, with_source=source)
     print_result(str(found), found.to_dict(), as_json=as_json)
 
 

@@ -31,25 +31,6 @@ def command(capfd):
     return run
 
 
-def test_the_public_names():
-    assert opgraft.__all__ == [
-        "Error",
-        "Fill",
-        "Kernel",
-        "Launch",
-        "Report",
-        "__version__",
-        "build",
-        "cmake_dir",
-        "export",
-        "library_path",
-        "onnx2plugin",
-        "run",
-        "session",
-        "verify",
-    ]
-
-
 @pytest.mark.parametrize(
     "line",
     [

@@ -5,29 +5,56 @@ Nothing is printed through rich's markup, because names from a model may hold br
 
 import json
 import math
+import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from .._core import Error
 from .._messages import Listener, progress_to
 
+BAD_INPUT = 2
+
+_INTERRUPTED = 130
 _SECONDS_BETWEEN_LINES = 5
 
 
-def print_result(text: str, data: dict[str, Any], *, as_json: bool) -> None:
-    print(json.dumps(_strict(data), indent=2) if as_json else _printable(text))
+def exit_status(command: Callable[[], int], *, as_json: bool) -> int:
+    """Runs a command, and turns what may end it into a message."""
+    try:
+        return command()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Error as error:
+        message = str(error)
+    except MemoryError:
+        message = "Out of memory. Smaller shapes may fit."
+    print_error(message, as_json=as_json)
+    return BAD_INPUT
 
 
 def print_error(message: str, *, as_json: bool) -> None:
-    print(_printable(f"error: {message}"), file=sys.stderr)
+    _print(f"error: {message}", sys.stderr)
     if as_json:
-        print(json.dumps({"error": message}))
+        with suppress(Error):
+            print_result("", {"error": message}, as_json=True)
+
+
+def print_result(text: str, data: dict[str, Any], *, as_json: bool) -> None:
+    try:
+        _print(json.dumps(_strict(data), indent=2) if as_json else text, sys.stdout)
+    except OSError as error:
+        with Path(os.devnull).open("w") as nowhere:  # or Python tries again as it exits
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # the reader has seen enough
+            raise Error(f"Cannot write to standard output: {error.strerror}.") from error
 
 
 @contextmanager
@@ -36,8 +63,9 @@ def working() -> Iterator[list[str]]:
     collected: list[str] = []
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        collected.append(str(message))
-        print(_printable(f"warning: {message}"), file=sys.stderr)
+        if str(message) not in collected:
+            collected.append(str(message))
+            _print(f"warning: {message}", sys.stderr)
 
     shown = _bars() if sys.stderr.isatty() else _lines()
     with warnings.catch_warnings(), shown as listener, progress_to(listener), redirect_stdout(sys.stderr):
@@ -74,9 +102,11 @@ def _lines() -> Iterator[Listener]:
     yield update
 
 
-def _printable(text: str) -> str:
-    """Keeps control characters in a model's names and source from acting on the terminal."""
-    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+def _print(text: str, stream: TextIO) -> None:
+    """Escapes what would act on the terminal, and what its encoding lacks. Names and source from a model have both."""
+    text = "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def _strict(value: Any) -> Any:
