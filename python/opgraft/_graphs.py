@@ -68,11 +68,13 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
             yield from (sparse.values, sparse.indices)
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield attribute.t
-            yield from attribute.tensors
+    defaults = [attribute for function in model.functions for attribute in function.attribute_proto]
+    for attribute in [*defaults, *(attribute for node in nodes for attribute in node.attribute)]:
+        if attribute.HasField("t"):
+            yield attribute.t
+        yield from attribute.tensors
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
 
 
 def initializer_names(graph: GraphProto) -> set[str]:

@@ -1,10 +1,13 @@
 """How the library talks to its user: warnings, progress, and the wording that errors share."""
 
 import difflib
+import inspect
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 
 Listener = Callable[[str, int, int], None]
 
@@ -12,8 +15,10 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def warn(message: str) -> None:
-    """For public functions to call directly, so that the warning points at their caller."""
-    warnings.warn(message, UserWarning, stacklevel=3)
+    """The warning points at the line that called opgraft."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    depth = sum(1 for _ in takewhile(lambda module: module.startswith(f"{__package__}."), modules))
+    warnings.warn(message, UserWarning, stacklevel=depth + 1)
 
 
 @contextmanager

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from numbers import Integral
 
+import onnx
 from onnx import ModelProto
 
 from .. import _core, _files
 from .._devices import require_gpu
-from .._grafts import find_grafts
-from .._graphs import operators_of
+from .._grafts import Graft, find_grafts
+from .._graphs import STANDARD_DOMAINS, label, operators_of, standard_opset
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._messages import warn
+from .._pool import is_graft, stamp_grafts
 from .._samples import Inputs, Shapes
 from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
 from .._tensorrt.limits import require_statable
@@ -71,9 +73,11 @@ def build(
     edited = _files.load_copy(model)
     if output is not None:
         _files.check_writable(output)
+    _check_opset(edited.proto)
     architectures = choose_architectures(arch)
     nvrtc_library = find_nvrtc(architectures).library if architectures else ""
 
+    earlier = {node.name for node in edited.proto.graph.node if is_graft(node)}
     rewritten = prepare_sparse_nodes(edited, capacity, [kernel.op_type for kernel in declarations])
     operators = operators_of(edited.proto.graph)
     chosen = choose_nodes(edited.proto, operators, nodes, op_types, rewritten)
@@ -86,8 +90,35 @@ def build(
     edited, grafted = tuned(edited, generator, shapes, inputs) if tune else (edited, generator.graft(edited))
     for note in grafted.notes:
         warn(note)
-    if not grafted.count and not declared:
-        warn("Nothing was grafted, so the model is unchanged.")
+    if grafted.count or declared:
+        stamp_grafts(edited.proto)
+    else:
+        warn("Nothing was grafted this time." if earlier else "Nothing was grafted, so the model is unchanged.")
+    if plan:
+        _check_plan(plan, [graft for graft in find_grafts(edited) if graft.node.name not in earlier])
     if host == "tensorrt":
         require_statable(find_grafts(edited))
     return _files.hand_over(edited if output is None else _files.save(edited, output))
+
+
+def _check_opset(model: ModelProto) -> None:
+    """What a node means depends on it."""
+    opset, newest = standard_opset(model), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        warn(
+            f"The model has opset {opset}, but onnx {onnx.__version__} knows only those up to {newest}, so a graft "
+            "may miss a change in its operators' meaning. Upgrade onnx and opgraft, or export for an older opset."
+        )
+    standard = (node for node in model.graph.node if node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type))
+    if opset <= 0 and (node := next(standard, None)):
+        raise _core.Error(
+            f"The model does not say which of ONNX's opsets its {node.op_type} node {label(node)!r} is from. "
+            "Add that to its opset_import, or export it again."
+        )
+
+
+def _check_plan(plan: str, grafts: Iterable[Graft]) -> None:
+    """A built-in that lacks the plan is an error already."""
+    labels = (each["label"] for graft in grafts if not graft.declared for each in graft.description["plans"])
+    if not any(each.startswith(plan) for each in labels):
+        warn(f"The plan {plan!r} has no effect: no built-in was grafted, and no generated graft has such a plan.")

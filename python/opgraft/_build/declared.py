@@ -25,10 +25,11 @@ from .._kernels.language import Target
 from .._kernels.origin import remember
 from .._kernels.sizes import Size
 from .._messages import listed, progress
+from .._pool import Pool
 from .convert import to_core_graph
 from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name
 from .._graphs import unused_name
-from .functions import OpTypes, function_of_model
+from .functions import function_of_model, unused_prefix
 
 _Inputs = tuple[InputType | None, ...]
 
@@ -84,7 +85,7 @@ class _Built:
 class _Grafter:
     def __init__(self, model: Model, operators: Sequence[NodeProto], target: Target) -> None:
         self._model, self._operators, self._target = model, operators, target
-        self._op_types = OpTypes(model.proto)
+        self._op_types, self._prefix = Pool(model.proto), unused_prefix(model.proto)
         graph = model.proto.graph
         self._node_names = {node.name for node in graph.node}
         self._tensor_names = given_names(graph) | {name for node in graph.node for name in node.output}
@@ -109,7 +110,7 @@ class _Grafter:
         trust([payload])
         remember(payload, built.digest, bound.kernel)
         if fallback := fallback_model(bound, node, self._model.proto):
-            op_type = self._op_types.of_function(function_of_model(fallback, self._model.proto, self._op_types.prefix))
+            op_type = self._op_types.of_function(function_of_model(fallback, self._model.proto, self._prefix))
         else:
             op_type = self._op_types.without_function(_op_of(node))
         absent = [position for position, name in enumerate(bound.kernel.inputs) if bound.names[name] is None]

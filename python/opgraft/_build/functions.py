@@ -1,10 +1,5 @@
-"""Writes each graft's original nodes as a model-local function, which runs wherever our library does not.
+"""Writes each graft's original nodes as a model-local function, which runs wherever our library does not."""
 
-Hosts tell functions apart by name alone and the library registers a fixed pool of names, so grafts whose nodes differ
-only in their names share one function.
-"""
-
-from .._graphs import all_nodes
 from collections.abc import Callable, Mapping, Sequence
 
 import onnx
@@ -17,9 +12,16 @@ from .._constants import Stored, constants, values
 from .._core import Error
 from .._files import Model
 from .._grafts import ATTRIBUTES
-from .._pool import DOMAIN, OP_TYPE_PREFIX, is_graft
-from .._graphs import STANDARD_DOMAINS, given_names, graphs_within, inner_nodes, label, standard_opset
-from .._graphs import flat_nodes
+from .._graphs import (
+    STANDARD_DOMAINS,
+    all_nodes,
+    flat_nodes,
+    given_names,
+    graphs_within,
+    label,
+    standard_opset,
+)
+from .._pool import DOMAIN, Pool, identity, is_graft
 from .._sparse_conv.function import expand as expand_sparse_conv
 from .portable import Portable
 from .sparse_attention import complete as complete_sparse_attention
@@ -31,47 +33,13 @@ _REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
 """For a built-in whose nodes no host can run as they are. Each edits the function, given a prefix for new tensors."""
 
 
-class OpTypes:
-    """Hands out the pool's names to one model's grafts."""
-
-    def __init__(self, model: ModelProto) -> None:
-        self._model = model
-        ours = [function for function in model.functions if function.domain == DOMAIN]
-        self._known: dict[bytes | str, str] = {_identity(function): function.name for function in ours}
-        taken = {function.name for function in model.functions}
-        taken |= {node.op_type for node in all_nodes(model)}
-        self._free = (name for index in range(_core.GRAFT_NAMES) if (name := f"{OP_TYPE_PREFIX}{index}") not in taken)
-        self.prefix = _unused_prefix(model)
-        """For the names of a function's tensors."""
-
-    def of_function(self, function: FunctionProto) -> str:
-        """Names the function and adds it to the model, unless that has its like."""
-        identity = _identity(function)
-        if identity not in self._known:
-            function.name = self._known[identity] = self._take()
-            self._model.functions.append(function)
-        return self._known[identity]
-
-    def without_function(self, op: str) -> str:
-        if op not in self._known:
-            self._known[op] = self._take()
-        return self._known[op]
-
-    def _take(self) -> str:
-        if name := next(self._free, ""):
-            return name
-        raise Error(
-            f"a model has room for {_core.GRAFT_NAMES} different grafts, and this one needs more. Choose fewer nodes."
-        )
-
-
 def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[str]:
     """Returns each graft's op type."""
-    pool, fixed = OpTypes(model.proto), constants(model)
-    portable = Portable(model, operators, pool.prefix)
+    pool, fixed, prefix = Pool(model.proto), constants(model), unused_prefix(model.proto)
+    portable = Portable(model, operators, prefix)
     op_types = []
     for graft in grafts:
-        function = _finished_function(model, portable, graft, fixed, pool.prefix)
+        function = _finished_function(model, portable, graft, fixed, prefix)
         try:
             op_types.append(pool.of_function(function))
         except Error as error:
@@ -85,11 +53,11 @@ def without_room(model: Model, operators: Sequence[NodeProto], grafts: Sequence[
     room = _core.GRAFT_NAMES - len(taken)
     if len(grafts) <= room:
         return []
-    fixed, prefix = constants(model), _unused_prefix(model.proto)
+    fixed, prefix = constants(model), unused_prefix(model.proto)
     portable = Portable(model, operators, prefix)
     kinds: dict[bytes, list[_core.Graft]] = {}
     for graft in grafts:
-        kinds.setdefault(_identity(_finished_function(model, portable, graft, fixed, prefix)), []).append(graft)
+        kinds.setdefault(identity(_finished_function(model, portable, graft, fixed, prefix)), []).append(graft)
     ranked = sorted(kinds.values(), key=lambda alike: (not alike[0].builtin, -sum(graft.saving for graft in alike)))
     return [graft for alike in ranked[room:] for graft in alike]
 
@@ -209,15 +177,8 @@ def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
     return [attributes[name] for name in sorted(attributes)]
 
 
-def _identity(function: FunctionProto) -> bytes:
-    unnamed = FunctionProto(
-        input=function.input, output=function.output, node=function.node, opset_import=function.opset_import
-    )
-    return bytes(unnamed.SerializeToString(deterministic=True))
-
-
-def _unused_prefix(model: ModelProto) -> str:
-    """TensorRT's parser mistakes a function's tensor for an outer one of the same name."""
+def unused_prefix(model: ModelProto) -> str:
+    """For the names of a function's tensors: TensorRT's parser mistakes one for an outer tensor of the same name."""
     names: set[str] = set()
     for graph in [model.graph, *graphs_within(model.graph.node)]:
         names |= given_names(graph) | {name for node in graph.node for name in node.output}

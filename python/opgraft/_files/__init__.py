@@ -1,0 +1,20 @@
+"""Reading and writing files. A model's external data stays external, so models of any size work."""
+
+from .drafts import check_writable, replacing, scratch_folder
+from .model import FilePath, Model, ModelLike, hand_over, serialise
+from .reading import load, load_copy
+from .saving import save
+
+__all__ = [
+    "FilePath",
+    "Model",
+    "ModelLike",
+    "check_writable",
+    "hand_over",
+    "load",
+    "load_copy",
+    "replacing",
+    "save",
+    "scratch_folder",
+    "serialise",
+]

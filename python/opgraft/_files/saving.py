@@ -1,0 +1,86 @@
+"""Writes a model so that the output, with its external data, is whole at every moment: the old one or the new."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from onnx import TensorProto
+
+from .._core import Error
+from .drafts import replacing, sole_writer_of
+from .external import as_text, is_external, locate, point_at, real
+from .model import FilePath, Model, in_one_piece, serialise
+from .reading import parse
+
+_PAGE = 4096  # hosts map external tensors that start on a page
+_SMALL_BYTES = 1024  # hosts cannot infer shapes from tensors that are external
+
+
+def save(model: Model, output: FilePath) -> Model:
+    """Returns the model as it now is."""
+    path = Path(output)
+    folder = path.absolute().parent
+    sources = _data_files(model)
+    if real(path) in sources:
+        raise Error(f"Cannot write {path}: it holds the model's external data.")
+    with sole_writer_of(path):
+        # Hosts refuse external data outside the model's folder, and links to it, so it has to be copied.
+        moving = model.external_tensors() if sources and not folder.samefile(model.folder) else []
+        if (content := in_one_piece(model.proto)) is None:
+            moving += [tensor for tensor in model.proto.graph.initializer if len(tensor.raw_data) >= _SMALL_BYTES]
+        if content is None or moving:
+            _replace_pair(model, moving, path, sources)
+        else:
+            with replacing(path) as file:
+                file.write(content)
+    return Model(model.proto, folder, path)
+
+
+def _replace_pair(model: Model, tensors: Sequence[TensorProto], path: Path, sources: set[Path]) -> None:
+    """No rename replaces two files. So where the old model reads NAME.data, the new one moves in with a spare first."""
+    data, spare = (_other_than(sources, path.absolute(), ending) for ending in (".data", ".data-spare"))
+    if data.exists() and real(data) in _data_files_of_old(path):
+        _write_pair(model, tensors, path, spare)
+        extents = [locate(tensor, spare.parent) for tensor in tensors]
+        data.unlink()
+        try:
+            _write_pair(Model(model.proto, spare.parent), tensors, path, data)
+        except Error:  # there is no room for a second copy, but the output is whole as it is
+            for tensor, extent in zip(tensors, extents, strict=True):
+                point_at(tensor, PurePath(spare.name), extent.offset, extent.length)
+            return
+    else:
+        _write_pair(model, tensors, path, data)
+    with suppress(OSError):
+        spare.unlink()
+
+
+def _write_pair(model: Model, tensors: Sequence[TensorProto], path: Path, data: Path) -> None:
+    """Both are written before either is renamed, and the data is renamed first."""
+    with replacing(path) as file, replacing(data) as data_file:
+        for tensor in tensors:
+            data_file.write(bytes(-data_file.tell() % _PAGE))
+            offset = data_file.tell()
+            data_file.writelines(locate(tensor, model.folder).chunks() if is_external(tensor) else [tensor.raw_data])
+            point_at(tensor, PurePath(data.name), offset, data_file.tell() - offset)
+        file.write(serialise(model.proto))
+        file.flush()
+
+
+def _other_than(sources: set[Path], path: Path, ending: str) -> Path:
+    path = Path(as_text(path) + ending)
+    while real(path) in sources:
+        path = path.with_name(f"{path.name}_")
+    return path
+
+
+def _data_files(model: Model) -> set[Path]:
+    return set(map(real, {locate(tensor, model.folder).path for tensor in model.external_tensors()}))
+
+
+def _data_files_of_old(path: Path) -> set[Path]:
+    """Empty for an output that is not a whole model."""
+    try:
+        return _data_files(Model(parse(path), path.absolute().parent))
+    except Error:
+        return set()
