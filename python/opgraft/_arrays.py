@@ -1,4 +1,4 @@
-"""ONNX element types, and their NumPy counterparts."""
+"""ONNX's element types and their NumPy counterparts, and the shapes and sizes of arrays."""
 
 from __future__ import annotations
 
@@ -50,6 +50,10 @@ def type_name(dtype: int) -> str:
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
 
 
 def cut_to_count(room: Array, axis: int, count: int, name: str) -> Array:

@@ -271,16 +271,20 @@ class Driver:
 
     def cuCtxGetCurrent(self, result):
         result[0] = self.context
+        return 0
 
     def cuDevicePrimaryCtxRetain(self, result, device):
         result[0] = 1 << 40
+        return 0
 
     def cuCtxSetCurrent(self, context):
         self.context = context.value
+        return 0
 
     def cuStreamCreate(self, result, flags):
         result[0] = min(set(range(1 << 41, (1 << 41) + 8)) - self.live.keys())
         self.live[result[0]] = "stream"
+        return 0
 
     def cuMemAlloc_v2(self, result, size):
         if self.is_full or not self.context or not size.value:
@@ -292,11 +296,14 @@ class Driver:
 
     def cuMemFree_v2(self, address):
         del self.live[address.value]
+        return 0
 
     cuStreamDestroy_v2 = cuMemFree_v2
 
     def cuMemcpyAsync(self, target, source, size, stream):
         ctypes.memmove(target.value, source.value, size.value)
+        return 0
 
     def cuGetErrorString(self, status, result):
         result[0] = b"out of memory"
+        return 0

@@ -9,6 +9,7 @@ import pytest
 from tensorrt_models import EXAMPLES
 
 import opgraft
+from opgraft import _driver
 from opgraft._files import load
 from opgraft._tensorrt import gpu, package
 from opgraft._tensorrt.engine import build_engine
@@ -24,7 +25,7 @@ MASKED = EXAMPLES["bool input"]
 @pytest.fixture
 def driver(monkeypatch):
     made = fake_tensorrt.Driver()
-    monkeypatch.setattr(gpu, "_driver", lambda: made)
+    monkeypatch.setattr(_driver, "_library", lambda: made)
     return made
 
 

@@ -11,6 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 
+from ..._arrays import round_up
 from ..._core import Error
 
 WARP_THREADS = 32
@@ -103,7 +104,7 @@ def compile_binary(function: Any, specialisation: Specialisation, architecture: 
         threads=metadata.num_warps * WARP_THREADS,  # warp specialisation raises it above what was asked for
         cluster=metadata.num_ctas,
         shared_bytes=metadata.shared,
-        scratch_bytes=_round_up(metadata.global_scratch_size, metadata.global_scratch_align),
+        scratch_bytes=round_up(metadata.global_scratch_size, metadata.global_scratch_align or 1),
         hidden_pointers=_count_hidden_pointers(ptx, [type_bytes(name) for name in types.values()]),
     )
 
@@ -128,7 +129,3 @@ def _count_hidden_pointers(ptx: str, expected: list[int]) -> int:
             "expected. This release of Triton is not supported"
         )
     return hidden
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple if size else 0

@@ -6,9 +6,9 @@ import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
+from ... import _core, _driver
 from ..._core import Error
 from .buffers import Buffer
-from .gpu import Gpu
 
 _GLOBAL, _RELAXED = 0, 2
 _MEMORY_TYPE = 2
@@ -26,69 +26,67 @@ class _KernelNode(ctypes.Structure):
     )
 
 
-def capture(gpu: Gpu, call: Callable[[], object], owner: ExitStack, *, strict: bool) -> int | None:
+def capture(stream: int, call: Callable[[], object], owner: ExitStack, *, strict: bool) -> int | None:
     """The graph, or None if the call spoiled it. A wait always does; an allocation only if `strict`, as hosts are."""
-    gpu.call("cuStreamBeginCapture_v2", gpu.stream, _GLOBAL if strict else _RELAXED)
+    _driver.call("cuStreamBeginCapture_v2", stream, _GLOBAL if strict else _RELAXED)
     graph, refused = ctypes.c_uint64(), False
     try:
         call()
     except Error:
         refused = True
-    if gpu.attempt("cuStreamEndCapture", gpu.stream, ctypes.byref(graph)):
+    if _driver.attempt("cuStreamEndCapture", stream, ctypes.byref(graph)):
         return None
-    owner.callback(gpu.attempt, "cuGraphDestroy", graph.value)
+    owner.callback(_driver.attempt, "cuGraphDestroy", graph.value)
     return None if refused else graph.value
 
 
-def replayer(gpu: Gpu, graph: int, owner: ExitStack) -> Callable[[], None]:
-    runnable = gpu.get("cuGraphInstantiateWithFlags", graph, 0)
-    owner.callback(gpu.attempt, "cuGraphExecDestroy", runnable)
-    return lambda: gpu.call("cuGraphLaunch", runnable, gpu.stream)
+def replayer(stream: int, graph: int, owner: ExitStack) -> Callable[[], None]:
+    runnable = _driver.get("cuGraphInstantiateWithFlags", graph, 0)
+    owner.callback(_driver.attempt, "cuGraphExecDestroy", runnable)
+    return lambda: _driver.call("cuGraphLaunch", runnable, stream)
 
 
-def find_host_pointer(gpu: Gpu, graph: int, buffers: Sequence[Buffer], *, crashed: bool) -> str | None:
+def find_host_pointer(graph: int, buffers: Sequence[Buffer], *, crashed: bool) -> str | None:
     """Finds nothing with a driver older than CUDA 12.4, which does not tell a kernel's parameters."""
     lowest = 0 if crashed else _LOWEST_ADDRESS
-    arguments = list(_arguments(gpu, graph))
+    arguments = list(_arguments(graph))
     words = [int.from_bytes(data[at : at + 8], "little") for _, _, data in arguments for at in range(0, len(data), 8)]
     for kernel, position, data in arguments:
-        if len(data) == 8 and (value := int.from_bytes(data, "little")) > lowest and _is_host_address(gpu, value):
+        if len(data) == 8 and (value := int.from_bytes(data, "little")) > lowest and _is_host_address(value):
             unused = [each for each in buffers if not any(0 <= word - each.address <= each.size for word in words)]
             instead = f", and no kernel is given the data of {unused[0].label}" if unused else ""
             return f"it passes a host pointer as device data, in argument {position} of kernel {kernel!r}{instead}"
     return None
 
 
-def _arguments(gpu: Gpu, graph: int) -> Iterator[tuple[str, int, bytes]]:
+def _arguments(graph: int) -> Iterator[tuple[str, int, bytes]]:
     count = ctypes.c_size_t()
-    gpu.call("cuGraphGetNodes", graph, 0, ctypes.byref(count))
+    _driver.call("cuGraphGetNodes", graph, 0, ctypes.byref(count))
     nodes = (ctypes.c_uint64 * count.value)()
     if count.value:
-        gpu.call("cuGraphGetNodes", graph, nodes, ctypes.byref(count))
+        _driver.call("cuGraphGetNodes", graph, nodes, ctypes.byref(count))
     for node in nodes:
         kernel, name = _KernelNode(), ctypes.c_char_p()
-        if gpu.attempt("cuGraphKernelNodeGetParams_v2", node, ctypes.byref(kernel)) or not kernel.arguments:
+        if _driver.attempt("cuGraphKernelNodeGetParams_v2", node, ctypes.byref(kernel)) or not kernel.arguments:
             continue
         family, handle = ("cuFunc", kernel.function) if kernel.function else ("cuKernel", kernel.kernel)
-        gpu.attempt(f"{family}GetName", ctypes.byref(name), handle)
+        _driver.attempt(f"{family}GetName", ctypes.byref(name), handle)
         for position in itertools.count():
             offset, size = ctypes.c_size_t(), ctypes.c_size_t()
-            if gpu.attempt(f"{family}GetParamInfo", handle, position, ctypes.byref(offset), ctypes.byref(size)):
+            if _driver.attempt(f"{family}GetParamInfo", handle, position, ctypes.byref(offset), ctypes.byref(size)):
                 break
             yield _readable(name.value or b""), position, ctypes.string_at(kernel.arguments[position], size.value)
 
 
 def _readable(symbol: bytes) -> str:
     """The kernel's name in the source, without its namespaces' and parameters' mangling."""
-    demangle = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
-    demangle.restype = ctypes.c_char_p
-    text: bytes = demangle(symbol, None, None, None) or symbol
-    return text.decode().replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0]
+    text = _core.demangle(symbol.decode())
+    return text.replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0]
 
 
-def _is_host_address(gpu: Gpu, word: int) -> bool:
+def _is_host_address(word: int) -> bool:
     """Mapped in this process, and unknown to CUDA."""
-    if not gpu.attempt("cuPointerGetAttribute", ctypes.byref(ctypes.c_uint64()), _MEMORY_TYPE, word):
+    if not _driver.attempt("cuPointerGetAttribute", ctypes.byref(ctypes.c_uint64()), _MEMORY_TYPE, word):
         return False
     page = ctypes.c_uint64(word - word % mmap.PAGESIZE)
     return bool(ctypes.CDLL(None).mincore(page, ctypes.c_size_t(1), ctypes.byref(ctypes.c_char())) == 0)

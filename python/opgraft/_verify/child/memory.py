@@ -6,6 +6,7 @@ import os
 from contextlib import ExitStack
 from typing import Protocol
 
+from ..._arrays import round_up
 from ..._core import Error
 from ..jobs import Layout
 
@@ -28,10 +29,6 @@ class Memory(Protocol):
 
     def finish(self) -> None:
         """Waits for all work. Raises Error if a kernel has crashed."""
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 class HostMemory:

@@ -54,7 +54,7 @@ class Rig:
             call = self._call(target, trial, buffers, memory, emulator)
             try:
                 if trial.mode == "inspect":
-                    self._inspect(capture(self._gpu, call.enqueue, owner, strict=False), buffers, crashed=True)
+                    self._inspect(capture(self._gpu.stream, call.enqueue, owner, strict=False), buffers, crashed=True)
                     return Outcome()
                 self._complete(call.enqueue, memory)
                 if trial.mode == "busy":
@@ -132,9 +132,9 @@ class Rig:
         gpu = self._gpu
         for buffer in buffers.results.values():
             buffers.poison(buffer)
-        graph = capture(gpu, call.enqueue, owner, strict=True)
+        graph = capture(gpu.stream, call.enqueue, owner, strict=True)
         if graph is None:
-            if capture(gpu, call.enqueue, owner, strict=False) is None:
+            if capture(gpu.stream, call.enqueue, owner, strict=False) is None:
                 text = "it waits for the GPU during CUDA graph capture. Put work on the stream and return"
             else:
                 text = "it allocates or frees GPU memory during CUDA graph capture. Use the context's scratch"
@@ -145,8 +145,8 @@ class Rig:
                 text = f"it writes {buffer.label} on the default stream, or another that is not the host's"
                 raise _Found(Problem("fault", f"{text}. Launch on the context's stream"))
         self._inspect(graph, buffers, crashed=False)
-        return replayer(gpu, graph, owner)
+        return replayer(gpu.stream, graph, owner)
 
     def _inspect(self, graph: int | None, buffers: Buffers, *, crashed: bool) -> None:
-        if graph is not None and (text := find_host_pointer(self._gpu, graph, buffers.all, crashed=crashed)):
+        if graph is not None and (text := find_host_pointer(graph, buffers.all, crashed=crashed)):
             raise _Found(Problem("fault", text))
