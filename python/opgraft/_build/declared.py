@@ -5,36 +5,37 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, NodeProto, ValueInfoProto
+from onnx import NodeProto, ValueInfoProto
 
 from .. import _core
 from .._arrays import shape_text, type_name
+from .._attributes import PLAIN_KINDS, given_attributes
 from .._core import Error
 from .._devices import trust
 from .._files import Model
 from .._grafts import Declared, make_graft_node
-from .._graphs import STANDARD_DOMAINS, declared_shape, given_names, inner_nodes, is_constant, label
+from .._graphs import STANDARD_DOMAINS, declared_shape, given_names, inner_nodes, is_constant, label, unused_name
 from .._kernels.assemble import assemble
-from .._kernels.launches import compile_launches
-from .._kernels.language import Step
 from .._kernels.binding import Bound, InputType, fixed_shape_text, fixed_sizes
 from .._kernels.declaration import Declaration
 from .._kernels.digest import digest_of
 from .._kernels.fallback import fallback_model
-from .._kernels.language import Target
+from .._kernels.language import Step, Target
+from .._kernels.launches import compile_launches
 from .._kernels.origin import remember
 from .._kernels.sizes import Size
 from .._messages import listed, progress
 from .._pool import Pool
 from .convert import to_core_graph
 from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name
-from .._graphs import unused_name
 from .functions import function_of_model, unused_prefix
 
 _Inputs = tuple[InputType | None, ...]
 
 
-def find_declared(model: Model, operators: Sequence[NodeProto], kernels: Sequence[Declaration]) -> dict[int, list[Declaration]]:
+def find_declared(
+    model: Model, operators: Sequence[NodeProto], kernels: Sequence[Declaration]
+) -> dict[int, list[Declaration]]:
     """For each position in `operators` that has any, its declarations."""
     found: dict[int, list[Declaration]] = {}
     for kernel in kernels:
@@ -144,7 +145,7 @@ class _Grafter:
 
     def _build(self, node: NodeProto, kernels: Sequence[Declaration], inputs: _Inputs) -> _Built:
         """With the first declaration that suits the node. Nodes that are alike share the work."""
-        attributes = {each.name: _attribute_value(each) for each in node.attribute}
+        attributes = _plain_attributes(node)
         refusals = []
         for kernel in kernels:
             try:
@@ -196,9 +197,7 @@ def _agrees(value: ValueInfoProto, dtype: int, shape: Sequence[int | None]) -> b
     return all(a == b or b is None or not isinstance(a, int) for a, b in zip(stated or [], shape, strict=False))
 
 
-def _attribute_value(attribute: AttributeProto) -> Any:
-    if attribute.type == AttributeProto.STRING:
-        return attribute.s.decode(errors="replace")
-    if attribute.type in (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS):
-        return onnx.helper.get_attribute_value(attribute)
-    raise Error(f"its attribute {attribute.name!r} is not a number, a string or a list of numbers. Make it an input.")
+def _plain_attributes(node: NodeProto) -> dict[str, Any]:
+    if other := next((each.name for each in node.attribute if each.type not in PLAIN_KINDS), None):
+        raise Error(f"its attribute {other!r} is not a number, a string or a list of numbers. Make it an input.")
+    return given_attributes(node)

@@ -15,7 +15,7 @@ from .asking import NO_KERNEL, Loaded, ask
 from .questions import Question
 from .verdict import Answers, Verdict
 
-_DEFAULT_ACTIVATIONS = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
+_DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _PEEPHOLES = 7
 _CONTROL = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 _NOT_TAKEN = "the CUDA provider has no kernel for it"

@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from .. import _core
 from .._arrays import Array
+from .._attributes import given_attributes
 from .._constants import Stored, constants, element_type, is_small, values
 from .._files import Model
 from .._graphs import STANDARD_DOMAINS, Shape, declared_shape, graphs_within, subgraphs
@@ -55,9 +56,7 @@ class Question:
         return any((each.domain, each.name) == (self.node.domain, self.node.op_type) for each in functions)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        found = next((each for each in self.node.attribute if each.name == name), None)
-        value = default if found is None else onnx.helper.get_attribute_value(found)
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+        return given_attributes(self.node).get(name, default)
 
     def has_input(self, index: int) -> bool:
         return any(self.node.input[index : index + 1])

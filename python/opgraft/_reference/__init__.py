@@ -18,6 +18,7 @@ import onnx
 from onnx import FunctionProto, NodeProto, TensorProto
 
 from .._arrays import FLOAT_TYPES
+from .._attributes import attribute_value
 from .._constants import constant_value
 from .._core import Error
 from .._expansion import has_standard_function, standard_function
@@ -85,12 +86,8 @@ def _evaluate_node(node: NodeProto, inputs: list[Tensor | None], opsets: dict[st
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, TensorProto):
-        return Tensor.exact(onnx.numpy_helper.to_array(value))
-    if attribute.type == onnx.AttributeProto.STRINGS:
-        return [text.decode() for text in value]
-    return value.decode() if isinstance(value, bytes) else value
+    value = attribute_value(attribute)
+    return Tensor.exact(onnx.numpy_helper.to_array(value)) if isinstance(value, TensorProto) else value
 
 
 @cache

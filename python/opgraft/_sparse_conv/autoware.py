@@ -12,10 +12,11 @@ import numpy as np
 from onnx import NodeProto, ValueInfoProto, helper
 
 from .._arrays import Array
+from .._attributes import given_attributes
 from .._constants import constants, values
 from .._files import Model
 from .._graphs import reads
-from .operators import CONV, TO_DENSE, given_attributes, node_error
+from .operators import CONV, TO_DENSE, node_error
 from .rewriting import Rewriting, required
 from .writer import needed_nodes
 

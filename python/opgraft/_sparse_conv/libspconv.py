@@ -9,11 +9,12 @@ from typing import Any
 
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
+from .._attributes import given_attributes
 from .._constants import stored_values
 from .._files import Model
 from .._graphs import STANDARD_DOMAINS
 from .._messages import warn
-from .operators import CONV, INVERSE, TO_DENSE, Geometry, given_attributes, node_error
+from .operators import CONV, INVERSE, TO_DENSE, Geometry, node_error
 from .rewriting import Rewriting, required
 
 _ACTIVATIONS = {"None": None, "ReLU": "Relu", "Sigmoid": "Sigmoid"}

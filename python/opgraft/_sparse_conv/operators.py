@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import onnx
 from onnx import NodeProto
 
+from .._attributes import given_attributes
 from .._core import Error
 from .._graphs import label
 from .._pool import DOMAIN
@@ -33,13 +33,6 @@ def is_sparse(node: NodeProto) -> bool:
 
 def node_error(node: NodeProto, problem: str) -> Error:
     return Error(f"Cannot graft {label(node)!r} ({node.op_type}): {problem}.")
-
-
-def given_attributes(node: NodeProto) -> dict[str, Any]:
-    values = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    return {
-        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
-    }
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:

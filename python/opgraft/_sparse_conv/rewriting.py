@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, helper
 
+from .._attributes import given_attributes
 from .._graphs import drop, given_names, names_within, reads, sorted_nodes
 from .._pool import DOMAIN
-from .operators import DEFAULTS, given_attributes, node_error
+from .operators import DEFAULTS, node_error
 from .writer import needed_nodes
 
 

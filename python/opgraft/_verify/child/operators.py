@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
-import onnx
-from onnx import AttributeProto, NodeProto
+from onnx import NodeProto
 
 from ... import _core
 from ..._arrays import cut_to_count
+from ..._attributes import PLAIN_KINDS, attribute_value
 from ..._core import Error
 from ..jobs import Form, Outcome, Problem, Sides, Target
 from .buffers import Buffer, Buffers
@@ -100,15 +100,6 @@ def library_runner(target: Target, inputs: Sequence[Buffer]) -> _core.Runner:
     kind = next(
         each for each in _core.load_library(target.library) if (each.domain, each.name) == (node.domain, node.op_type)
     )
-    attributes = {each.name: value for each in node.attribute if (value := _attribute(each)) is not None}
+    attributes = {each.name: attribute_value(each) for each in node.attribute if each.type in PLAIN_KINDS}
     dtypes, ranks = [each.dtype for each in inputs], [len(each.shape) for each in inputs]
     return kind.runner(target.name, target.device == "cuda", dtypes, ranks, attributes)
-
-
-def _attribute(attribute: AttributeProto) -> Any:
-    """None for the kinds that the SDK does not have."""
-    value = onnx.helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.STRING:
-        return value.decode(errors="replace")
-    plain = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS)
-    return value if attribute.type in plain else None
