@@ -23,6 +23,8 @@ INTEGER_TYPES = frozenset(
 )
 KERNEL_TYPES = FLOAT_TYPES | INTEGER_TYPES | {TensorProto.BOOL}
 
+POISON = 0xFF  # for memory that nothing has written: repeated, a NaN in every floating-point type
+
 
 def numpy_type(dtype: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype))

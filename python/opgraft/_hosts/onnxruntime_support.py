@@ -11,7 +11,8 @@ import onnx
 from .. import _core
 from .._onnxruntime import has_cuda_provider, onnxruntime
 from . import cuda_gaps
-from .asking import NO_KERNEL, Loaded, ask
+from .asking import ask
+from .probe import NO_KERNEL, Loaded
 from .questions import Question
 from .verdict import Answers, Verdict
 

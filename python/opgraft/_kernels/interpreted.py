@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Array, numpy_type
+from .._arrays import POISON, Array, numpy_type
 from .._core import Error
 from .._grafts import Graft
 from .declaration import Declaration
 from .origin import bound_to, declaration_of
-from .triton.interpreter import POISON, Interpreted, count_programs, interpret
 
 UNCHECKED = (
     "Triton's interpreter ran the kernels' Python source, one program at a time and with one configuration. That "
@@ -31,8 +30,10 @@ class InterpretedRunner:
 
     def run(
         self, inputs: Sequence[Array], *, poison: int = POISON, timeout: float | None = None
-    ) -> tuple[list[Array], Interpreted]:
-        """Raises TimeoutError if a launch takes more than `timeout` seconds."""
+    ) -> tuple[list[Array], list[str]]:
+        """Also the launches that ran. Raises TimeoutError if one takes more than `timeout` seconds."""
+        from .triton.interpreter import interpret  # it imports Triton
+
         graft = self._graft
         try:
             graft.program.output_shapes([array.shape for array in inputs])  # for the sizes that it refuses
@@ -43,6 +44,8 @@ class InterpretedRunner:
 
     def programs(self, shapes: Sequence[Sequence[int]]) -> list[int]:
         """How many each launch has at input shapes that the graft takes."""
+        from .triton.interpreter import count_programs
+
         dtypes = map(numpy_type, self._graft.program.input_dtypes)
         arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
         bound = bound_to(self._graft, self._kernel, arrays)

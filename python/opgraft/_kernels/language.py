@@ -11,6 +11,8 @@ from .tensors import Tensor
 Extent3 = tuple[Integer, Integer, Integer]
 
 NULL = bytes(8)
+FIRST_SPECIFIC_ARCHITECTURE = 90
+"""From here on, code may be for one architecture alone, as for sm_90a."""
 
 
 @dataclass(frozen=True)

@@ -24,14 +24,37 @@ from .._core import Error
 from .._expansion import has_standard_function, standard_function
 from .._graphs import STANDARD_DOMAINS, is_constant, label
 from .._sparse_conv.function import original
+from . import (
+    accumulation,
+    elementwise,
+    indexing,
+    movement,
+    normalisation,
+    quantisation,
+    recurrent,
+    reduction,
+    sampling,
+    sparse_attention,
+    sparse_conv,
+    windows,
+)
 from .tensor import LIBRARY, Formula, Tensor, deviation, rounded
 
 __all__ = ["Refused", "Tensor", "evaluate"]
 
 _FORMULAS: dict[str, Formula] = {
-    name: formula
-    for module in pkgutil.iter_modules(__path__)
-    for name, formula in getattr(importlib.import_module(f".{module.name}", __name__), "FORMULAS", {}).items()
+    **accumulation.FORMULAS,
+    **elementwise.FORMULAS,
+    **indexing.FORMULAS,
+    **movement.FORMULAS,
+    **normalisation.FORMULAS,
+    **quantisation.FORMULAS,
+    **recurrent.FORMULAS,
+    **reduction.FORMULAS,
+    **sampling.FORMULAS,
+    **sparse_attention.FORMULAS,
+    **sparse_conv.FORMULAS,
+    **windows.FORMULAS,
 }
 # These concern only training, or types that no kernel has.
 _IRRELEVANT_ATTRIBUTES = frozenset({"momentum", "saturate", "round_mode"})

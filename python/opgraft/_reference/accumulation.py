@@ -6,7 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from .._arrays import Array
-from .tensor import BASIC, Formula, Tensor, axis_of, deviation, integers, moved, rounded, unknown_where
+from .tensor import (
+    BASIC,
+    Formula,
+    Tensor,
+    axis_of,
+    deviation,
+    integers,
+    moved,
+    positions_within,
+    rounded,
+    unknown_where,
+)
 
 _COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -102,17 +113,11 @@ def _products(multiply: Callable[[Array, Array], Array], terms: Array, x: Tensor
     return unknown_where((terms > 1) & ((largest > limits.max) | (smallest < limits.tiny)), result)
 
 
-def _wrapped(positions: Array, size: int) -> Array:
-    if ((positions < -size) | (positions >= size)).any():
-        raise IndexError(f"an index is out of range for an axis of size {size}")
-    return np.where(positions < 0, positions + size, positions).astype(np.int64)
-
-
 def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none") -> Tensor:
     if x.rank != indices.rank:
         raise ValueError("the data and the indices differ in rank")
     coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = _wrapped(indices.data, x.shape[axis])
+    coordinates[axis] = positions_within(indices.data, x.shape[axis])
     return _scatter(x, indices, updates, np.arange(x.data.size).reshape(x.shape)[tuple(coordinates)], reduction)
 
 
@@ -120,7 +125,7 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str =
     length = indices.shape[-1]
     row = np.zeros(indices.shape[:-1], np.int64)
     for at in range(length):
-        row = row * x.shape[at] + _wrapped(indices.data[..., at], x.shape[at])
+        row = row * x.shape[at] + positions_within(indices.data[..., at], x.shape[at])
     width = math.prod(x.shape[length:])
     places = (row[..., None] * width + np.arange(width)).reshape(row.shape + x.shape[length:])
     return _scatter(x, indices, updates, places, reduction)

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from .._arrays import Array
 from .elementwise import cast, equal, where
 from .movement import reshaped
-from .tensor import Formula, Tensor, apply, axis_of, moved, unknown_where
+from .tensor import Formula, Tensor, apply, axis_of, moved, positions_within, unknown_where
 
 
 def _look_up(pick: Callable[[Array, Array], Array], x: Tensor, indices: Tensor) -> Tensor:
@@ -22,14 +22,8 @@ def _look_up(pick: Callable[[Array, Array], Array], x: Tensor, indices: Tensor) 
     return unknown_where(pick(places, indices.data) != pick(places, elsewhere), result)
 
 
-def _check_range(positions: Array, size: int) -> None:
-    """NumPy does not check when the result is empty."""
-    if ((positions < -size) | (positions >= size)).any():
-        raise IndexError(f"an index is out of range for an axis of size {size}")
-
-
 def _gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    _check_range(indices.data, x.shape[axis])
+    positions_within(indices.data, x.shape[axis])
     return _look_up(lambda data, positions: np.take(data, positions, axis), x, indices)
 
 
@@ -52,7 +46,7 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     if x.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise ValueError("the data and the indices differ in their batch sizes")
     for at in range(indices.shape[-1]):
-        _check_range(indices.data[..., at], x.shape[batch_dims + at])
+        positions_within(indices.data[..., at], x.shape[batch_dims + at])
     return _look_up(pick, x, indices)
 
 

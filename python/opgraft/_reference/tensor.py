@@ -105,6 +105,13 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def positions_within(positions: Array, size: int) -> Array:
+    """Negative ones count from the end. NumPy would not check the range where the result is empty."""
+    if ((positions < -size) | (positions >= size)).any():
+        raise IndexError(f"an index is out of range for an axis of size {size}")
+    return np.where(positions < 0, positions + size, positions).astype(np.int64)
+
+
 def apply(
     function: Callable[..., Any], *inputs: Tensor, error: float = EXACT, absolute: float = 0, dtype: int | None = None
 ) -> Tensor:

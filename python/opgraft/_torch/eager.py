@@ -20,7 +20,6 @@ from .._kernels.launches import compile_launches
 from .._kernels.reference import call_reference
 from .._kernels.sizes import Size
 from .._kernels.triton.cases import value_of
-from .._kernels.triton.interpreter import interpret
 
 Inputs = Sequence[torch.Tensor | None]
 _Types = tuple[tuple[int, tuple[int | None, ...]] | None, ...]
@@ -61,8 +60,12 @@ def run_eagerly(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, An
     arrays = [_array(tensor) for tensor in tensors]
     if kernel.reference is not None and not is_onnx_reference(kernel.reference):
         outputs = call_reference(bound, arrays)
+    elif _triton_launches(kernel):
+        from .._kernels.triton.interpreter import interpret  # it imports Triton
+
+        outputs = interpret(bound, arrays)[0]
     else:
-        outputs = interpret(bound, arrays)[0] if _triton_launches(kernel) else _emulate(bound, arrays)
+        outputs = _emulate(bound, arrays)
     return [_tensor(array, each.dtype) for array, each in zip(outputs, bound.outputs, strict=True)]
 
 

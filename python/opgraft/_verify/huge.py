@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from .._arrays import POISON
 from .._core import Error
-from .jobs import POISON, Form, Outcome, Trial
+from .jobs import Form, Outcome, Trial
 from .subjects import Subject
 
 Forms = Callable[[Sequence[int]], tuple[list[Form], list[Form]]]

@@ -6,9 +6,8 @@ from typing import Literal
 
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto
 
-from .._arrays import Array
+from .._arrays import POISON, Array
 
-POISON = 0xFF  # repeated, a NaN in every floating-point type
 OTHER_POISON = 0x3C  # a small number
 
 Layout = Literal["aligned", "misaligned", "fenced", "sparse"]

@@ -84,12 +84,12 @@ class GraftSubject(Subject):
             return super().run(inputs, trial, timeout)
         arrays, seconds = [each for each in inputs if not isinstance(each, Form)], timeout or self._worker.timeout
         try:  # it has a child process of its own
-            outputs, result = self._interpreter.run(arrays, poison=trial.poison, timeout=seconds)
+            outputs, steps = self._interpreter.run(arrays, poison=trial.poison, timeout=seconds)
         except TimeoutError:
             return hung(seconds)
         except Error as error:
             return Outcome(Problem("error", str(error)))
-        return Outcome(None, outputs, result.plan, result.steps, result.launches)
+        return Outcome(None, outputs, "Triton's interpreter", steps, len(steps))
 
     def expect(self, inputs: Sequence[Array]) -> Expected:
         if self._python:

@@ -13,14 +13,23 @@ from ..._toolchain import cache_folder, find_nvrtc, header_folders
 from ..binding import Bound
 from ..declaration import Launch
 from ..expressions import element_type_named
-from ..language import Argument, Compiled, Condition, Image, IntegerArgument, Module, Target, Variant
+from ..language import (
+    FIRST_SPECIFIC_ARCHITECTURE,
+    Argument,
+    Compiled,
+    Condition,
+    Image,
+    IntegerArgument,
+    Module,
+    Target,
+    Variant,
+)
 from ..sizes import Size, less, needs_only_shapes, product
 from ..tensors import ElementType, Tensor
 from .parameters import CXX_TYPES, Parameter, integer_range, parse_parameters, pass_argument, split_list
 from .source import kernel_names, read_source, stand_in_headers
 
 _OPTIONS = ("cluster", "cooperative", "nvrtc_options", "specific")
-_FIRST_SPECIFIC_ARCHITECTURE = 90
 _MAX_THREADS = 1024
 
 
@@ -100,13 +109,13 @@ def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Ins
     names = [name, f"&opgraft_signature<decltype(&{name})>"]
 
     def compile_for(architecture: int, cache: str) -> tuple[Image, Image, list[str]]:
-        specific = bool(launch.options.get("specific")) and architecture >= _FIRST_SPECIFIC_ARCHITECTURE
+        specific = bool(launch.options.get("specific")) and architecture >= FIRST_SPECIFIC_ARCHITECTURE
         cubin, ptx, symbols = _core.compile_cuda(
             source, architecture, specific, stand_in_headers(), names, options, nvrtc.library, cache
         )
         return Image("cubin", architecture, *cubin, specific), Image("ptx", architecture, *ptx, specific), symbols
 
-    architectures = target.architectures or [_FIRST_SPECIFIC_ARCHITECTURE]
+    architectures = target.architectures or [FIRST_SPECIFIC_ARCHITECTURE]
     try:
         with ThreadPoolExecutor() as pool:
             results = list(pool.map(compile_for, architectures, repeat(str(cache_folder()))))

@@ -1,1 +1,1 @@
-"""Triton as a kernel language. `launch` compiles, `interpreter` runs without a GPU, and both need Triton only then."""
+"""Triton as a kernel language: `launch` compiles, and `interpreter` runs without a GPU. Both import Triton."""

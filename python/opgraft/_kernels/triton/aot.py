@@ -16,7 +16,6 @@ from ..._core import Error
 
 WARP_THREADS = 32
 POINTER_BYTES = 8
-FIRST_SPECIFIC_ARCHITECTURE = 90
 DIVISIBILITY = 16
 """The only promise that Triton's own launcher makes: of an address in bytes, and of an integer."""
 

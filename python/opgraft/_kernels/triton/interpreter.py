@@ -1,48 +1,22 @@
 """Runs a declaration's launches in Triton's interpreter, with every load and store checked against its tensor."""
 
-import atexit
-import functools
 import math
-import os
-import pickle
-import subprocess
-import sys
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from multiprocessing.connection import wait
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 import numpy as np
 
-from ..._arrays import Array, numpy_type
+from ..._arrays import POISON, Array, numpy_type
 from ..._core import Error
 from ..binding import Bound
 from ..declaration import Fill, Launch
 from ..sizes import Size
 from ..tensors import Tensor
+from .calls import Call, TritonLaunch
 from .cases import split, value_of
-
-if TYPE_CHECKING:
-    from .calls import Call, TritonLaunch
-
-POISON = 0xFF
-
-_lock = threading.Lock()
-_started: WeakSet[subprocess.Popen[bytes]] = WeakSet()
-
-
-@dataclass(frozen=True)
-class Interpreted:
-    """What a run did, under the names of `RunResult`."""
-
-    shapes: list[list[int]]
-    steps: list[str]
-    launches: int
-    scratch_bytes: int
-    plan: str = "Triton's interpreter"
+from .interpreter_client import ask
+from .promises import Promise, arguments_for, specialise
+from .source import module_source
+from .tuning import by_preference
 
 
 def interpret(
@@ -52,8 +26,11 @@ def interpret(
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
     timeout: float | None = None,
-) -> tuple[list[Array], Interpreted]:
-    """`bound` has the sizes of `inputs`. Messages use the model's names for the tensors, where they are given."""
+) -> tuple[list[Array], list[str]]:
+    """The outputs, and the labels of the launches that ran.
+
+    `bound` has the sizes of `inputs`. Messages use the model's names for the tensors, where they are given.
+    """
     titles = {tensor: f"{tensor.kind} {tensor.name!r}" for tensor in [*bound.inputs, *bound.outputs, *bound.scratch]}
     for tensor, name in [
         *zip(bound.inputs, input_names, strict=False),
@@ -74,7 +51,7 @@ def interpret(
             steps.append(label)
     shapes = [[value_of(size) for size in tensor.shape] for tensor in bound.outputs]
     outputs = [memory[tensor].view(numpy_type(tensor.dtype)).reshape(shapes[tensor.index]) for tensor in bound.outputs]
-    return outputs, Interpreted(shapes, steps, len(steps), sum(memory[tensor].size for tensor in bound.scratch))
+    return outputs, steps
 
 
 def count_programs(bound: Bound) -> list[int]:
@@ -86,11 +63,7 @@ def count_programs(bound: Bound) -> list[int]:
     ]
 
 
-def _choose_call(launch: Launch, bound: Bound) -> tuple["TritonLaunch", "Call"]:
-    # These import Triton, which most users of this package lack.
-    from .calls import Call, TritonLaunch
-    from .tuning import by_preference
-
+def _choose_call(launch: Launch, bound: Bound) -> tuple[TritonLaunch, Call]:
     triton_launch = TritonLaunch(launch, bound)
     case = next(case for case in split(triton_launch.calls) if value_of(case.guard))
     return triton_launch, by_preference([each for each in case.result if isinstance(each, Call)])[0]
@@ -102,8 +75,6 @@ def _launch(
     """Returns a label, or None when the grid is empty."""
     if launch.is_cuda:
         raise Error("it mixes CUDA C++ and Triton launches, which only a GPU can run together.")
-    from .promises import Promise, arguments_for, specialise
-    from .source import module_source
 
     triton_launch, call = _choose_call(launch, bound)
     if 0 in (grid := tuple(map(value_of, call.grid))):
@@ -112,7 +83,7 @@ def _launch(
     values = {name: value_of(value) if isinstance(value, Size) else value for name, value in call.values.items()}
     arguments = arguments_for(specialisation, values)
     tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-    answer = _ask(
+    answer = ask(
         module_source(triton_launch.function, specialisation),
         grid,
         [titles[argument] if isinstance(argument, Tensor) else argument for argument in arguments],
@@ -127,43 +98,3 @@ def _launch(
             raise Error(f"kernel {name!r} writes to {titles[tensor]}. Check the order of its arguments.")
         memory[tensor] = answer[titles[tensor]]
     return name
-
-
-def _ask(*request: Any, timeout: float | None) -> Any:
-    with _lock:
-        process = _process(os.getpid())
-        assert process.stdin and process.stdout
-        try:
-            if process not in _started:  # importing Triton is no part of a launch's time
-                pickle.load(process.stdout)
-                _started.add(process)
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
-            if timeout is not None and not wait([process.stdout.fileno()], min(timeout, 1e6)):
-                raise TimeoutError
-            return pickle.load(process.stdout)
-        except BaseException as error:
-            _process.cache_clear()  # after an interrupt too, as its next answer would be to this request
-            _stop(process, os.getpid())
-            if isinstance(error, EOFError | ConnectionError | pickle.UnpicklingError):
-                raise Error(f"Triton's interpreter ended with status {process.returncode}.") from error
-            raise
-
-
-@functools.cache
-def _process(owner: int) -> subprocess.Popen[bytes]:
-    """One for each process that asks, since a forked one must not share its parent's pipes."""
-    process = subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("interpreter_process.py"))],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-    )
-    atexit.register(_stop, process, owner)
-    return process
-
-
-def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner and process.returncode is None:
-        process.kill()
-        process.communicate()

@@ -10,7 +10,18 @@ from ..._core import Error
 from ..._messages import progress
 from ..binding import Bound
 from ..declaration import Launch
-from ..language import NULL, Argument, Compiled, Condition, Image, Module, Target, Variant, Workspace
+from ..language import (
+    FIRST_SPECIFIC_ARCHITECTURE,
+    NULL,
+    Argument,
+    Compiled,
+    Condition,
+    Image,
+    Module,
+    Target,
+    Variant,
+    Workspace,
+)
 from ..sizes import Integer, Size, negation, product
 from . import aot
 from .calls import Call, TooLarge, TritonLaunch
@@ -84,7 +95,7 @@ class _Compiler:
     def __init__(self, launch: TritonLaunch, architectures: Sequence[int]) -> None:
         self._launch = launch
         self._binaries: dict[tuple[aot.Specialisation, int], aot.Binary | Error] = {}
-        self._ptx_for = max((each for each in architectures if each < aot.FIRST_SPECIFIC_ARCHITECTURE), default=None)
+        self._ptx_for = max((each for each in architectures if each < FIRST_SPECIFIC_ARCHITECTURE), default=None)
 
     def contests(self, slots: Sequence[_Slot], architecture: int) -> tuple[list[Contest], list[Condition]]:
         """The variants that could fill each slot: all configurations if they can be timed, or else one."""

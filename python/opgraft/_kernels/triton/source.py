@@ -1,4 +1,4 @@
-"""Writes a Triton function and all that it uses as one Python module, which the graft carries for the interpreter."""
+"""Writes a Triton function and all that it uses as one Python module, for the interpreter's process."""
 
 import ast
 import inspect
@@ -39,7 +39,7 @@ class _Module:
             return f"float('{value}')"
         if value is None or type(value) in (bool, int, float, str):
             return repr(value)
-        return self._unwritable(f"it uses a {type(value).__name__}, which a model cannot carry as source")
+        return self._unwritable(f"it uses a {type(value).__name__}, which cannot be passed to the interpreter")
 
     def _bind(self, name: str, value: Any) -> None:
         if name in self._bound:

@@ -9,9 +9,9 @@ import numpy as np
 from onnx import TensorProto
 
 from ... import _core
-from ..._arrays import Array, numpy_type, onnx_type
+from ..._arrays import POISON, Array, numpy_type, onnx_type
 from ..._messages import counted
-from ..jobs import POISON, Form, Trial
+from ..jobs import Form, Trial
 from .memory import FENCE_BYTES, SPARSE_FENCE_BYTES, Memory
 
 _GUARD_BYTES = 1 << 14

@@ -11,27 +11,22 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
-from ._arrays import FLOAT_TYPES, KERNEL_TYPES, Array, numpy_type
-from ._constants import constants, stored_values, values
-from ._core import Error
-from ._feeds import accepted_inputs, check_shape, checked_feeds, required_inputs
-from ._files import FilePath, Model
-from ._grafts import Graft
-from ._graphs import declared_shape
-from ._messages import listed
-from ._recipes import Recipe, Shape, find_recipe
+from .._arrays import FLOAT_TYPES, KERNEL_TYPES, Array, numpy_type
+from .._constants import constants, stored_values, values
+from .._core import Error
+from .._feeds import accepted_inputs, check_shape, checked_feeds, required_inputs
+from .._files import FilePath, Model
+from .._grafts import Graft
+from .._graphs import declared_shape
+from .._messages import listed
+from .._recipes import Recipe, Shape, find_recipe
+from .inputs import NODE_KEY, TYPES_KEY, Inputs, load_inputs
+from .shapes import Shapes, parse_shapes
 
-Shapes = Mapping[str, int | Sequence[int]] | str | Iterable[str]
-Inputs = Mapping[str, Any] | FilePath | Iterable[FilePath]
+__all__ = ["NODE_KEY", "TYPES_KEY", "Inputs", "Shapes", "load_inputs", "make_feeds"]
 
 DEFAULT_SIZE = 32
 _RECIPE_BUDGET = 1 << 21
-# What marks a file as the inputs of one node, saved by verify: the node's name, and their element types.
-NODE_KEY, TYPES_KEY = "opgraft.node", "opgraft.types"
-
-# One of name=8, name:2x3 (trtexec), name:[2,3] (Polygraphy) or name:2,3 (onnxsim). A name may hold colons.
-_SIZES = r"scalar|\[[\d, ]*\]|\d+(?:[x,]\d+)*"
-_SHAPE = re.compile(rf"(?P<name>[^,]+?)(?:=(?P<size>\d+)|:(?P<shape>{_SIZES}))(?:,\s*|\s+|$)")
 
 
 def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inputs: Inputs | None) -> dict[str, Any]:
@@ -40,7 +35,7 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
     symbols = {size for value in declared.values() for size in declared_shape(value) or [] if isinstance(size, str)}
     sizes: dict[str, int] = {}
     whole: dict[str, Shape] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
-    for name, value in _parse_shapes(shapes or {}, list(required_inputs(model))).items():
+    for name, value in parse_shapes(shapes or {}, list(required_inputs(model))).items():
         if np.any(np.array(value) < 0):
             raise Error(f"The size of {name!r} is negative.")
         if isinstance(value, Iterable):
@@ -107,63 +102,6 @@ def _shape_like(value: ValueInfoProto, example: Shape, sizes: dict[str, int]) ->
         size if isinstance(size, int) else sizes.setdefault(size, usual) if size else usual
         for size, usual in zip(declared_shape(value) or [None] * len(example), example, strict=False)
     )
-
-
-def _parse_shapes(shapes: Shapes, inputs: Sequence[str]) -> Mapping[str, int | Sequence[int]]:
-    if isinstance(shapes, Mapping):
-        return shapes
-    parsed: dict[str, int | Sequence[int]] = {}
-    for text in [shapes] if isinstance(shapes, str) else shapes:
-        if len(inputs) == 1 and re.fullmatch(_SIZES, text):  # onnxsim lets the only input go unnamed
-            text = f"{inputs[0]}:{text}"
-        position = 0
-        while position < len(text):
-            match = _SHAPE.match(text, position)
-            if not match:
-                raise Error(f"Cannot read the shape {text!r}. Write an input as x:2x3, or a named size as batch=2.")
-            numbers = [int(number) for number in re.findall(r"\d+", match["shape"] or "")]
-            name = re.sub(r"^'(.*)'$", r"\1", match["name"])  # trtexec quotes names that hold a colon
-            parsed[name] = int(match["size"]) if match["size"] else numbers
-            position = match.end()
-    return parsed
-
-
-def load_inputs(model: Model, inputs: Inputs) -> dict[str, Any]:
-    if isinstance(inputs, Mapping):
-        return dict(inputs)
-    declared = accepted_inputs(model)
-    feeds: dict[str, Any] = {}
-    for item in map(str, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
-        name, path = item.split("=", 1) if "=" in item and not Path(item).exists() else ("", item)
-        loaded = _read_arrays(path)
-        if isinstance(loaded, dict):
-            if name:
-                raise Error(f"{path} names its own arrays, so give it without '{name}='.")
-            feeds |= loaded
-        elif name or len(declared) == 1:
-            feeds[name or next(iter(declared))] = loaded
-        else:
-            raise Error(f"Say which input {path} is for, as NAME={path}. The inputs are {listed(declared)}.")
-    for name, array in feeds.items():
-        # NumPy's files keep bfloat16 only as pairs of bytes.
-        if (
-            array.dtype == "V2"
-            and name in declared
-            and declared[name].type.tensor_type.elem_type == TensorProto.BFLOAT16
-        ):
-            feeds[name] = array.view(numpy_type(TensorProto.BFLOAT16))
-    return feeds
-
-
-def _read_arrays(path: str) -> Array | dict[str, Array]:
-    try:
-        with Path(path).open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded}
-    except OSError as error:
-        raise Error(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise Error(f"{path} is not a .npy or .npz file of plain arrays.") from error
 
 
 def _shape_from(value: ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, ...]:
