@@ -19,7 +19,7 @@ import opgraft
 try:
     from matplotlib.figure import Figure
 except ImportError:
-    sys.exit("Drawing needs matplotlib. Install it with `pip install opgraft[chart]`.")
+    sys.exit("Drawing needs matplotlib. Install it with `pip install 'opgraft[chart]'`.")
 
 
 def colours(bev: scans.Array) -> scans.Array:

@@ -6,9 +6,7 @@ domain. An operator that ONNX defines as a function of those goes through that f
 for any other, and for attributes that a formula does not know.
 """
 
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Sequence
 from functools import cache
 from typing import Any

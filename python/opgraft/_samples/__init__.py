@@ -1,21 +1,17 @@
 """Inputs for a whole model, from the shapes and files that the user names. What is not given is made up."""
 
-import os
-import re
-import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto
+from onnx import ValueInfoProto
 
 from .._arrays import FLOAT_TYPES, KERNEL_TYPES, Array, numpy_type
 from .._constants import constants, stored_values, values
 from .._core import Error
 from .._feeds import accepted_inputs, check_shape, checked_feeds, required_inputs
-from .._files import FilePath, Model
+from .._files import Model
 from .._grafts import Graft
 from .._graphs import declared_shape
 from .._messages import listed
@@ -36,8 +32,6 @@ def make_feeds(model: Model, grafts: Sequence[Graft], shapes: Shapes | None, inp
     sizes: dict[str, int] = {}
     whole: dict[str, Shape] = {name: np.shape(feed) for name, feed in feeds.items() if name in declared}
     for name, value in parse_shapes(shapes or {}, list(required_inputs(model))).items():
-        if np.any(np.array(value) < 0):
-            raise Error(f"The size of {name!r} is negative.")
         if isinstance(value, Iterable):
             if name not in declared:
                 raise Error(f"The model has no input {name!r}. Its inputs are {listed(declared)}.")

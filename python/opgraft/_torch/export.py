@@ -69,7 +69,7 @@ def export(
         Error: PyTorch cannot export the module, or a kernel does not suit its inputs or does not compile.
     """
     if missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
-        raise Error(f"Exporting needs {' and '.join(missing)}. Install with `pip install opgraft[torch]`.")
+        raise Error(f"Exporting needs {' and '.join(missing)}. Install with `pip install 'opgraft[torch]'`.")
     import torch
 
     from .spconv import recording_spconv, with_plain_inputs

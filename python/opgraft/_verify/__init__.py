@@ -2,11 +2,11 @@
 
 from .. import _core
 from .._core import Error
-from .._devices import choose_device
+from .._devices import choose_device, require_gpu
 from .._files import FilePath, ModelLike, load
 from .._grafts import Graft, find_grafts, require_grafts
 from .._kernels.loading import Kernels, load_kernels
-from .._library import check_host
+from .._library import HOST_TITLES, check_host
 from .._onnxruntime import CUDA, INSTALL_GPU_BUILD, has_cuda_provider, onnxruntime
 from .._random import replayable
 from .._samples import NODE_KEY, Inputs, Shapes, load_inputs, make_feeds
@@ -70,13 +70,10 @@ def verify(
     given = None if inputs is None else load_inputs(model, inputs)
     replays = given is not None and NODE_KEY in given
     feeds = None if replays or (shapes is None and given is None) else make_feeds(model, grafts, shapes, given)
-    if library and not grafts and device in (None, "cpu", "emulator") and not (device is None and _core.gpus()):
-        if device == "emulator":
-            raise Error("The emulator cannot run a library's compiled code. The device 'cpu' runs its CPU side.")
-        kind, title = "cpu", "the CPU"
-    else:
-        kind, title = choose_device(device, grafts)
-    host_title = _host_title(host, kind, grafts) if host else None
+    host_title = _host_title(host, device, grafts) if host else None
+    kind, title = _device(device, grafts)
+    if kind == "cuda" and host == "onnxruntime" and not has_cuda_provider():
+        raise Error(f"This ONNX Runtime has no {CUDA}. {INSTALL_GPU_BUILD}")
 
     campaign = Campaign(replayable(model), kind, host, tolerance, huge, save_inputs)
     with Worker(timeout) as worker:
@@ -102,16 +99,24 @@ def verify(
     return Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
 
 
-def _host_title(host: str, device: str, grafts: list[Graft]) -> str:
-    """Raises Error unless the host can run on the device."""
+def _device(kind: str | None, grafts: list[Graft]) -> tuple[str, str]:
+    """Its kind and title. Without grafts, there is a library."""
+    if grafts or kind not in (None, "cpu", "emulator") or (kind is None and _core.gpus()):
+        return choose_device(kind, grafts)
+    if kind == "emulator":
+        raise Error("The emulator cannot run a library's compiled code. The device 'cpu' runs its CPU side.")
+    return "cpu", "the CPU"
+
+
+def _host_title(host: str, device: str | None, grafts: list[Graft]) -> str:
+    """Raises Error unless the host is installed and can run on the device."""
     check_host(host)
+    version = (tensorrt() if host == "tensorrt" else onnxruntime()).__version__
     if host == "tensorrt":
-        version = tensorrt().__version__
         require_statable(grafts)
-    if device == "emulator" or (device, host) == ("cpu", "tensorrt"):
-        raise Error(f"The host {host!r} runs kernels only on a GPU. Leave it out, or use the device 'cuda'.")
-    if host == "tensorrt":
-        return f"TensorRT {version}"
-    if device == "cuda" and not has_cuda_provider():
-        raise Error(f"This ONNX Runtime has no {CUDA}. {INSTALL_GPU_BUILD}")
-    return f"ONNX Runtime {onnxruntime().__version__}"
+    # Only the CPU side of a library runs in a host without a GPU.
+    if grafts or host == "tensorrt":
+        if device in ("cpu", "emulator"):
+            raise Error(f"The host {host!r} runs kernels only on a GPU. Leave it out, or use the device 'cuda'.")
+        require_gpu(f"The host {host!r}", "Leave it out, and the device 'emulator' runs grafts on the CPU.")
+    return f"{HOST_TITLES[host]} {version}"

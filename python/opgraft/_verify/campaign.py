@@ -161,7 +161,11 @@ class Campaign:
     def _report(self, subject: Subject) -> GraftReport:
         if subject not in self.reports:
             self.reports[subject] = GraftReport(
-                subject.name, subject.node.op_type, reference=subject.reference, notes=subject.notes
+                subject.name,
+                subject.node.op_type,
+                reference=subject.reference,
+                notes=subject.notes,
+                always_empty=subject.always_empty,
             )
         return self.reports[subject]
 

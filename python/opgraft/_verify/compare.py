@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,9 +127,11 @@ def _by_output(option: str, limits: Limits) -> dict[str, float]:
         pairs = [] if limits is None else [("", limits)]
     found = {}
     for name, limit in pairs:
-        with suppress(ValueError, TypeError):
+        try:
             found[name] = float(limit)
-        if not 0 <= found.get(name, -1) < math.inf:
+        except (ValueError, TypeError):
+            found[name] = math.nan
+        if not 0 <= found[name] < math.inf:
             raise Error(f"--{option} must be a finite number of at least 0, alone or after OUTPUT:, not {limit}.")
     return found
 

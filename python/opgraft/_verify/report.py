@@ -75,6 +75,8 @@ class GraftReport:
     """Faults that show only at sizes which few models reach."""
     never_ran: list[str] = field(default_factory=list)
     """The launches, or their variants, of a declared kernel that no case ran."""
+    always_empty: bool = False
+    """Whether its outputs have no elements at any size, so that no kernel needs to run."""
 
     @property
     def failed_case(self) -> CaseReport | None:
@@ -87,9 +89,11 @@ class GraftReport:
         if all(case.skipped for case in self.cases):
             example = f", since {self.cases[0].skipped}" if self.cases else ""
             return f"no case could be run{example}; give shapes or inputs that suit the model"
+        if self.always_empty:
+            return None
         # A graft that only reshapes may copy its input without a kernel.
         if not any(case.launches or (case.steps and case.compared) for case in self.cases):
-            return "no kernel was launched, so nothing was checked"
+            return "no kernel was launched, so nothing was checked; give shapes at which its outputs have elements"
         if self.reference and not any(case.compared for case in self.cases):
             return "rounding could explain any result on this data, so nothing was checked; give real inputs"
         return None

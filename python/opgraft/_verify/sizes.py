@@ -23,6 +23,7 @@ _POWERS = (256, 4096)
 # The first is within the interpreter's budget. The others end in a part of a large block.
 _LONG_LENGTHS = (257, 17 << 8, 17 << 10, 17 << 12)
 _SEARCH_LIMIT = 5000
+_PROBED_SIZES = [size for power in range(41) for size in (1 << power, 3 << power, (2 << power) + 1)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,18 @@ def cases_of(recipe: Recipe, device: str, *, brief: bool) -> list[Case]:
     """Those that a built-in lists for itself, if it does."""
     cases = [Case(tuple(map(tuple, shapes))) for shapes in recipe.shapes(_BUDGETS[device]) or []]
     return cases[:2] if brief or not cases else [*cases, Case(cases[0].shapes, misaligned=True)]
+
+
+def has_only_empty_outputs(program: Program) -> bool:
+    """At sizes far beyond those that can be run, too. Each free size grows alone, and all grow together."""
+    count, taken = len(program.size_names), False
+    for size, grown, others in product(_PROBED_SIZES, [None, *range(count)], (1, 12)):
+        sizes = [size if grown in (None, index) else others for index in range(count)]
+        with suppress(Error):
+            if any(map(all, program.output_shapes(program.input_shapes(sizes)))):
+                return False
+            taken = True
+    return taken
 
 
 class ModelSizing:

@@ -20,6 +20,7 @@ from .._messages import listed
 from .._recipes import find_recipe
 from .._reference import Refused, Tensor, evaluate
 from .jobs import Form, Outcome, Problem, Target, Trial
+from .sizes import has_only_empty_outputs
 from .worker import Worker, hung
 
 Expected = list[Tensor] | Refused | None
@@ -34,6 +35,7 @@ class Subject(ABC):
     """What its values are compared with."""
     interpreted = False
     uses_tf32 = False
+    always_empty = False
 
     def __init__(self, target: Target, worker: Worker) -> None:
         self.target, self.node, self.name, self._worker = target, target.node, target.name, worker
@@ -74,6 +76,10 @@ class GraftSubject(Subject):
         if self.reference is None:
             remedy = "Give its declaration one" if kernel else "If its declaration has one, pass that with --kernels"
             self.notes.append(f"Values were not compared, since there is no reference. {remedy}.")
+        self.always_empty = has_only_empty_outputs(graft.program)
+        if self.always_empty:
+            self.notes.append("Its outputs are always empty, so only their types and shapes were compared.")
+
         self.interpreted = device == "emulator" and not graft.emulable
         if self.interpreted:
             self._interpreter = InterpretedRunner(graft, kernel)

@@ -154,6 +154,11 @@ def test_a_compiler_error_points_at_the_users_own_line(tmp_path):
         build(tmp_path / "kernels.py")
 
 
+def test_a_header_of_the_cpp_library_leads_to_the_sdk():
+    with pytest.raises(opgraft.Error, match=r'(?s)open source file "vector".*use the C\+\+ SDK'):
+        build(scale(source="#include <vector>" + SOURCE))
+
+
 def test_a_source_file_brings_its_own_headers(tmp_path):
     (tmp_path / "twice.cuh").write_text("#pragma once\n__device__ float twice(float x) { return 2 * x; }\n")
     text = 'typedef long long int64_t;\n#include "twice.cuh"\n#include "twice.cuh"' + SOURCE.replace(

@@ -133,15 +133,13 @@ def faulty(x, y, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
         ),
         ("x, y, n, 'load before'", "reads before the start of input 'x', at element -1"),
         ("x, y, n, 'long store'", "writes past the end of output 'y'"),
-        ("x, y, n, 'short store'", "'y'"),
+        ("x, y, n, 'short store'", "leaves the tail of output 'y' unwritten"),
         ("y, x, n, 'none'", "writes to input 'x'"),
     ],
 )
 def test_verify_names_the_fault(arguments, message):
     report = opgraft.verify(built(unary(faulty, arguments, BLOCK=512), ["n"]), device="emulator")
-    assert not report.passed
-    assert re.search(message, str(report))
-    assert "node" in str(report)
+    assert re.match(f"FAILED: .*Node 'graft_node': .*{message}", report.verdict())
 
 
 def test_verify_passes_the_repaired_kernel_and_says_what_is_unchecked():

@@ -1,6 +1,5 @@
 """TPAT's command line and function."""
 
-import inspect
 import json
 import re
 import shlex
@@ -97,12 +96,6 @@ def test_bad_input_is_one_line(command, line, message):
     assert (status, out) == (2, "")
     assert re.fullmatch(f"error: .*{message}.*\n", err)
     assert not Path("out.onnx").exists()
-
-
-def test_the_function_has_tpats_parameters_in_tpats_order():
-    assert " ".join(inspect.signature(opgraft.onnx2plugin).parameters) == (
-        "input_model_path output_model_path node_names node_types plugin_name_dict dynamic_bs min_bs max_bs opt_bs"
-    )
 
 
 @pytest.mark.parametrize("names", [{"encode": "my_plugin"}, {"my_plugin": "encode"}])

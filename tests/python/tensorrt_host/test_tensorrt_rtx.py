@@ -15,6 +15,7 @@ import opgraft
 from opgraft import _core, cli
 from opgraft._core import supported_operators
 from opgraft._hosts.tensorrt_support import MISSING_OPERATORS
+from tests.support.paths import ROOT
 from tests.support.small_models import parse
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx-cu13")
@@ -25,7 +26,7 @@ HERE = Path(__file__).parent
 def probe(*arguments):
     command = [sys.executable, HERE / "rtx_probe.py", *arguments]
     done = subprocess.run(
-        command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, capture_output=True, text=True, timeout=300
+        command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])

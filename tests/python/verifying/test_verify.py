@@ -95,6 +95,20 @@ def test_a_graft_that_never_ran_does_not_pass():
     assert "no kernel was launched" in report.verdict()
 
 
+@pytest.mark.parametrize("ends", ["far, far", "farther, far"])
+def test_a_graft_that_is_always_empty_passes_on_its_shapes(ends):
+    empty = over_vectors(f"y = Slice(x, {ends})")
+    for report in (verify(empty), verify(empty, shapes="n=3")):
+        assert report.passed, report
+        assert "always empty" in report.grafts[0].notes[0]
+    assert "is float32 [0], expected" in verify(with_program_of(over_vectors("y = Neg(x)"), empty)).verdict()
+
+
+def test_a_graft_that_is_empty_only_at_the_sizes_tried_does_not_pass():
+    text = "(float[n] x) => (float[m] y) <int64[1] a = {9000000}, int64[1] b = {9000009}> { y = Slice(x, a, b) }"
+    assert "give shapes at which its outputs have elements" in verify(graft(parse(text))).verdict()
+
+
 def test_indices_are_valid_and_include_negative_ones():
     text = LOOKUP.replace("[lookup] y = Gather(table, ids)", "t = Identity(table) i = Abs(ids) y = Gather(t, i)")
     model = graft(parse(LOOKUP))
@@ -143,11 +157,15 @@ def test_inputs_come_from_arrays_or_files(tmp_path):
         ({"shapes": "batch=2"}, "size named 'batch'. The named sizes are 'n'"),
         ({"shapes": "x:2x3"}, "axis 1 must have size 2048"),
         ({"shapes": {"n": -1}}, "negative"),
+        ({"shapes": {"n": 2.5}}, "'n' is 2.5. Give a whole number"),
+        ({"shapes": {"x": "2x2048"}}, "'x' is '2x2048'. Give a whole number"),
+        ({"shapes": (2, 2048)}, "Say which input it is for"),
+        ({"atol": ["1e-3", "tight"]}, "atol must be .* not tight"),
         ({"inputs": "missing.npz"}, "Cannot read missing.npz"),
         ({"inputs": __file__}, "not a .npy or .npz file"),
     ],
 )
-def test_bad_shapes_and_inputs(options, message):
+def test_bad_options(options, message):
     with pytest.raises(opgraft.Error, match=message):
         verify(graft(layers()), **options)
 
@@ -170,3 +188,12 @@ def test_the_emulator_starts_unasked_only_for_what_this_process_built(monkeypatc
         opgraft.verify(model)
     with pytest.raises(opgraft.Error, match="native code"):
         opgraft.run(model, {"x": normal(1)})
+
+
+@pytest.mark.parametrize("name", [None, "cuda"])
+def test_without_a_gpu_the_advice_is_to_leave_out_the_host(monkeypatch, name):
+    model = over_vectors("y = Neg(x)")
+    monkeypatch.setattr(_core, "gpus", list)
+    monkeypatch.setattr(_devices, "_built_here", set())
+    with pytest.raises(opgraft.Error, match=r"host 'onnxruntime' needs a GPU.*Leave it out"):
+        opgraft.verify(model, name, host="onnxruntime")

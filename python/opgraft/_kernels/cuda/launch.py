@@ -143,6 +143,8 @@ def _explain(log: str, name: str, source: str) -> str:
     log = log.partition("\n__nv_name_map")[0].rstrip()
     if re.search(r'(could not|cannot) open source file "(cuda|crt/|nv/|mma|cub/|cooperative)', first_error):
         log += "\nInstall CUDA's headers with `pip install nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl`."
+    elif re.search(r'(could not|cannot) open source file "\w+"', first_error):
+        log += "\nA declared kernel is device code alone, with no C++ library. For host code, use the C++ SDK."
     if "<<<" in log:
         log += "\nThe declaration launches the kernel, so take the host code out of the source."
     return log
