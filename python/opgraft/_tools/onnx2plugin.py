@@ -8,30 +8,29 @@ from typing import Any, NoReturn
 
 from .._core import Error
 from .._tpat import batch_range, convert
-from .terminal import print_error, print_result, working
+from .terminal import exit_status, print_result, working
 
-_BAD_INPUT = 2
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 2 for a usage or input error."""
     words = sys.argv[1:] if arguments is None else arguments
-    try:
-        given = _parser().parse_args(words)
-        sizes = given.min_batchsize, given.optimize_batchsize, given.max_batchsize
-        with working() as warnings:
-            conversion = convert(
-                given.input_model_path,
-                given.output_model_path,
-                given.node_names,
-                given.node_types,
-                given.plugin_name_dict,
-                batch_range(*sizes) if given.dynamic_batchsize else None,
-            )
-    except Error as error:
-        print_error(str(error), as_json="--json" in words)
-        return _BAD_INPUT
+    return exit_status(lambda: _convert(words), as_json="--json" in words)
+
+
+def _convert(words: Sequence[str]) -> int:
+    given = _parser().parse_args(words)
+    sizes = given.min_batchsize, given.optimize_batchsize, given.max_batchsize
+    with working() as warnings:
+        conversion = convert(
+            given.input_model_path,
+            given.output_model_path,
+            given.node_names,
+            given.node_types,
+            given.plugin_name_dict,
+            batch_range(*sizes) if given.dynamic_batchsize else None,
+        )
     print_result(str(conversion), conversion.to_dict() | {"warnings": warnings}, as_json=given.json)
     return 0
 
