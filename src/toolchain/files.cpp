@@ -1,20 +1,27 @@
 #include "toolchain/files.hpp"
 
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <system_error>
 
 #include "opgraft/error.hpp"
+#include "platform/environment.hpp"
 
 namespace opgraft::toolchain {
 namespace {
 
-std::string last_error() { return std::generic_category().message(errno); }
-
 std::filesystem::path system_temporary_folder() {
-  const char* folder = std::getenv("TMPDIR");
-  return folder != nullptr && *folder != '\0' ? folder : "/tmp";
+  const std::filesystem::path folder = platform::environment_path("TMPDIR").value_or("");
+  return folder.empty() ? "/tmp" : folder;
+}
+
+void remove_abandoned(const std::filesystem::path& parent, const std::string& prefix) {
+  std::error_code failed;
+  for (std::filesystem::directory_iterator entry(parent, failed), end; entry != end; entry.increment(failed)) {
+    if (!entry->path().filename().string().starts_with(prefix)) continue;
+    const platform::FolderLock lock(entry->path());
+    if (lock.is_held()) std::filesystem::remove_all(entry->path(), failed);
+  }
 }
 
 }  // namespace
@@ -33,18 +40,24 @@ void write_file(const std::filesystem::path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
   file << bytes;
   file.close();
-  if (!file) throw Error("cannot write " + path.string() + ": " + last_error());
+  if (!file) throw Error("cannot write " + path.string() + ": " + std::generic_category().message(errno));
 }
 
 TemporaryFolder::TemporaryFolder() : TemporaryFolder(system_temporary_folder()) {}
 
 TemporaryFolder::TemporaryFolder(const std::filesystem::path& parent) {
-  std::string name = std::filesystem::absolute(parent / "opgraft-XXXXXX").string();
-  if (mkdtemp(name.data()) == nullptr) {
-    throw Error("cannot make a temporary folder in " + parent.string() + ": " + last_error() +
+  // On a network, the lock of a folder is seen only by its own machine.
+  const std::string prefix = ".opgraft-scratch@" + platform::host_name() + "@";
+  remove_abandoned(parent, prefix);
+  try {
+    while (!lock_ || lock_->is_lost()) {  // until it has its lock, another process takes it for abandoned
+      path_ = platform::make_private_folder(std::filesystem::absolute(parent / prefix));
+      lock_.emplace(path_);
+    }
+  } catch (const std::system_error& error) {
+    throw Error("cannot make a temporary folder in " + parent.string() + ": " + error.code().message() +
                 ". Set TMPDIR to a folder that can be written to.");
   }
-  path_ = name;
 }
 
 TemporaryFolder::~TemporaryFolder() {

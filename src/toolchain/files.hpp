@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "platform/files.hpp"
+
 namespace opgraft::toolchain {
 
 /// Empty when the file cannot be read.
@@ -14,6 +16,9 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// A new folder that only this user can enter, removed with all that it holds.
+///
+/// It is locked while in use. One with no lock was left by a process that died, and making the next one in the same
+/// place removes it. `scratch_folder` in the Python package keeps to the same rule and the same names.
 class TemporaryFolder {
  public:
   /// Under $TMPDIR, or /tmp.
@@ -27,6 +32,7 @@ class TemporaryFolder {
 
  private:
   std::filesystem::path path_;
+  std::optional<platform::FolderLock> lock_;
 };
 
 }  // namespace opgraft::toolchain

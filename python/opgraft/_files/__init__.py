@@ -1,6 +1,7 @@
 """Reading and writing files. A model's external data stays external, so models of any size work."""
 
 from .drafts import check_writable, replacing, scratch_folder
+from .formats import pointer_problem, source_problem
 from .model import FilePath, Model, ModelLike, hand_over, serialise
 from .reading import load, load_copy
 from .saving import save
@@ -13,8 +14,10 @@ __all__ = [
     "hand_over",
     "load",
     "load_copy",
+    "pointer_problem",
     "replacing",
     "save",
     "scratch_folder",
     "serialise",
+    "source_problem",
 ]

@@ -5,8 +5,10 @@ died, and the next writer in that folder removes it. src/toolchain/files.cpp kee
 """
 
 import fcntl
+import glob
 import hashlib
 import os
+import platform
 import secrets
 import shutil
 import tempfile
@@ -18,7 +20,9 @@ from typing import BinaryIO
 from .._core import Error
 from .model import FilePath
 
-_PREFIX = ".opgraft-draft-"
+_DRAFT = ".opgraft-draft-"
+# On a network, the lock of a folder is seen only by its own machine.
+_SCRATCH = f".opgraft-scratch@{platform.node()}@"
 
 
 def check_writable(output: FilePath) -> None:
@@ -32,7 +36,7 @@ def check_writable(output: FilePath) -> None:
             raise Error(f"Cannot write {path}: it is not a regular file.")
         if not folder.is_dir():
             raise Error(f"Cannot write {path}: the folder {path.parent} does not exist.")
-        with _claimed(folder, _new_name, _make_file):
+        with _claimed(folder, _DRAFT, _make_file):
             pass
 
 
@@ -45,8 +49,8 @@ def replacing(output: FilePath) -> Iterator[BinaryIO]:
             with path.open("wb") as file:
                 yield file
             return
-        with _claimed(path.absolute().parent, _new_name, _make_file) as draft:
-            with draft.open("wb") as file:
+        with _claimed(path.absolute().parent, _DRAFT, _make_file) as (draft, descriptor):
+            with os.fdopen(descriptor, "wb", closefd=False) as file:  # on SMB, the lock bars any other descriptor
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -62,7 +66,7 @@ def replacing(output: FilePath) -> Iterator[BinaryIO]:
 def sole_writer_of(path: Path) -> Iterator[None]:
     """Waits for any other process that is in such a block. For an output that consists of several files."""
     name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-    with _writing(path), _claimed(path.absolute().parent, lambda: name, _make_file):
+    with _writing(path), _claimed(path.absolute().parent, _DRAFT, _make_file, name):
         yield
 
 
@@ -72,7 +76,7 @@ def scratch_folder() -> Iterator[Path]:
     parent = "TMPDIR"
     try:
         parent = tempfile.gettempdir()
-        with _claimed(Path(parent), _new_name, lambda folder: folder.mkdir(0o700)) as folder:
+        with _claimed(Path(parent), _SCRATCH, lambda folder: folder.mkdir(0o700)) as (folder, _):
             yield folder
     except OSError as error:
         raise Error(
@@ -93,21 +97,17 @@ def _is_special(path: Path) -> bool:
     return path.exists() and (not path.is_file() or path.absolute().parent == Path("/dev"))
 
 
-def _new_name() -> str:
-    return secrets.token_hex(8)
-
-
 def _make_file(path: Path) -> None:
     os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666))
 
 
 @contextmanager
-def _claimed(folder: Path, name: Callable[[], str], make: Callable[[Path], None]) -> Iterator[Path]:
-    """Makes a temporary file or folder, locks it, and in the end removes it."""
-    _sweep(folder)
+def _claimed(folder: Path, prefix: str, make: Callable[[Path], None], name: str = "") -> Iterator[tuple[Path, int]]:
+    """Makes a temporary file or folder, locks it, and in the end removes it. By default its name is new."""
+    _sweep(folder, prefix)
     with ExitStack() as held:
         while True:  # another process may remove it before we have the lock
-            make(path := folder / f"{_PREFIX}{name()}")
+            make(path := folder / f"{prefix}{name or secrets.token_hex(8)}")
             with suppress(FileNotFoundError):
                 descriptor = held.enter_context(_opened(path))
                 with suppress(OSError):  # a file system with no locks, where nothing is swept either
@@ -116,11 +116,11 @@ def _claimed(folder: Path, name: Callable[[], str], make: Callable[[Path], None]
                     break
             held.close()
         held.callback(_remove, path)
-        yield path
+        yield path, descriptor
 
 
-def _sweep(folder: Path) -> None:
-    for path in folder.glob(f"{_PREFIX}*"):
+def _sweep(folder: Path, prefix: str) -> None:
+    for path in folder.glob(f"{glob.escape(prefix)}*"):
         with suppress(OSError), _opened(path) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if _is_still(path, descriptor):

@@ -38,6 +38,13 @@ def model_problem(content: bytes) -> str:
     return pointer_problem(content) or "is not an ONNX model, or is cut short."
 
 
+def source_problem(content: bytes) -> str | None:
+    """The same, for source code. None where it may be that."""
+    if b"\0" in content:
+        return "has NUL bytes, as UTF-16 does. Save it as UTF-8."
+    return pointer_problem(content)
+
+
 def absence(path: Path) -> str:
     if path.is_symlink():
         return f"{path} is a link to {path.readlink()}, which does not exist"

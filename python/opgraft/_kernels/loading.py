@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._core import Error
+from .._files import source_problem
 from .declaration import Declaration, collecting
 
 Kernels = Declaration | str | os.PathLike[str] | Iterable[Declaration | str | os.PathLike[str]] | None
@@ -35,6 +36,8 @@ def _load_file(path: Path) -> list[Declaration]:
         source = path.read_bytes()  # `compile` deals with a byte order mark, an encoding and line ends
     except OSError as error:
         raise Error(f"Cannot read the kernels in {str(path)!r}: {error.strerror}.") from None
+    if problem := source_problem(source):
+        raise Error(f"{str(path)!r} {problem}")
     location = str(path.absolute())
     module = ModuleType("opgraft_kernels_" + hashlib.sha256(os.fsencode(location)).hexdigest()[:12])
     module.__file__ = location

@@ -2,23 +2,29 @@
 
 import hashlib
 import io
+import re
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from .._arrays import Array, numpy_type, onnx_type
 from .._core import Error
-from .._files import FilePath
+from .._files import FilePath, replacing
 from .._samples import NODE_KEY, TYPES_KEY
 from .._toolchain import cache_folder
 from .subjects import Subject
 
+_KEPT_IN_CACHE = 50
+# What a zip file would cut short, unpack elsewhere or not hold, and what NumPy or we would take for another key.
+_UNFIT_KEY = re.compile(r"[\x00-\x1f\\]|(^|/)\.\.(/|$)|^.{200}|\.npy$|^opgraft\.")
+
 
 def save_inputs(subject: Subject, inputs: Sequence[Array], path: FilePath | None) -> str:
     """By default in the cache, under a name that the same failure gets again. Raises Error if it cannot write."""
-    arrays = dict(zip(subject.node.input, inputs, strict=True))
+    arrays = dict(zip(_keys(subject), inputs, strict=True))
     arrays |= {NODE_KEY: np.array(subject.name), TYPES_KEY: np.array([onnx_type(each) for each in inputs], np.int64)}
     content = io.BytesIO()
     # numpy.savez would take a tensor named "file" for its own parameter.
@@ -26,13 +32,11 @@ def save_inputs(subject: Subject, inputs: Sequence[Array], path: FilePath | None
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
-    digest = hashlib.sha256(content.getbuffer()).hexdigest()[:12]
-    target = Path(path) if path else Path(cache_folder()) / "failures" / f"{digest}.npz"
-    try:
+    target = Path(path) if path else _place_in_cache(content)
+    with suppress(OSError):  # writing then says why
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content.getbuffer())
-    except OSError as error:
-        raise Error(f"Cannot write {target}: {error.strerror}.") from error
+    with replacing(target) as file:
+        file.write(content.getbuffer())
     return str(target)
 
 
@@ -40,9 +44,25 @@ def saved_case(arrays: dict[str, Array], subjects: Sequence[Subject]) -> tuple[S
     """The node that a file of `save_inputs` is for, and its inputs."""
     name, types = str(arrays[NODE_KEY]), arrays.get(TYPES_KEY, ())
     for subject in subjects:
-        wanted = subject.node.input
-        if subject.name == name and len(types) == len(wanted) and all(each in arrays for each in wanted):
-            return subject, [
-                arrays[each].view(numpy_type(int(dtype))) for each, dtype in zip(wanted, types, strict=True)
-            ]
+        keys = _keys(subject)
+        if not all(key in arrays for key in keys):
+            keys = list(subject.node.input)  # as earlier versions wrote them
+        # NumPy drops the NULs at the end of a string.
+        if subject.name.rstrip("\0") == name and len(types) == len(keys) and all(key in arrays for key in keys):
+            return subject, [arrays[key].view(numpy_type(int(dtype))) for key, dtype in zip(keys, types, strict=True)]
     raise Error(f"These inputs were saved for a node {name!r}, which this model lacks or has with other inputs.")
+
+
+def _keys(subject: Subject) -> list[str]:
+    """The names of the node's inputs, where they can serve."""
+    names = subject.node.input
+    return [f"opgraft.input{position}" if _UNFIT_KEY.search(name) else name for position, name in enumerate(names)]
+
+
+def _place_in_cache(content: io.BytesIO) -> Path:
+    """Makes room, since nobody else tidies there."""
+    folder = cache_folder() / "failures"
+    with suppress(OSError):
+        for old in sorted(folder.glob("*.npz"), key=lambda each: -each.stat().st_mtime_ns)[_KEPT_IN_CACHE - 1 :]:
+            old.unlink()
+    return folder / f"{hashlib.sha256(content.getbuffer()).hexdigest()[:12]}.npz"

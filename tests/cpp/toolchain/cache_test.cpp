@@ -79,5 +79,22 @@ TEST_F(CacheTest, ReadersAlwaysSeeAWholeEntryWhileOthersWrite) {
   }
 }
 
+TEST_F(CacheTest, WhatAKilledProcessLeftIsRemovedAndWhatIsInUseIsNot) {
+  const auto entries = [&] { return std::distance(std::filesystem::directory_iterator(folder), {}); };
+  cache.store(other_key, "another");
+  const TemporaryFolder in_use(folder);
+  EXPECT_EXIT(
+      {
+        const TemporaryFolder abandoned(folder);
+        write_file(abandoned.path() / "entry", "half");
+        std::raise(SIGKILL);
+      },
+      testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(entries(), 3);
+  cache.store(other_key, "another");
+  EXPECT_EQ(entries(), 2);
+  EXPECT_TRUE(std::filesystem::exists(in_use.path()));
+}
+
 }  // namespace
 }  // namespace opgraft::toolchain

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 from ..._core import Error
+from ..._files import source_problem
 from ..declaration import Declaration
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
@@ -28,7 +29,9 @@ def read_source(kernel: Declaration, instance: str) -> str:
     folder = kernel.declared_in.parent if kernel.declared_in else Path.cwd()
     source = kernel.source or ""
     if isinstance(source, str) and re.search(r"[\n{]", source):
-        text = _inline(source.replace("\r\n", "\n"), *_place_of(source, kernel.declared_in), folder, [])
+        text = _inline(
+            re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), *_place_of(source, kernel.declared_in), folder, []
+        )
     else:
         path = next((path for path in (folder / source, Path(source)) if path.is_file()), folder / source)
         text = _inline(_read(path), path.name, 1, path.parent, [path.resolve()])
@@ -44,9 +47,12 @@ def kernel_names(source: str) -> list[str]:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise Error(f"its source {str(path)!r} cannot be read: {error.strerror}.") from None
+    if problem := source_problem(text.encode()):
+        raise Error(f"its source {str(path)!r} {problem}")
+    return text
 
 
 def _place_of(text: str, declared_in: Path | None) -> tuple[str, int]:
@@ -57,7 +63,11 @@ def _place_of(text: str, declared_in: Path | None) -> tuple[str, int]:
 
 def _inline(text: str, name: str, first_line: int, folder: Path, open_files: list[Path]) -> str:
     def mark(line: int) -> str:
-        return f'#line {line} "' + re.sub(r'["\\\n]', "_", name) + '"'
+        return (
+            f'#line {line} "'
+            + "".join(each if each.isprintable() and each not in '"\\' else "_" for each in name)
+            + '"'
+        )
 
     lines = [mark(first_line)]
     for number, line in enumerate(text.split("\n"), first_line):
