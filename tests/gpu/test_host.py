@@ -1,9 +1,7 @@
 """The library inside ONNX Runtime's CUDA provider, on a real GPU."""
 
-import ctypes
 import gc
 import json
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ import opgraft
 from opgraft import _core
 from opgraft._library import launch_count, take_fault
 from opgraft._onnxruntime import CPU, CUDA, has_cuda_provider
+from tests.support.centring import centred, grafted_centring
 from tests.support.hosts import parse, run_cpp_example, softmax, softmax_model
 
 pytestmark = pytest.mark.gpu
@@ -27,25 +26,6 @@ RANDOM = np.random.default_rng(0)
 @cache
 def grafted_softmax(arch: int | None = None) -> onnx.ModelProto:
     return opgraft.build(softmax_model(), op_types="Softmax", arch=arch)
-
-
-@cache
-def grafted_centring() -> onnx.ModelProto:
-    """It reduces along both axes, so it takes several kernels and scratch."""
-    model = parse("""
-        g (float[N, M] x) => (float[N, M] y) {
-            columns = ReduceMean<axes = [0]>(x)
-            rows = ReduceMean<axes = [1]>(x)
-            partly = Sub(x, columns)
-            y = Sub(partly, rows)
-        }""")
-    grafted = opgraft.build(model, op_types=["ReduceMean", "Sub"])
-    assert all(plan["scratch"] for plan in description(grafted)["plans"])
-    return grafted
-
-
-def centred(x: np.ndarray) -> np.ndarray:
-    return x - x.mean(axis=0, keepdims=True, dtype=np.float64) - x.mean(axis=1, keepdims=True, dtype=np.float64)
 
 
 @cache
@@ -153,56 +133,6 @@ def test_a_graft_keeps_its_place_between_stock_nodes() -> None:
         order = RANDOM.permutation(size)
         a = np.eye(size, dtype=np.float32)[order]
         np.testing.assert_array_equal(run_kernels(session, a=a, b=b, c=c), np.abs(b[order]) @ c)
-
-
-class MallocInfo(ctypes.Structure):
-    """glibc's mallinfo2."""
-
-    _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
-
-
-def host_bytes_in_use() -> int:
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = MallocInfo
-    info = mallinfo()
-    mapped, in_heaps = info.field4, info.field7
-    return int(mapped + in_heaps)
-
-
-def gpu_bytes_in_use() -> int:
-    cuda = ctypes.CDLL("libcuda.so.1")
-    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    assert cuda.cuCtxPushCurrent_v2(context) == 0
-    assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
-    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
-    return total.value - free.value
-
-
-def test_eight_threads_share_a_session_in_flat_memory() -> None:
-    threads, calls = 8, 1000
-    session = opgraft.session(grafted_centring(), [CUDA])
-    inputs = [normal(3 + index, 2048 + index) for index in range(2 * threads + 1)]
-    cases = [(x, centred(x).astype(np.float32)) for x in inputs]
-
-    def work(thread: int) -> None:
-        for call in range(calls):
-            x, expected = cases[(2 * thread + call) % len(cases)]
-            assert np.abs(session.run(None, {"x": x})[0] - expected).max() < 1e-4
-
-    # ONNX Runtime adds streams and arena blocks whenever the calls overlap more than ever before. A leak differs in
-    # that it grows in every round.
-    usage = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(6):
-            before = launch_count()
-            list(pool.map(work, range(threads)))
-            assert launch_count() - before >= threads * calls
-            gc.collect()
-            usage.append((host_bytes_in_use(), gpu_bytes_in_use()))
-            if len(usage) > 1 and usage[-1][0] - usage[-2][0] < 16 * threads * calls and usage[-1][1] <= usage[-2][1]:
-                return
-    pytest.fail(f"Memory grew in every round. Bytes on the host and the GPU: {usage}")
 
 
 def test_sessions_share_an_op_type_and_outlive_each_other() -> None:

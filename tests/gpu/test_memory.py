@@ -1,0 +1,235 @@
+"""Memory in ONNX Runtime's CUDA provider: it stays flat, and a shortage is an error.
+
+The driver counts the whole GPU's memory, so nothing else may use the GPU while these tests run.
+"""
+
+import ctypes
+import gc
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import opgraft
+from benchmarks.lidar import float64_outputs
+from opgraft._library import launch_count
+from opgraft._onnxruntime import CUDA, call
+from tests.python.recurrent import recurrent_layers
+from tests.python.sparse_attention import attention_layers
+from tests.python.sparse_conv import sparse_cases, sparse_engines
+from tests.support.centring import centred, grafted_centring
+from tests.support.small_models import normal, parse
+
+pytestmark = pytest.mark.gpu
+
+MIB = 2**20
+
+
+class MallocInfo(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
+
+
+@contextmanager
+def driver():
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuCtxPushCurrent_v2(context) == 0
+    yield cuda
+    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+
+
+def usage():
+    """Bytes on the heap, resident in the process, and taken on the GPU."""
+    gc.collect()
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = MallocInfo
+    info, free, total = mallinfo(), ctypes.c_size_t(), ctypes.c_size_t()
+    mapped, in_heaps = info.field4, info.field7
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    with driver() as cuda:
+        assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+    return np.array([mapped + in_heaps, resident, total.value - free.value])
+
+
+@contextmanager
+def gpu_taken_by_others():
+    """All but the last 64 MiB or less."""
+    blocks, size = [], 2**36
+    with driver() as cuda:
+        while size >= 32 * MIB:
+            if cuda.cuMemAlloc_v2(ctypes.byref(address := ctypes.c_uint64()), ctypes.c_size_t(size)) == 0:
+                blocks.append(address)
+            else:
+                size //= 2
+    try:
+        yield
+    finally:
+        with driver() as cuda:
+            for address in blocks:
+                assert cuda.cuMemFree_v2(address) == 0
+
+
+@dataclass
+class Kind:
+    model: onnx.ModelProto
+    cases: list
+    check: Callable
+
+
+@pytest.fixture(scope="module")
+def kinds():
+    """Each way of running a Program. Those that call a library have more shapes than it remembers."""
+    lstm = recurrent_layers.Layer("LSTM", "float16", 64, 64)
+    sequences = [lstm.feeds(steps, batch) for steps in range(1, 8) for batch in range(1, 120)]
+    attention = attention_layers.Layer(block=64)
+    conv = sparse_cases.Layer("regular", (41, 200, 200), channels=(16, 32), dtype=np.float16)
+
+    def check_lstm(outputs, feeds):
+        lstm.check(outputs.values(), lstm.expected(feeds))
+
+    return [
+        Kind(
+            grafted_centring(),
+            [{"x": normal(rows, columns)} for rows in range(1, 30) for columns in range(1, 900, 31)],
+            lambda outputs, feeds: np.testing.assert_allclose(outputs["y"], centred(feeds["x"]), atol=1e-5),
+        ),
+        Kind(opgraft.build(lstm.model), sequences, check_lstm),
+        Kind(opgraft.build(lstm.model, plan="cudnn"), sequences, check_lstm),
+        Kind(
+            attention.graft("cuda"),
+            [attention.feeds(tokens, [tokens + past], 192) for tokens in (1, 2, 17, 64, 100) for past in (0, 33, 90)],
+            attention.check,
+        ),
+        Kind(
+            opgraft.build(conv.model()),
+            [conv.feeds(rows, rows) for rows in range(1, 600, 7)],
+            lambda outputs, feeds: sparse_engines.assert_right(outputs, float64_outputs(conv.model(), feeds)),
+        ),
+    ]
+
+
+def test_100000_calls_with_changing_shapes_leave_memory_flat(kinds):
+    random = np.random.default_rng(0)
+    sessions = [opgraft.session(kind.model, [CUDA]) for kind in kinds]
+
+    def work(calls):
+        for kind, session in zip(kinds, sessions, strict=True):
+            before = launch_count()
+            for index in random.integers(len(kind.cases), size=calls // len(kinds)):
+                outputs = call(session, kind.cases[index])
+            assert launch_count() - before >= calls // len(kinds)
+            kind.check(outputs, kind.cases[index])
+        return usage()
+
+    # Arenas, and the kernels that libraries load when first asked, grow until every shape has been seen.
+    for kind, session in zip(kinds, sessions, strict=True):
+        for feeds in kind.cases:
+            call(session, feeds)
+    start = work(10_000)
+    growth = np.array([work(10_000) - start for _ in range(10)])
+    print("Growth of the heap, the process and the GPU's memory:", growth, sep="\n")
+    # The caches of plans fill and empty. A leak of one small block a call, in any one kind, would add 0.6 MB.
+    heap, resident, gpu = growth[-3:].min(axis=0)
+    assert heap < MIB // 4 and resident < 4 * MIB and gpu <= 0
+
+
+def test_200_sessions_opened_and_closed_leave_memory_flat(kinds):
+    def work(sessions):
+        for kind in itertools.islice(itertools.cycle(kinds), sessions):
+            before = launch_count()
+            kind.check(call(opgraft.session(kind.model, [CUDA]), kind.cases[3]), kind.cases[3])
+            assert launch_count() > before
+            gc.collect()
+        return usage()
+
+    start = work(20)
+    growth = np.array([work(50) - start for _ in range(4)])
+    print("Growth of the heap, the process and the GPU's memory:", growth, sep="\n")
+    heap, resident, gpu = growth[-1]
+    assert heap < MIB and resident < 16 * MIB and gpu <= 0
+
+
+def test_eight_threads_share_a_session_in_flat_memory() -> None:
+    threads, calls = 8, 1000
+    session = opgraft.session(grafted_centring(), [CUDA])
+    inputs = [normal(3 + index, 2048 + index) for index in range(2 * threads + 1)]
+    cases = [(x, centred(x).astype(np.float32)) for x in inputs]
+
+    def work(thread: int) -> None:
+        for index in range(calls):
+            x, expected = cases[(2 * thread + index) % len(cases)]
+            assert np.abs(session.run(None, {"x": x})[0] - expected).max() < 1e-4
+
+    # ONNX Runtime adds streams and arena blocks whenever the calls overlap more than ever before. A leak differs in
+    # that it grows in every round.
+    rounds = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(6):
+            before = launch_count()
+            list(pool.map(work, range(threads)))
+            assert launch_count() - before >= threads * calls
+            rounds.append(usage())
+            if (
+                len(rounds) > 1
+                and rounds[-1][0] - rounds[-2][0] < 16 * threads * calls
+                and rounds[-1][2] <= rounds[-2][2]
+            ):
+                return
+    pytest.fail(f"Memory grew in every round. Bytes on the heap, in the process and on the GPU: {rounds}")
+
+
+def outer_sum_session(**settings):
+    """Its input is small, and its output and scratch are as large as its inputs' sizes say."""
+    model = parse(
+        """(float[N, 1] a, float[1, M] b) => (float[N, M] y) {
+            sums = Add(a, b)
+            y = ScatterElements<axis = 0>(sums, first, zero)
+        }""",
+        first=np.zeros((1, 1), np.int64),
+        zero=np.zeros((1, 1), np.float32),
+    )
+    return opgraft.session(opgraft.build(model, op_types=["Add", "ScatterElements"]), [(CUDA, settings)])
+
+
+def run_outer_sum(session, mebibytes):
+    """Of output, which takes at least as many of scratch."""
+    a, b = normal(256 * mebibytes, 1), normal(1, 1024, seed=1)
+    before = launch_count()
+    (y,) = session.run(None, {"a": a, "b": b})
+    assert launch_count() > before
+    np.testing.assert_array_equal(y[1:], (a + b)[1:])
+
+
+def test_reaching_the_sessions_memory_limit_is_an_error_and_the_next_call_works():
+    session = outer_sum_session(gpu_mem_limit=256 * MIB, arena_extend_strategy="kSameAsRequested")
+    for mebibytes, message in [(200, "no room for .* scratch"), (300, "cannot provide output 0")] * 2:
+        with pytest.raises(Exception, match=f"node 'graft_.*{message}"):
+            run_outer_sum(session, mebibytes)
+        run_outer_sum(session, 1)
+
+
+def test_a_full_gpu_is_an_error_and_the_next_call_works():
+    session = outer_sum_session()
+    run_outer_sum(session, 1)
+    with gpu_taken_by_others():
+        with pytest.raises(Exception, match=r"node 'graft_.*(no room|cannot provide output)"):
+            run_outer_sum(session, 500)
+        run_outer_sum(session, 1)
+    run_outer_sum(session, 500)
+
+
+def test_our_own_driver_reports_a_full_gpu():
+    x = normal(8192, 4096)
+    opgraft.run(grafted_centring(), {"x": x[:1]}, "cuda")
+    with gpu_taken_by_others(), pytest.raises(opgraft.Error, match=r"graft_.*out of memory"):
+        opgraft.run(grafted_centring(), {"x": x}, "cuda")
+    np.testing.assert_allclose(opgraft.run(grafted_centring(), {"x": x}, "cuda")["y"], centred(x), atol=1e-5)
