@@ -19,6 +19,7 @@ import pytest
 
 import opgraft
 from benchmarks.lidar import float64_outputs
+from opgraft import _driver
 from opgraft._library import launch_count
 from opgraft._onnxruntime import CUDA, call
 from tests.python.recurrent import recurrent_layers
@@ -39,12 +40,10 @@ class MallocInfo(ctypes.Structure):
 
 
 @contextmanager
-def driver():
-    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    assert cuda.cuCtxPushCurrent_v2(context) == 0
-    yield cuda
-    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+def context():
+    _driver.call("cuCtxPushCurrent_v2", _driver.primary_context(0))
+    yield
+    _driver.get("cuCtxPopCurrent_v2")
 
 
 def usage():
@@ -52,30 +51,30 @@ def usage():
     gc.collect()
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = MallocInfo
-    info, free, total = mallinfo(), ctypes.c_size_t(), ctypes.c_size_t()
+    info, total = mallinfo(), ctypes.c_size_t()
     mapped, in_heaps = info.field4, info.field7
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    with driver() as cuda:
-        assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
-    return np.array([mapped + in_heaps, resident, total.value - free.value])
+    with context():
+        free = _driver.get("cuMemGetInfo_v2", ctypes.pointer(total))
+    return np.array([mapped + in_heaps, resident, total.value - free])
 
 
 @contextmanager
 def gpu_taken_by_others():
-    """All but the last 64 MiB or less."""
-    blocks, size = [], 2**36
-    with driver() as cuda:
+    """All but a piece of under 32 MiB."""
+    blocks, size, address = [], 2**36, ctypes.c_uint64()
+    with context():
         while size >= 32 * MIB:
-            if cuda.cuMemAlloc_v2(ctypes.byref(address := ctypes.c_uint64()), ctypes.c_size_t(size)) == 0:
-                blocks.append(address)
+            if _driver.attempt("cuMemAlloc_v2", ctypes.pointer(address), size) == 0:
+                blocks.append(address.value)
             else:
                 size //= 2
     try:
         yield
     finally:
-        with driver() as cuda:
-            for address in blocks:
-                assert cuda.cuMemFree_v2(address) == 0
+        with context():
+            for block in blocks:
+                _driver.call("cuMemFree_v2", block)
 
 
 @dataclass
