@@ -11,7 +11,10 @@ import pytest
 
 import opgraft
 from opgraft import _core
+from opgraft._build.convert import to_core_graph
+from opgraft._files import load
 from opgraft._hosts import asking
+from opgraft._hosts.questions import questions_about
 from opgraft.cli import main
 from tests.support.small_models import parse
 
@@ -97,6 +100,20 @@ def test_nodes_of_one_kind_are_told_apart(tmp_path, capsys):
     assert outcomes(report) == {"data": "cpu", "rankless": "cpu", "batch_first": "refused"}
     assert report["command"].endswith("-n data batch_first")
     assert report["problems"][-1]["reason"].startswith("Batchwise recurrent operations (layout == 1) are not supported")
+
+
+def test_a_large_weight_is_not_copied_for_the_host(tmp_path):
+    model = parse("(float[4096, 1] x) => (float[4096, 4097] y) { [odd] a = Acosh(w)  y = Add(a, x) }")
+    weight = model.graph.initializer.add(name="w", data_type=1, dims=[4096, 4097], data_location="EXTERNAL")
+    weight.external_data.add(key="location", value="weights")
+    with (tmp_path / "weights").open("wb") as file:
+        file.truncate(4096 * 4097 * 4)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    loaded = load(tmp_path / "model.onnx")
+    operators = list(loaded.proto.graph.node)
+    acosh, _ = questions_about(loaded, operators, to_core_graph(loaded, operators))
+    graph = acosh.alone().graph
+    assert ([value.name for value in graph.input], len(graph.initializer)) == (["w"], 0)
 
 
 def test_a_version_that_the_host_lacks_is_not_blamed_on_the_nodes(tmp_path, capsys):

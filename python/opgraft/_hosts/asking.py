@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from onnx import ModelProto
 
 from .._core import Error
+from .._files import scratch_folder
 from .._messages import progress
 from .probe import STARTED, Loaded
 
@@ -19,14 +18,14 @@ _SERVE = f"from {__package__}.probe import serve; serve()"
 def ask(probe: str, models: Sequence[ModelProto | None]) -> list[Loaded | None]:
     """`probe` is "cpu" or "cuda" for one of ONNX Runtime's providers alone, or "tensorrt" for its parser."""
     report = progress("Asking the host")
-    with tempfile.TemporaryDirectory(prefix="opgraft-check-") as name:
-        folder, present = Path(name), [model for model in models if model is not None]
+    with scratch_folder() as folder:
+        present = [model for model in models if model is not None]
         for index, model in enumerate(present):
             (folder / f"{index}.onnx").write_bytes(model.SerializeToString())
         answers: list[Loaded] = []
         while len(answers) < len(present):
             report(len(answers), len(present))
-            command = [sys.executable, "-P", "-c", _SERVE, probe, name, str(len(answers)), str(len(present))]
+            command = [sys.executable, "-P", "-c", _SERVE, probe, str(folder), str(len(answers)), str(len(present))]
             child = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
             if not (folder / STARTED).exists():
                 raise Error(f"The host could not be asked: {child.stderr.strip()[-500:]}")

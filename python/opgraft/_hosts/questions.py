@@ -1,5 +1,6 @@
 """Groups a model's nodes into those that a host treats alike, and puts one of each group in a model of its own."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,8 @@ from .._graphs import STANDARD_DOMAINS, Shape, declared_shape, graphs_within, su
 from .._pool import is_graft
 
 _INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+# A larger weight becomes an input, which spares copying it and keeps the question within ONNX's 2 GB.
+_MOST_STORED_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Question:
         alone.graph.node.append(self.node)
         for name in inputs:
             operand = self.operands[name]
-            if operand.stored:
+            if operand.stored and math.prod(operand.stored.dims) <= _MOST_STORED_ELEMENTS:
                 alone.graph.initializer.append(onnx.numpy_helper.from_array(values(self.model, operand.stored), name))
             else:
                 alone.graph.input.append(onnx.helper.make_tensor_value_info(name, operand.dtype, operand.shape))

@@ -1,7 +1,6 @@
 """`opgraft.export`: PyTorch's own ONNX export, and then a graft for each declared kernel that the model called."""
 
 import importlib.util
-import tempfile
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from onnx import ModelProto
 
 from .._build import build
 from .._core import Error
-from .._files import FilePath, check_writable
+from .._files import FilePath, check_writable, scratch_folder
 from .._kernels.declaration import Declaration
 from .._library import check_host
 from .._toolchain import Architectures, choose_architectures
@@ -101,6 +100,6 @@ def export(
     kernels = list(used.values())
     if output is None:
         return build(exported.model_proto, kernels=kernels, arch=architectures, host=host, capacity=capacity)
-    with tempfile.TemporaryDirectory() as folder:
-        exported.save(path := Path(folder, Path(output).name))  # it keeps the weights apart only when it must
+    with scratch_folder() as folder:
+        exported.save(path := folder / Path(output).name)  # it keeps the weights apart only when it must
         return build(path, output, kernels=kernels, arch=architectures, host=host, capacity=capacity)

@@ -174,6 +174,22 @@ def test_a_source_file_brings_its_own_headers(tmp_path):
         build(scale(source="missing.cu"))
 
 
+@pytest.mark.parametrize(
+    ("include", "option"),
+    [("#include <two.h>", "-I{}"), ("", "--pre-include={}/two.h"), ("#include <{}/two.h>", "-DNOTHING")],
+)
+def test_an_edit_to_a_header_that_nvrtc_finds_itself_is_compiled(tmp_path, include, option):
+    kernel = scale(
+        source=include.format(tmp_path) + SOURCE.replace("* factor", "* factor + TWO"),
+        launches=launch(nvrtc_options=[option.format(tmp_path)]),
+    )
+    for value, bits in (("2.0f", b"0f40000000"), ("3.0f", b"0f40400000")):
+        (tmp_path / "two.h").write_text(f"#define TWO {value}\n")
+        bound = Bound(kernel, [(TensorProto.FLOAT, [None])], {})
+        (variant,) = compile_launch(kernel.launches[0], bound, Target([90])).variants
+        assert bits in variant.module.images[-1].code
+
+
 def test_nvidias_headers_compile_beside_the_stand_ins():
     includes = "".join(
         f"#include <{name}>\n"

@@ -7,6 +7,8 @@ import pytest
 
 import opgraft
 from opgraft import _core, _devices
+from opgraft._files import load
+from opgraft._samples import load_inputs
 from tests.support.small_models import LOOKUP, graft, layers, normal, parse, with_program_of
 
 
@@ -147,6 +149,29 @@ def test_inputs_come_from_arrays_or_files(tmp_path):
         np.save(tmp_path / "x.npy", x)
         for inputs in ({"x": x}, tmp_path / "all.npz", [f"x={tmp_path / 'x.npy'}"]):
             assert verify(model, inputs=inputs).passed == passes
+
+
+def test_files_of_arrays_as_other_programs_write_them(tmp_path):
+    model = load(parse("(float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }"))
+    x = normal(2, 3)
+    np.savez_compressed(tmp_path / "all.npz", **{"x.npy": -x, "x": np.asfortranarray(x.astype(">f4"))})
+    arrays = load_inputs(model, tmp_path / "all.npz")
+    np.testing.assert_array_equal(arrays["x"], x, strict=True)
+    np.testing.assert_array_equal(arrays["x.npy"], -x, strict=True)
+
+
+def test_a_damaged_file_of_arrays_is_named(tmp_path):
+    model, path = load(layers()), tmp_path / "damaged.npz"
+    np.savez_compressed(path, x=np.arange(999))
+    np.save(tmp_path / "x.npy", np.arange(999))
+    packed, plain = path.read_bytes(), (tmp_path / "x.npy").read_bytes()
+    for content in (b"", packed[:-30], packed[:55] + b"\xff" * 9 + packed[64:], plain[:-1], plain.replace(b"}", b"(")):
+        path.write_bytes(content)
+        with pytest.raises(opgraft.Error, match=r"damaged\.npz is not .* or is damaged"):
+            load_inputs(model, path)
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    with pytest.raises(opgraft.Error, match=r"damaged\.npz is a Git LFS pointer"):
+        load_inputs(model, path)
 
 
 @pytest.mark.parametrize(

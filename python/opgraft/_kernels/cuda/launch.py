@@ -1,5 +1,6 @@
 """Instantiates a CUDA kernel with NVRTC, and checks the launch against what came out."""
 
+import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -116,9 +117,10 @@ def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Ins
         return Image("cubin", architecture, *cubin, specific), Image("ptx", architecture, *ptx, specific), symbols
 
     architectures = target.architectures or [FIRST_SPECIFIC_ARCHITECTURE]
+    folder = "" if _reads_other_files(source, launch) else str(cache_folder())
     try:
         with ThreadPoolExecutor() as pool:
-            results = list(pool.map(compile_for, architectures, repeat(str(cache_folder()))))
+            results = list(pool.map(compile_for, architectures, repeat(folder)))
             # A symbol in an unnamed namespace differs from process to process, and all images must share it.
             if len({symbols[0] for *_, symbols in results}) > 1:
                 results = list(pool.map(compile_for, architectures, repeat("")))
@@ -130,6 +132,13 @@ def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Ins
     alias = f"#define {symbol} {name}\n" if symbol != name else ""
     parameters = parse_parameters(_core.demangle(signature))
     return _Instance(name, symbol, parameters, _max_threads(ptx, symbol), Module(images, source + alias))
+
+
+def _reads_other_files(source: str, launch: Launch) -> bool:
+    """Whether NVRTC may open headers of the user's. The cache would not notice an edit to one."""
+    included = re.findall(r'^\s*#\s*include\s*[<"]([^>"\n]+)', source, re.MULTILINE)
+    options = launch.options.get("nvrtc_options", [])
+    return any(map(os.path.isfile, included)) or any(re.match(r"\s*(-I|--?(pre-)?include)", each) for each in options)
 
 
 def _explain(log: str, name: str, source: str) -> str:
