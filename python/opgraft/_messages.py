@@ -2,6 +2,9 @@
 
 import difflib
 import inspect
+import os
+import shlex
+import string
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +13,8 @@ from contextvars import ContextVar
 from itertools import takewhile
 
 Listener = Callable[[str, int, int], None]
+
+_PLAIN = string.ascii_letters + string.digits + " ,-./:=_"
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
@@ -45,6 +50,24 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + rest if quoted else "none"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """For a name from a model that is shown without quotes. Escapes all that is not visible, but `keep`."""
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """One line that a shell reads back as these words. Those with control characters need bash or zsh."""
+
+    def quoted(word: str) -> str:
+        if word.isprintable():
+            return shlex.quote(word)
+        return (
+            "$'" + "".join(chr(byte) if chr(byte) in _PLAIN else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+        )
+
+    return " ".join(map(quoted, words))
 
 
 def near_matches(wanted: str, choices: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from .._core import Error
-from .._messages import Listener, progress_to
+from .._messages import Listener, printable, progress_to
 
 BAD_INPUT = 2
 
@@ -36,15 +36,11 @@ def exit_status(command: Callable[[], int], *, as_json: bool) -> int:
         message = str(error)
     except MemoryError:
         message = "Out of memory. Smaller shapes may fit."
-    print_error(message, as_json=as_json)
-    return BAD_INPUT
-
-
-def print_error(message: str, *, as_json: bool) -> None:
     _print(f"error: {message}", sys.stderr)
     if as_json:
         with suppress(Error):
             print_result("", {"error": message}, as_json=True)
+    return BAD_INPUT
 
 
 def print_result(text: str, data: dict[str, Any], *, as_json: bool) -> None:
@@ -104,9 +100,8 @@ def _lines() -> Iterator[Listener]:
 
 def _print(text: str, stream: TextIO) -> None:
     """Escapes what would act on the terminal, and what its encoding lacks. Names and source from a model have both."""
-    text = "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(printable(text, keep="\n\t").encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def _strict(value: Any) -> Any:
