@@ -1,26 +1,71 @@
-"""The parts that the benchmarks' command lines share."""
+"""The command lines: `python -m benchmarks` for all the groups, and `python -m benchmarks.NAME` for one."""
 
-from argparse import ArgumentParser
-from collections.abc import Callable, Collection, Sequence
-from fnmatch import fnmatchcase
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
 
 import opgraft
 
-from .results import Comparison
+from .generated.group import GROUP as GENERATED
+from .groups import GROUPS
+from .harness import results
+from .harness.group import Group
+from .harness.machine import describe_machine
+from .harness.supervisor import run_apart
+from .report import documents, text
+
+_TIME_LIMIT = 3600
 
 
-def matching(parser: ArgumentParser, patterns: Sequence[str], names: Collection[str]) -> list[str]:
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            parser.error(f"no workload matches {pattern!r}. Choose from {', '.join(names)}")
-    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
-
-
-def print_run(parser: ArgumentParser, run: Callable[[], Comparison]) -> int:
+def run_all(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
+    parser = ArgumentParser(
+        prog="python -m benchmarks",
+        description="Runs the groups one after another, and rewrites benchmarks/results.json and docs/performance.md.",
+        epilog=f"`python -m benchmarks.NAME` runs one of {', '.join(group.name for group in GROUPS)}. "
+        f"With any other argument, this command is `python -m benchmarks.{GENERATED.name}`.",
+    )
+    _add_time_limit(parser)
+    options, others = parser.parse_known_args(arguments)
+    limit = ["--time-limit", str(options.time_limit)]
+    if others:
+        return run_one(GENERATED, [*others, *limit])
+    return max(run_one(group, limit) for group in GROUPS)
+
+
+def run_one(group: Group, arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    parser = ArgumentParser(
+        prog=f"python -m benchmarks.{group.name}",
+        description=group.description,
+        epilog="A run of the whole group, without --output, replaces the group's part of benchmarks/results.json and "
+        "rewrites docs/performance.md.",
+    )
+    group.add_options(parser)
+    parser.add_argument("--output", type=Path, help=f"where to write the figures; default: {group.output}")
+    _add_time_limit(parser)
+    options = parser.parse_args(arguments)
+    is_published = options.output is None and _is_whole(group, options, parser.parse_args([]))
     try:
-        results = run()
-    except opgraft.Error as error:
+        machine = describe_machine()
+        if is_published:
+            results.read()  # a damaged file is refused now rather than after the timing
+        record = run_apart(group, options, machine, options.output or group.output)
+        print(text.describe(group, record), flush=True)
+        if is_published:
+            results.add(group.name, record)
+            documents.write()
+    except (opgraft.Error, OSError) as error:
         parser.exit(2, f"{error}\n")
-    print(results)
-    return 1 if results.failures else 0
+    return 1 if record.failures else 0
+
+
+def _add_time_limit(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--time-limit", type=int, default=_TIME_LIMIT, metavar="SECONDS", help="for a group; default: %(default)s"
+    )
+
+
+def _is_whole(group: Group, options: Namespace, defaults: Namespace) -> bool:
+    changed = {name for name, value in vars(options).items() if value != getattr(defaults, name)}
+    return changed <= {"time_limit", *group.neutral_options}

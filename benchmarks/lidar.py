@@ -11,11 +11,13 @@ from onnx import ModelProto
 
 from examples.lidar import networks, scans
 from opgraft._arrays import FLOAT_TYPES, Array, onnx_type
+from opgraft._attributes import given_attributes
 from opgraft._reference.sparse_conv import compute
-from opgraft._sparse_conv.operators import given_attributes, is_sparse
+from opgraft._sparse_conv.operators import is_sparse
 
-_ROOT = Path(__file__).resolve().parents[1]
-_FOLDERS = (_ROOT.parent / "shared" / "data", _ROOT / "shared" / "data")
+from .harness.files import ROOT
+
+_FOLDERS = (ROOT.parent / "shared" / "data", ROOT / "shared" / "data")
 SCANS = {
     "nuscenes": ("nuscenes_10sweep_ff9eff43.f16x5.bin.xz", scans.NUSCENES),
     "kitti": ("kitti_000008.f32x4.bin.xz", scans.KITTI),
@@ -80,7 +82,7 @@ def relative_error(got: Array, expected: Array) -> float:
 
 def _points(scan: str) -> Array:
     if (path := scan_path(scan)) is None:
-        raise FileNotFoundError(f"Put {SCANS[scan][0]} in {_FOLDERS[0]}.")
+        raise FileNotFoundError(f"Put {SCANS[scan][0]} in shared/data, beside the checkout or in it.")
     return scans.read_scan(path)
 
 

@@ -1,1 +1,1 @@
-"""Whole models with and without grafts. Run with `python -m benchmarks.models`."""
+"""Whole models with and without grafts."""

@@ -1,102 +1,91 @@
-"""Builds one model, and times it beside its peers."""
+"""Each model has a process, because compiling and cuDNN's first run take far longer than the timing."""
 
-import copy
 import mmap
+import multiprocessing
 import os
+from argparse import Namespace
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Barrier, Lock
 
-import onnx
 import onnxruntime
 
-import opgraft
-from opgraft import _core
-from opgraft._build.generated import Generator
-from opgraft._files import load, load_copy
+from opgraft._files import load
 from opgraft._library import launch_count
 from opgraft._timing.clock import median_microseconds
 from opgraft._timing.difference import checked_difference
-from opgraft._timing.hosts import open_model
-from opgraft._toolchain import choose_architectures, find_nvrtc
+from opgraft._timing.hosts import Opened, open_model
 
-from . import catalogue
-
-STOCK, OURS, WITH_BIASES, OPTIMISER = "stock", "opgraft", "with biases", "optimiser"
-_GRAFTED = (OURS, WITH_BIASES)
+from ..harness.record import ONNXRUNTIME, OURS, Recorder, Timing, check_launches, is_ours
+from . import cases
+from .contenders import make_contenders
 
 
-@dataclass
-class Measurement:
-    name: str
-    dynamic: bool
-    fused_by_optimiser: dict[str, int] = field(default_factory=dict)
-    microseconds: dict[str, float] = field(default_factory=dict)
-    differences: dict[str, float] = field(default_factory=dict)
-    """The relative L2 error against the stock model, in the worst output."""
-    launches: int = 0
-
-    def speedup(self, contender: str = OURS) -> float:
-        return self.microseconds[STOCK] / self.microseconds[contender]
+@dataclass(frozen=True)
+class _Found:
+    exporter: str
+    timings: dict[str, Timing]
+    figures: dict[str, float]
 
 
-def measure(name: str, dynamic: bool, cache: Path, all_ready: Barrier, gpu: Lock) -> Measurement:
-    """One process does this for each model, because compiling and cuDNN's first run take far longer than the timing."""
-    found = Measurement(name, dynamic)
+def measure(options: Namespace, recorder: Recorder) -> None:
+    recorder.note_versions(onnxruntime)
+    recorder.record.machine["flash_attention"] = "present" if _has_flash_attention() else "absent"
+    chosen = [(name, dynamic) for dynamic in (False, True) for name in options.models]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(chosen), context) as pool:
+        together, gpu = manager.Barrier(len(chosen)), manager.Lock()
+        jobs = {cases.case_name(*each): pool.submit(_measure, *each, options.exports, together, gpu) for each in chosen}
+        for name, job in jobs.items():
+            with recorder.step(name):
+                found = job.result()
+                recorder.record.machine["exporter"] = found.exporter
+                recorder.record.timings[name] = found.timings
+                recorder.add_figures(name, **found.figures)
+
+
+def _measure(name: str, dynamic: bool, exports: Path, together: Barrier, gpu: Lock) -> _Found:
+    """No process opens or closes a session while another is timed."""
     with ExitStack() as resources:
         try:
-            feeds = catalogue.feeds(name)
-            opened = {
-                who: resources.enter_context(open_model(load(model), feeds, "onnxruntime", with_grafts=who in _GRAFTED))
-                for who, model in _contenders(found, cache).items()
-            }
-            for each in opened.values():
-                each.run(1)
+            try:
+                model, feeds = cases.load(name, dynamic, exports), cases.feeds(name)
+                contenders = make_contenders(name, dynamic, model)
+                opened = {
+                    who: resources.enter_context(open_model(load(each), feeds, "onnxruntime", with_grafts=is_ours(who)))
+                    for who, each in contenders.models.items()
+                }
+                for each in opened.values():
+                    each.run(1)
+            finally:
+                together.wait()
+            with gpu:
+                timings = _time(opened)
         finally:
-            all_ready.wait()
-        with gpu:
-            times = median_microseconds([each.run for each in opened.values()], brevity=2)
-            before = launch_count()
-            opened[OURS].run(1)
-            found.launches = launch_count() - before
-            outputs = {who: each.outputs() for who, each in opened.items()}
-    if found.launches == 0:
-        raise opgraft.Error("none of our kernels ran")
-    found.microseconds = dict(zip(opened, times, strict=True))
-    expected = outputs.pop(STOCK)
-    for who, got in outputs.items():
-        found.differences[who] = max(checked_difference(name, got[name], expected[name]) for name in expected)
-    return found
+            together.wait()
+    figures = contenders.figures | {"launches": timings[OURS].opgraft_launches or 0}
+    return _Found(f"PyTorch {model.producer_version}", timings, figures)
 
 
-def _contenders(found: Measurement, cache: Path) -> dict[str, onnx.ModelProto]:
-    model = catalogue.load(found.name, found.dynamic, cache)
-    models = {STOCK: model, OURS: opgraft.build(model)}
-    if not found.dynamic and found.name != "llama":  # the others have no bias that ONNX Runtime would fuse
-        models[WITH_BIASES] = _taking_fused_nodes(model)
-    if found.name == "bert":
-        from onnxruntime.transformers.optimizer import optimize_by_fusion
-
-        optimised = optimize_by_fusion(copy.deepcopy(model), "bert", num_heads=12, hidden_size=384)
-        optimised.topological_sort()
-        models[OPTIMISER] = optimised.model
-        found.fused_by_optimiser = {
-            op: count for op, count in optimised.get_fused_operator_statistics().items() if count
-        }
-    return models
+def _time(opened: Mapping[str, Opened]) -> dict[str, Timing]:
+    """An error is the relative L2 difference from the stock model, in the worst output."""
+    times = median_microseconds([each.run for each in opened.values()], brevity=2)
+    expected = opened[ONNXRUNTIME].outputs()
+    timings = {}
+    for (who, each), microseconds in zip(opened.items(), times, strict=True):
+        before = launch_count()
+        got = each.outputs()
+        launches = launch_count() - before
+        check_launches(who, launches)
+        error = max(checked_difference(output, got[output], expected[output]) for output in expected)
+        timings[who] = Timing(microseconds, relative_error=error, opgraft_launches=launches or None)
+    return timings
 
 
-def _taking_fused_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The second candidate of `build(tune=True)`. Tuning itself would need the GPU while other models are prepared."""
-    architectures, edited = choose_architectures(None), load_copy(model)
-    options = _core.Options(False, "", None, False)
-    generator = Generator(None, options, "onnxruntime", architectures, find_nvrtc(architectures).library)
-    generator.graft(edited, takes_fused_nodes=True)
-    return edited.proto
-
-
-def has_flash_attention() -> bool:
+def _has_flash_attention() -> bool:
     if os.environ.get("ORT_DISABLE_FLASH_ATTENTION") == "1":
         return False
     library = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"

@@ -1,11 +1,12 @@
 """A layer's tensors on the GPU, and the check of a result against float64."""
 
 import torch
+from onnx import ValueInfoProto
 from torch import Tensor
 
-from ..formulas import Outputs
-from ..problem import DEVICE, Problem, WrongResultError
-from .layers import Layer
+from ..harness.problem import DEVICE, Outputs, Problem
+from ..harness.record import WrongResultError
+from .cases import Layer
 
 # The limit for float32 is far below what TF32 gives, so a contender that uses it unasked fails.
 _TOLERANCES = {"float32": 2e-5, "tf32": 1e-2, "float16": 1e-2}
@@ -14,17 +15,12 @@ _TOLERANCES = {"float32": 2e-5, "tf32": 1e-2, "float16": 1e-2}
 class LayerProblem(Problem):
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
-        self.workload = layer.workload()
-        self.graph = self.workload.model().graph
-        torch.manual_seed(0)
-        self.inputs = {"x": self.empty(self.graph.input[0]).normal_()}
-        if layer.ragged_both_ways:
-            self.inputs["lengths"] = torch.randint(1, layer.steps + 1, [layer.batch], dtype=torch.int32, device=DEVICE)
+        super().__init__(layer.workload())
         self.weights = {name: torch.tensor(array, device=DEVICE) for name, array in self.workload.weights.items()}
         self._expected = torch.stack([self._one_way(way) for way in range(layer.directions)], dim=1)
 
     def check(self, outputs: Outputs) -> float:
-        """Returns the largest relative error of any state, by Euclidean norm. Padding must be exactly 0."""
+        """The error is the largest of any state, by Euclidean norm. Padding must be exactly 0."""
         (y,) = outputs
         if y.shape != self._expected.shape:
             raise WrongResultError(f"y is {list(y.shape)}, not {list(self._expected.shape)}")
@@ -32,6 +28,9 @@ class LayerProblem(Problem):
         if not error <= _TOLERANCES[self.layer.precision]:
             raise WrongResultError(f"relative error {error:.2g}")
         return error
+
+    def _input(self, value: ValueInfoProto) -> Tensor:
+        return self.empty(value).normal_() if value.name == "x" else self.empty(value).random_(1, self.layer.steps + 1)
 
     def _one_way(self, way: int) -> Tensor:
         layer = self.layer

@@ -9,7 +9,10 @@ import torch
 from onnx import ModelProto, NodeProto
 
 from opgraft._arrays import Array
-from opgraft._sparse_conv.operators import CONV, INVERSE, TO_DENSE, WEIGHT_INPUT, attributes_of, given_attributes
+from opgraft._attributes import given_attributes
+from opgraft._sparse_conv.operators import CONV, INVERSE, TO_DENSE, WEIGHT_INPUT, attributes_of
+
+from ..harness.problem import DEVICE
 
 Step = Callable[[dict[str, Any]], Any]
 
@@ -20,8 +23,8 @@ class SpconvCall:
     def __init__(self, model: ModelProto, feeds: Mapping[str, Array], dtype: torch.dtype) -> None:
         self._dtype = dtype
         self._constants = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
-        self._features = torch.tensor(feeds["features"]).to("cuda", dtype)
-        self._coordinates = torch.tensor(feeds["coordinates"]).cuda()
+        self._features = torch.tensor(feeds["features"]).to(DEVICE, dtype)
+        self._coordinates = torch.tensor(feeds["coordinates"], device=DEVICE)
         self._grid = attributes_of(model.graph.node[0])["spatial_shape"]
         self._sites = {"coordinates": "coordinates"}
         self._steps = [(node.output[0], self._step(node)) for node in model.graph.node]
@@ -80,4 +83,4 @@ class SpconvCall:
         return layer
 
     def _tensor(self, name: str) -> torch.Tensor:
-        return torch.tensor(self._constants[name]).to("cuda", self._dtype)
+        return torch.tensor(self._constants[name]).to(DEVICE, self._dtype)

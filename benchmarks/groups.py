@@ -1,0 +1,12 @@
+"""Every group, in the order in which they run and are shown."""
+
+from .generated.group import GROUP as GENERATED
+from .models.group import GROUP as MODELS
+from .recurrent.group import GROUP as RECURRENT
+from .sparse_attention.group import GROUP as SPARSE_ATTENTION
+from .sparse_conv.group import GROUP as SPARSE_CONV
+from .sparse_rows.group import GROUP as SPARSE_ROWS
+from .tensorrt_plugin.group import GROUP as TENSORRT_PLUGIN
+from .triton_launch.group import GROUP as TRITON_LAUNCH
+
+GROUPS = (MODELS, GENERATED, SPARSE_CONV, SPARSE_ROWS, RECURRENT, SPARSE_ATTENTION, TRITON_LAUNCH, TENSORRT_PLUGIN)

@@ -1,0 +1,1 @@
+"""What the groups share: running, timing and recording."""

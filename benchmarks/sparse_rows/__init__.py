@@ -1,0 +1,1 @@
+"""How one sparse layer's time and scratch grow with its rows."""

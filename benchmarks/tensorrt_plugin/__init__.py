@@ -1,0 +1,1 @@
+"""The host time of the TensorRT plugin's enqueue."""

@@ -1,0 +1,1 @@
+"""Grafts of Triton kernels against the same kernels launched by Triton."""
