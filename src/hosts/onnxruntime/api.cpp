@@ -39,7 +39,7 @@ void Api::fail(OrtStatus* status) const {
 }
 
 Api api_of(const OrtApiBase& host) {
-  if (host.GetApi(kApiVersion) == nullptr) {
+  if (newest_api_version(host) < kApiVersion || host.GetApi(kApiVersion) == nullptr) {
     throw Error(fmt::format("opgraft needs ONNX Runtime 1.{} or newer, but this is {}. Upgrade ONNX Runtime",
                             kApiVersion, host.GetVersionString()));
   }

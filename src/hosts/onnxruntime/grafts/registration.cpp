@@ -11,10 +11,10 @@
 #include <string_view>
 #include <utility>
 
+#include "hosts/onnxruntime/grafts/device.hpp"
 #include "hosts/onnxruntime/grafts/graft_op.hpp"
 #include "program/graft_names.hpp"
 #include "program/text.hpp"
-#include "runtime/cuda/cuda.hpp"
 
 namespace opgraft::onnxruntime {
 namespace {
@@ -64,7 +64,7 @@ Selection selection_of(const Api& api, const OrtSessionOptions& options) {
 
 /// The host keeps bare pointers to a domain and its ops for as long as any session lives, and never says when that
 /// ends. So they are never destroyed, and equal requests share them.
-OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection) {
+OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection, Provider able) {
   struct Domains {
     std::mutex mutex;
     std::deque<GraftOp> ops;
@@ -82,8 +82,8 @@ OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection) {
   Owned<OrtCustomOpDomain> unfinished(domain, api->ReleaseCustomOpDomain);
   for (const int position : selection) {
     for (const auto provider : {Provider::Cuda, Provider::Cpu}) {
-      api.check(
-          api->CustomOpDomain_Add(domain, &domains.ops.emplace_back(api, program::graft_name(position), provider)));
+      const GraftOp& op = domains.ops.emplace_back(api, program::graft_name(position), provider, provider == able);
+      api.check(api->CustomOpDomain_Add(domain, &op));
     }
   }
   known = unfinished.release();
@@ -94,8 +94,10 @@ OrtCustomOpDomain* domain_for(const Api& api, const Selection& selection) {
 
 void register_grafts(const Api& api, OrtSessionOptions& options) {
   const Selection selection = selection_of(api, options);
-  if (selection.empty() || runtime::cuda::gpus().empty()) return;
-  api.check(api->AddCustomOpDomain(&options, domain_for(api, selection)));
+  if (selection.empty()) return;
+  if (const auto provider = graft_provider()) {
+    api.check(api->AddCustomOpDomain(&options, domain_for(api, selection, *provider)));
+  }
 }
 
 }  // namespace opgraft::onnxruntime
