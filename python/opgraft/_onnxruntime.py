@@ -1,6 +1,7 @@
 """Stock ONNX Runtime: importing it, opening a session, and calling it with arrays of every type."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
@@ -8,11 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto
 
 from ._arrays import Array, numpy_type, onnx_type
 from ._core import Error
 from ._files import Model, serialise
+from ._files.external import external_tensors, locate
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -21,6 +23,9 @@ INSTALL_GPU_BUILD = (
 )
 
 _ERRORS_ONLY = 3
+_OLDEST = (1, 18)
+_FIRST_TO_TAKE_BFLOAT16 = (1, 20)
+_FIRST_TO_TAKE_A_DATA_FOLDER = (1, 21)
 
 
 def onnxruntime() -> Any:
@@ -31,6 +36,7 @@ def onnxruntime() -> Any:
         raise Error(
             f"ONNX Runtime cannot be imported ({error}). Install onnxruntime-gpu, or onnxruntime where there is no GPU."
         ) from error
+    _require_version(module, _OLDEST, "opgraft")
     return module
 
 
@@ -52,9 +58,7 @@ def quiet_options() -> Any:
 
 def open_session(model: Model, options: Any, *, create: Callable[..., Any] | None = None, **arguments: Any) -> Any:
     """An InferenceSession that raises its errors. By default one would print them and carry on with the CPU."""
-    if model.path is None and model.external_tensors():
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
-    source = str(model.path) if model.path else serialise(model.proto)
+    source = str(model.path) if model.path else _serialise_for(options, model)
     create = create or onnxruntime().InferenceSession
     try:
         session = create(source, sess_options=options, **{**arguments, "enable_fallback": False})
@@ -68,6 +72,7 @@ def to_ort_value(array: Array) -> Any:
     values = onnxruntime().OrtValue
     array = np.asarray(array, order="C")
     if onnx_type(array) == TensorProto.BFLOAT16:
+        _require_version(onnxruntime(), _FIRST_TO_TAKE_BFLOAT16, "Passing bfloat16 from Python")
         return values.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
     return values.ortvalue_from_numpy(array)
 
@@ -95,3 +100,31 @@ def to_array(value: Any) -> Array:
     if array.size:
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
+
+
+def _version(module: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", module.__version__)))
+
+
+def _require_version(module: Any, oldest: tuple[int, int], subject: str) -> None:
+    if _version(module) < oldest:
+        raise Error(
+            f"{subject} needs ONNX Runtime {oldest[0]}.{oldest[1]} or newer, but this is {module.__version__}. "
+            "Upgrade ONNX Runtime."
+        )
+
+
+def _serialise_for(options: Any, model: Model) -> bytes:
+    """ONNX Runtime looks for the external data of a model in memory in the working folder, unless it is told."""
+    if not model.external_tensors():
+        return serialise(model.proto)
+    if _version(onnxruntime()) >= _FIRST_TO_TAKE_A_DATA_FOLDER:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
+        return serialise(model.proto)
+    whole = ModelProto()
+    whole.CopyFrom(model.proto)
+    for tensor in external_tensors(whole):
+        tensor.raw_data = locate(tensor, model.folder).read()
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return serialise(whole)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import onnx.parser
+
 from . import _core
 from ._core import Error
 from ._devices import require_gpu
@@ -11,6 +13,7 @@ from ._grafts import Graft, find_grafts
 from ._library import library_path
 from ._messages import counted, warn
 from ._onnxruntime import CPU, CUDA, INSTALL_GPU_BUILD, has_cuda_provider, onnxruntime, open_session
+from ._toolchain import has_cuda_12_driver
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 Provider = str | tuple[str, Mapping[str, Any]]
 
 _GRAFTS_ENTRY = "opgraft.grafts"
+_PROBE = '<ir_version: 8, opset_import: ["" : 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
 
 
 def session(
@@ -64,15 +68,26 @@ def session(
         from ._checked_session import CheckedSession  # it imports ONNX Runtime
 
         create = CheckedSession
-    opened = open_session(
-        model, options, create=create, providers=providers, provider_options=provider_options, **kwargs
-    )
+    try:
+        opened = open_session(
+            model, options, create=create, providers=providers, provider_options=provider_options, **kwargs
+        )
+    except Error:
+        if gpu is not None and served:
+            probe_cuda_provider(gpu)  # where it does not start, the grafts land on the CPU and refuse
+        raise
     if gpu is not None and CUDA not in opened.get_providers():
+        extra = "cuda12" if has_cuda_12_driver() else "cuda"
         raise Error(
             "ONNX Runtime could not start its CUDA provider, and has logged why. Usually CUDA's libraries are "
-            "missing: `pip install 'onnxruntime-gpu[cuda,cudnn]'` installs them."
+            f"missing: `pip install 'opgraft[{extra}]'` installs them."
         )
     return opened
+
+
+def probe_cuda_provider(gpu: int = 0) -> None:
+    """Raises Error unless it starts. Only opening a session shows whether it finds its libraries."""
+    session(onnx.parser.parse_model(_PROBE), [(CUDA, {"device_id": gpu})])
 
 
 def _requested_gpu(providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None) -> int | None:

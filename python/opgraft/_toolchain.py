@@ -10,6 +10,7 @@ from pathlib import Path
 
 from . import _core
 from ._core import Error
+from ._messages import warn
 
 Architectures = str | int | Iterable[str | int] | None
 
@@ -35,9 +36,8 @@ def find_cxx() -> str:
         if found := shutil.which(chosen):
             return found
         raise Error(f"The emulator needs a C++ compiler, and CXX={chosen!r} is not a program. Correct it or unset it.")
-    for name in ("c++", "g++", "clang++"):
-        if found := shutil.which(name):
-            return found
+    if found := shutil.which("g++") or shutil.which("c++"):
+        return found
     raise Error("The emulator needs a C++ compiler, and none was found. Install g++, or name one in CXX.")
 
 
@@ -47,7 +47,7 @@ def architecture_names(architectures: Iterable[int]) -> list[str]:
 
 def choose_architectures(arch: Architectures) -> list[int]:
     if arch is None:
-        return sorted({gpu.architecture for gpu in _core.gpus()}) or _PORTABLE_ARCHITECTURES
+        return _local_architectures() if _core.gpus() else _PORTABLE_ARCHITECTURES
     chosen = set()
     for item in [arch] if isinstance(arch, str | int) else arch:
         for name in str(item).split(","):
@@ -81,13 +81,58 @@ def find_nvrtc(architectures: Sequence[int] = ()) -> Nvrtc:
     )
 
 
+def has_cuda_12_driver() -> bool:
+    return _driver_major() == 12
+
+
+def driver_problem(nvrtc: Nvrtc) -> str | None:
+    """Why the local driver cannot run what this NVRTC compiles."""
+    driver = _driver_major()
+    if driver is None or nvrtc.version[0] <= driver:
+        return None
+    remedy = "Update the NVIDIA driver"
+    if has_cuda_12_driver():
+        remedy += ", or install NVRTC 12 with `pip install 'opgraft[cuda12]'`"
+    return f"This driver is for CUDA {driver}, and cannot run what NVRTC {nvrtc.version[0]} compiles. {remedy}."
+
+
 def header_folders(nvrtc: Nvrtc) -> list[Path]:
-    """Those beside this NVRTC, whose version they share, and then a toolkit's: PyTorch installs only some wheels."""
+    """Those beside this NVRTC, and then a toolkit's of the same major version: PyTorch installs only some wheels."""
     home = Path(nvrtc.library).parent.parent
     wheels = [home.parent / name for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl")]  # as CUDA 12 lays them out
-    toolkits = [Path(toolkit) for toolkit in _toolkits() if Path(toolkit, "include/cuda_fp16.h").is_file()]
+    toolkits = [toolkit for toolkit in map(Path, _toolkits()) if _major_of_headers(toolkit) == nvrtc.version[0]]
     folders = [each / part for each in [home, *wheels, *toolkits[:1]] for part in ("include", "include/cccl")]
     return [folder for folder in dict.fromkeys(folders) if folder.is_absolute() and folder.is_dir()]
+
+
+def install_headers(nvrtc: Nvrtc) -> str:
+    packages = "'opgraft[cuda12]'" if nvrtc.version[0] == 12 else "nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl"
+    return f"Install CUDA's headers with `pip install {packages}`."
+
+
+def _driver_major() -> int | None:
+    driver = _core.driver_version()
+    return driver // 1000 if driver else None
+
+
+def _local_architectures() -> list[int]:
+    """A GPU that is newer than every NVRTC of its driver gets the newest code that there is, and runs its PTX."""
+    installed = list(_installed_nvrtcs())
+    usable = [nvrtc for nvrtc in installed if not driver_problem(nvrtc)] or installed
+    known = {architecture for nvrtc in usable for architecture in nvrtc.architectures}
+    local = {gpu.architecture for gpu in _core.gpus()}
+    chosen = sorted({max((each for each in known if each <= gpu), default=gpu) for gpu in local})
+    if problem := driver_problem(find_nvrtc(chosen)):
+        warn(problem)
+    return chosen
+
+
+def _major_of_headers(toolkit: Path) -> int | None:
+    try:
+        version = re.search(rb"#define CUDART_VERSION +(\d+)", (toolkit / "include/cuda_runtime_api.h").read_bytes())
+    except OSError:
+        return None
+    return int(version[1]) // 1000 if version else None
 
 
 def _toolkits() -> list[str]:

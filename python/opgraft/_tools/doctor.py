@@ -7,16 +7,15 @@ from importlib.metadata import version
 from typing import Any
 
 import onnx
-from onnx import TensorProto
 
 from .. import _core
 from .._core import Error
 from .._devices import require_gpu
 from .._library import cmake_dir, library_path
-from .._onnxruntime import CUDA, onnxruntime
-from .._session import session
+from .._onnxruntime import onnxruntime
+from .._session import probe_cuda_provider
 from .._tensorrt import package
-from .._toolchain import architecture_names, cache_folder, find_cxx, find_nvrtc
+from .._toolchain import architecture_names, cache_folder, driver_problem, find_cxx, find_nvrtc
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,8 @@ def diagnose() -> Diagnosis:
 
 def _nvrtc() -> str:
     nvrtc = find_nvrtc()
+    if problem := driver_problem(nvrtc):
+        raise Error(problem)
     oldest, *_, newest = architecture_names(sorted(nvrtc.architectures))
     return f"{nvrtc.version[0]}.{nvrtc.version[1]}, {oldest} to {newest}, {nvrtc.library}"
 
@@ -86,8 +87,5 @@ def _gpus() -> str:
 
 
 def _cuda_provider() -> str:
-    """Only opening a session shows whether the provider finds its libraries."""
-    x, y = (onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "probe", [x], [y])
-    session(onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]), [CUDA])
+    probe_cuda_provider()
     return "starts"
