@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "platform/host_abi.hpp"
+
 namespace opgraft::onnxruntime {
 namespace {
 
@@ -22,6 +24,7 @@ std::uint32_t newest_api_version(const OrtApiBase& host) {
 
 /// Building needs only the header of 1.24, so the function is taken by its place in the table, which never changes.
 GetSyncStream find_get_sync_stream(const OrtApiBase& host) {
+  if (!platform::kCatchesHostExceptions) return nullptr;  // it is for calling an allocator that throws
   constexpr std::uint32_t kSince = 28;
   constexpr std::size_t kPlace = 423;
 #if ORT_API_VERSION >= 28
