@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from ._core import Error
+from ._messages import printable
 
 Array = NDArray[Any]
 
@@ -51,7 +52,7 @@ def type_name(dtype: int) -> str:
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+    return "[" + ", ".join("?" if size is None else printable(str(size)) for size in shape) + "]"
 
 
 def round_up(size: int, unit: int) -> int:

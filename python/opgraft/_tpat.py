@@ -1,6 +1,5 @@
 """`opgraft.onnx2plugin`: TPAT's interface to `build`."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from ._feeds import required_inputs
 from ._grafts import Graft, find_grafts
 from ._graphs import declared_shape, label
 from ._library import library_path
-from ._messages import listed, warn
+from ._messages import listed, shell_line, warn
 
 Names = str | Iterable[str] | None
 
@@ -35,7 +34,7 @@ class Conversion:
         return (
             f"Wrote {self.output}, with plugin layers {listed(self.plugins)}.\n"
             f"Library to load: {self.library}\n"
-            f"Build an engine with:\n  {shlex.join(self.trtexec)}"
+            f"Build an engine with:\n  {shell_line(self.trtexec)}"
         )
 
 

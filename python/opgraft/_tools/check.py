@@ -1,6 +1,5 @@
 """Reports the nodes that each host refuses or sends to the CPU, and the command that grafts them."""
 
-import shlex
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -18,7 +17,7 @@ from .._hosts import onnxruntime_support, tensorrt_support
 from .._hosts.questions import Question, questions_about
 from .._hosts.verdict import Answers, Verdict
 from .._library import HOST_TITLES, check_host
-from .._messages import counted, listed
+from .._messages import counted, listed, printable, shell_line
 
 _HOSTS: dict[str, Callable[[Sequence[Question]], Answers]] = {
     "onnxruntime": onnxruntime_support.answer,
@@ -40,7 +39,7 @@ class Problem:
 
     def lines(self) -> list[str]:
         lines = [f"  {self.op_type}, {_OUTCOMES[self.outcome]}: {self.reason}.", f"    {listed(self.nodes, limit=4)}"]
-        return lines + ([f"    Not grafted: {self.obstacle}"] if self.obstacle else [])
+        return list(map(printable, lines + ([f"    Not grafted: {self.obstacle}"] if self.obstacle else [])))
 
 
 @dataclass(frozen=True)
@@ -139,4 +138,4 @@ def _command(path: str, operators: Sequence[NodeProto], fixed: Sequence[NodeProt
     # Otherwise such a name would be read as an option, or as the model.
     is_plain = not any(name.startswith("-") or name.endswith(".onnx") for name in single)
     words += ["-n", *single] if single and is_plain else [f"--nodes={name}" for name in single]
-    return shlex.join(words)
+    return shell_line(words)
