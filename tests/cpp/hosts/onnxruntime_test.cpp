@@ -1,4 +1,8 @@
 // libopgraft_onnxruntime.so and an SDK library inside a real ONNX Runtime, on the mock driver.
+#include <malloc.h>
+
+#include <algorithm>
+#include <random>
 #include <thread>
 
 #include "hosts/mock_cuda.hpp"
@@ -104,6 +108,23 @@ TEST(OnnxRuntime, EndingTheLastSessionUnloadsItsCode) {
   }
   EXPECT_EQ(mock_cuda()->loaded_modules[0], 0);
 }
+
+#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+TEST(OnnxRuntime, SessionsLeaveNothingOnTheHeap) {
+  Program program = increment();
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): only there to defeat compression
+  std::generate_n(std::back_inserter(program.modules[0].source), 100'000, [&] { return static_cast<char>(random()); });
+  const GraftModel model = model_of(program);
+  const auto heap_after_200 = [&] {
+    for (int session = 0; session < 200; ++session)
+      EXPECT_THAT(Session(model).run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
+    const auto heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+  };
+  const std::size_t before = heap_after_200();
+  EXPECT_LT(heap_after_200(), before + 100'000);
+}
+#endif
 
 TEST(OnnxRuntime, TheConfigEntryChoosesOpTypes) {
   GraftModel model = model_of();
