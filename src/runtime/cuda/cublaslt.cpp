@@ -12,7 +12,7 @@
 #include "platform/nvidia.hpp"
 #include "program/library_calls.hpp"
 #include "program/shape_rules.hpp"
-#include "runtime/cuda/libraries.hpp"
+#include "runtime/cuda/optional_library.hpp"
 #include "runtime/cuda/scopes.hpp"
 
 namespace opgraft::runtime::cuda {
@@ -69,13 +69,9 @@ struct Api {
 };
 
 Api open_api() {
-  const platform::SharedLibrary library = open_any_library(platform::kCublasLtFiles);
+  const OptionalLibrary file(platform::kCublasLtFiles);
   Api api;
-  const auto bind = [&](auto& function, const char* symbol) {
-    if (!library.bind(function, symbol))
-      throw NoCode(fmt::format("cuBLASLt lacks {}. Install version 12 or 13", symbol));
-  };
-#define OPGRAFT_BIND(name, symbol, parameters) bind(api.name, #symbol);
+#define OPGRAFT_BIND(name, symbol, parameters) file.bind(api.name, #symbol);
   OPGRAFT_CUBLASLT_FUNCTIONS(OPGRAFT_BIND)
 #undef OPGRAFT_BIND
   return api;

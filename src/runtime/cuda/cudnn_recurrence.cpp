@@ -5,93 +5,27 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <map>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
-#include "platform/nvidia.hpp"
 #include "program/library_calls.hpp"
 #include "program/shape_rules.hpp"
-#include "runtime/cuda/cudnn.hpp"
-#include "runtime/cuda/libraries.hpp"
 #include "runtime/cuda/scopes.hpp"
 
 namespace opgraft::runtime::cuda {
 namespace {
 
 namespace call = program::recurrence;
+using cudnn::api;
+using cudnn::check;
+using cudnn::make;
 using cudnn::Object;
+using cudnn::Owned;
 using cudnn::Status;
 using Buffers = std::span<const LibraryBuffer>;
 
-cudnn::Library open_cudnn() {
-  const platform::SharedLibrary file = open_any_library(platform::kCudnnFiles);
-  cudnn::Library library;
-  const auto bind = [&](auto& function, const char* symbol) {
-    if (!file.bind(function, symbol)) throw NoCode(fmt::format("cuDNN lacks {}. Install version 9", symbol));
-  };
-#define OPGRAFT_BIND(name, symbol, parameters) bind(library.name, #symbol);
-  OPGRAFT_CUDNN_FUNCTIONS(OPGRAFT_BIND)
-#undef OPGRAFT_BIND
-  bind(library.error_text, "cudnnGetErrorString");
-  return library;
-}
-
-const cudnn::Library& api() {
-  static const cudnn::Library library = open_cudnn();
-  return library;
-}
-
 bool is_unsupported(Status status) { return status / 1000 == cudnn::kNotSupported / 1000; }
-
-void check(Status status, const char* attempt) {
-  if (status != cudnn::kSuccess) throw Error(fmt::format("cannot {}: {}", attempt, api().error_text(status)));
-}
-
-using Owned = std::unique_ptr<void, Status (*)(Object)>;
-
-/// A library that cannot even do this is broken or too old for the GPU, which is as good as absent.
-Owned make(Status (*create)(Object*), Status (*destroy)(Object)) {
-  Object object = nullptr;
-  if (const Status status = create(&object); status != cudnn::kSuccess) {
-    throw NoCode(fmt::format("cannot start cuDNN: {}", api().error_text(status)));
-  }
-  return {object, destroy};
-}
-
-/// Our handles in one context. A handle forks its work onto streams of its own, which stay in a capture until that
-/// ends. So ordinary calls share one handle, and each thread that captures has another.
-class Handles {
- public:
-  static std::shared_ptr<Handles> of(Handle context) {
-    static std::mutex mutex;
-    static auto& all = *new std::map<Handle, std::weak_ptr<Handles>>;  // sessions may outlive static objects
-    const std::scoped_lock lock(mutex);
-    std::shared_ptr<Handles> handles = all[context].lock();
-    if (!handles) all[context] = handles = std::make_shared<Handles>();
-    return handles;
-  }
-
-  /// Held while any handle is in use.
-  std::mutex& mutex() { return mutex_; }
-
-  Object get(bool is_capturing) {
-    if (!is_capturing) return ordinary_.get();
-    const std::thread::id thread = std::this_thread::get_id();
-    if (!capturing_.contains(thread)) capturing_.emplace(thread, spare_ ? std::move(spare_) : create());
-    return capturing_.at(thread).get();
-  }
-
- private:
-  static Owned create() { return make(api().create_handle, api().destroy_handle); }
-
-  std::mutex mutex_;
-  Owned ordinary_ = create();
-  Owned spare_ = create();
-  std::map<std::thread::id, Owned> capturing_;
-};
 
 /// The call's integers that are the same every time.
 struct Network {
@@ -287,21 +221,16 @@ void check_buffers(const Network& network, Buffers buffers, std::int64_t steps, 
 
 class Recurrence final : public LibraryFunction {
  public:
-  Recurrence(const program::LibraryCall& given, Device& device, Handle context)
-      : network_(given), device_(device), context_(context), handles_(Handles::of(context)) {
+  Recurrence(const program::LibraryCall& given, Device& device, Handle context, cudnn::Handles& handles)
+      : network_(given), device_(device), context_(context), handles_(handles) {
     for (const int algorithm : {cudnn::kPersistentSmall, cudnn::kPersistent, cudnn::kStandard}) {
       if (Owned descriptor = network_.describe(algorithm)) algorithms_.emplace_back(algorithm, std::move(descriptor));
     }
     if (algorithms_.empty()) throw NoCode(fmt::format("cuDNN has no such layer in {}", name_of(network_.dtype)));
-    const std::scoped_lock lock(handles_->mutex());
-    packer_ = std::make_unique<Packer>(network_, handles_->get(false), algorithms_.back().second.get());
+    const std::scoped_lock lock(handles_.mutex());
+    handles_.start();
+    packer_ = std::make_unique<Packer>(network_, handles_.get(false), algorithms_.back().second.get());
     if (network_.constant_weights) kept_ = std::make_unique<KeptWeights>(device, packer_->bytes());
-  }
-  Recurrence(const Recurrence&) = delete;
-  Recurrence& operator=(const Recurrence&) = delete;
-  ~Recurrence() override {
-    const SetUpScope scope(driver(), context_);
-    handles_.reset();
   }
 
   bool call(Buffers buffers, std::span<const std::int64_t> integers, Stream stream, bool is_trial) const override {
@@ -320,14 +249,14 @@ class Recurrence final : public LibraryFunction {
     const LibraryBuffer& workspace = buffers[call::Workspace];
     const std::size_t reserved = (packer_->bytes() + 255) / 256 * 256;
     if (reserved > workspace.bytes) Network::invalid();
-    const std::scoped_lock lock(handles_->mutex());
+    const std::scoped_lock lock(handles_.mutex());
     const void* weights = kept_ ? kept_->get(*packer_, buffers, device_, stream, !is_capturing && !is_trial) : nullptr;
     if (weights == nullptr) {
       packer_->pack(buffers, workspace.address, device_, stream);
       weights = workspace.address;
     }
 
-    Object handle = handles_->get(is_capturing);
+    Object handle = handles_.get(is_capturing);
     check(api().set_stream(handle, stream), "give cuDNN the stream");
     const auto at = [&](call::Buffers which) { return buffers[which].address; };
     std::size_t needed = 0;
@@ -355,7 +284,7 @@ class Recurrence final : public LibraryFunction {
   Network network_;
   Device& device_;
   Handle context_;
-  std::shared_ptr<Handles> handles_;
+  cudnn::Handles& handles_;
   std::vector<std::pair<int, Owned>> algorithms_;  ///< in order of preference
   std::unique_ptr<const Packer> packer_;
   std::unique_ptr<KeptWeights> kept_;  ///< guarded by the handles' mutex
@@ -364,8 +293,8 @@ class Recurrence final : public LibraryFunction {
 }  // namespace
 
 std::unique_ptr<const LibraryFunction> prepare_recurrence(const program::LibraryCall& call, Device& device,
-                                                          Handle context) {
-  return std::make_unique<const Recurrence>(call, device, context);
+                                                          Handle context, cudnn::Handles& handles) {
+  return std::make_unique<const Recurrence>(call, device, context, handles);
 }
 
 }  // namespace opgraft::runtime::cuda

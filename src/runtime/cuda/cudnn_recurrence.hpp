@@ -3,13 +3,14 @@
 
 #include <memory>
 
+#include "runtime/cuda/cudnn_library.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/device.hpp"
 
 namespace opgraft::runtime::cuda {
 
-/// `context` is the device's, and is current. Throws `NoCode` without cuDNN 9.
+/// `context` and `handles` are the device's, and the context is current. Throws `NoCode` without cuDNN 9.
 std::unique_ptr<const LibraryFunction> prepare_recurrence(const program::LibraryCall& call, Device& device,
-                                                          Handle context);
+                                                          Handle context, cudnn::Handles& handles);
 
 }  // namespace opgraft::runtime::cuda

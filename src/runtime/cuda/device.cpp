@@ -33,7 +33,8 @@ class CudaDevice final : public Device {
         multiprocessors_(api_.attribute(device, kDeviceMultiprocessors)),
         context_(context),
         kernels_(context, api_.attribute(device, kDeviceMaxSharedBytes), multiprocessors_),
-        words_(context) {}
+        words_(context),
+        cudnn_(context) {}
 
   [[nodiscard]] Handle context() const { return context_; }
 
@@ -47,7 +48,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<const LibraryFunction> prepare(const program::LibraryCall& call) override {
     const SetUpScope scope(api_, context_);
-    return prepare_library_call(call, *this, context_, architecture_);
+    return prepare_library_call(call, *this, context_, architecture_, cudnn_);
   }
 
   void encode(const TiledTensor& tensor, EncodedTensorMap& map) const override {
@@ -113,6 +114,7 @@ class CudaDevice final : public Device {
   Handle context_;
   KernelLoader kernels_;
   WordPool words_;
+  cudnn::Handles cudnn_;
 };
 
 class Devices {

@@ -23,26 +23,17 @@ void require_type(const program::LibraryCall& call, std::size_t position, int ar
 }  // namespace
 
 std::unique_ptr<const LibraryFunction> prepare_library_call(const program::LibraryCall& call, Device& device,
-                                                            Handle context, int architecture) {
+                                                            Handle context, int architecture, cudnn::Handles& handles) {
   if (call.function == program::matmul::kFunction) {
     require_type(call, program::matmul::OperandType, architecture);
     return prepare_matmul(call, context);
   }
   if (call.function == program::recurrence::kFunction) {
     require_type(call, program::recurrence::ElementType, architecture);
-    return prepare_recurrence(call, device, context);
+    return prepare_recurrence(call, device, context, handles);
   }
   throw NoCode(
       fmt::format("this version does not know the function {}. Upgrade opgraft", program::quote(call.function)));
-}
-
-platform::SharedLibrary open_any_library(std::span<const char* const> files) {
-  for (const auto open : {platform::SharedLibrary::loaded, platform::SharedLibrary::installed}) {
-    for (const char* file : files) {
-      if (const auto library = open(file)) return *library;
-    }
-  }
-  throw NoCode(fmt::format("{} was not found. Install it, and put its folder on the library path", files.front()));
 }
 
 }  // namespace opgraft::runtime::cuda

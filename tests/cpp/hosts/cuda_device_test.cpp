@@ -64,9 +64,10 @@ TEST(CudaDevice, ALibraryThatCannotStartCountsAsAbsent) {
 
 TEST(CudaDevice, LibrariesAreNotAskedForBFloat16BeforeAmpere) {
   const Expr type = static_cast<int>(DType::BFloat16);
+  cuda::cudnn::Handles handles(nullptr);
   for (const program::LibraryCall& call :
        {program::LibraryCall{"cublaslt.matmul", {}, {type}}, program::LibraryCall{"cudnn.recurrence", {}, {0, type}}}) {
-    EXPECT_THAT([&] { cuda::prepare_library_call(call, *cuda::cuda_device(0), nullptr, 75); },
+    EXPECT_THAT([&] { cuda::prepare_library_call(call, *cuda::cuda_device(0), nullptr, 75, handles); },
                 testing::ThrowsMessage<runtime::NoCode>(HasSubstr("needs sm_80 for bfloat16")));
   }
 }
