@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +25,13 @@ from opgraft._onnxruntime import CUDA, call
 from tests.python.recurrent import recurrent_layers
 from tests.python.sparse_attention import attention_layers
 from tests.python.sparse_conv import sparse_cases, sparse_engines
-from tests.support.centring import centred, grafted_centring
+from tests.support.centring import centred, centring_model, grafted_centring
 from tests.support.small_models import normal, parse
 
 pytestmark = pytest.mark.gpu
 
 MIB = 2**20
+LIBC = ctypes.CDLL(None)
 
 
 class MallocInfo(ctypes.Structure):
@@ -46,17 +47,21 @@ def context():
     _driver.get("cuCtxPopCurrent_v2")
 
 
+def heap_bytes():
+    LIBC.mallinfo2.restype = MallocInfo
+    info = LIBC.mallinfo2()
+    mapped, in_heaps = info.field4, info.field7
+    return mapped + in_heaps
+
+
 def usage():
     """Bytes on the heap, resident in the process, and taken on the GPU."""
     gc.collect()
-    mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = MallocInfo
-    info, total = mallinfo(), ctypes.c_size_t()
-    mapped, in_heaps = info.field4, info.field7
+    total = ctypes.c_size_t()
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     with context():
         free = _driver.get("cuMemGetInfo_v2", ctypes.pointer(total))
-    return np.array([mapped + in_heaps, resident, total.value - free])
+    return np.array([heap_bytes(), resident, total.value - free])
 
 
 @contextmanager
@@ -118,43 +123,53 @@ def kinds():
 
 def test_100000_calls_with_changing_shapes_leave_memory_flat(kinds):
     random = np.random.default_rng(0)
-    sessions = [opgraft.session(kind.model, [CUDA]) for kind in kinds]
 
-    def work(calls):
-        for kind, session in zip(kinds, sessions, strict=True):
-            before = launch_count()
-            for index in random.integers(len(kind.cases), size=calls // len(kinds)):
-                outputs = call(session, kind.cases[index])
-            assert launch_count() - before >= calls // len(kinds)
-            kind.check(outputs, kind.cases[index])
-        return usage()
+    def lowest_usage(session, cases, calls):
+        """The lowest, because caches of plans fill and empty."""
+        heap = []
+        for step, index in enumerate(random.integers(len(cases), size=calls)):
+            session.run(None, cases[index])
+            if step % 50 == 0:
+                heap.append(heap_bytes())
+        return np.array([min(heap), *usage()[1:]])
 
-    # Arenas, and the kernels that libraries load when first asked, grow until every shape has been seen.
-    for kind, session in zip(kinds, sessions, strict=True):
+    for kind in kinds:
+        session = opgraft.session(kind.model, [CUDA])
+        # Arenas, and the kernels that libraries load when first asked, grow until every shape has been seen.
         for feeds in kind.cases:
-            call(session, feeds)
-    start = work(10_000)
-    growth = np.array([work(10_000) - start for _ in range(10)])
-    print("Growth of the heap, the process and the GPU's memory:", growth, sep="\n")
-    # The caches of plans fill and empty. A leak of one small block a call, in any one kind, would add 0.6 MB.
-    heap, resident, gpu = growth[-3:].min(axis=0)
-    assert heap < MIB // 4 and resident < 4 * MIB and gpu <= 0
+            session.run(None, feeds)
+        start, before = lowest_usage(session, kind.cases, 4000), launch_count()
+        *_, end = [lowest_usage(session, kind.cases, 4000) for _ in range(5)]
+        assert launch_count() - before >= 20_000
+        kind.check(call(session, kind.cases[-1]), kind.cases[-1])
+
+        heap, resident, gpu = end - start
+        print(f"In 20,000 calls the heap grew by {heap} bytes, the process by {resident} and the GPU's use by {gpu}")
+        # A leak of the smallest block in each call would add 500 KB.
+        assert heap < 100_000 and resident < 4 * MIB and gpu <= 0
 
 
-def test_200_sessions_opened_and_closed_leave_memory_flat(kinds):
-    def work(sessions):
-        for kind in itertools.islice(itertools.cycle(kinds), sessions):
-            before = launch_count()
-            kind.check(call(opgraft.session(kind.model, [CUDA]), kind.cases[3]), kind.cases[3])
-            assert launch_count() > before
-            gc.collect()
-        return usage()
+def test_200_sessions_opened_and_closed_leave_memory_as_flat_as_stock_sessions_do(kinds):
+    """Each stock session loses two cuDNN handles' worth of heap, so that is the baseline."""
 
-    start = work(20)
-    growth = np.array([work(50) - start for _ in range(4)])
-    print("Growth of the heap, the process and the GPU's memory:", growth, sep="\n")
-    heap, resident, gpu = growth[-1]
-    assert heap < MIB and resident < 16 * MIB and gpu <= 0
+    def growth(kinds, launches):
+        def work(sessions):
+            for kind in itertools.islice(itertools.cycle(kinds), sessions):
+                before = launch_count()
+                kind.check(call(opgraft.session(kind.model, [CUDA]), kind.cases[3]), kind.cases[3])
+                assert (launch_count() > before) == launches
+                gc.collect()
+            return usage()
+
+        start = work(20)
+        return work(200) - start
+
+    stock = growth([replace(kinds[0], model=centring_model())], launches=False)
+    grafted = growth(kinds, launches=True)
+    print(f"Growth of the heap, the process and the GPU's use. Stock: {stock}. Grafted: {grafted}")
+    heap, resident, gpu = grafted - stock
+    # The driver hands out GPU memory in pieces of 2 MiB.
+    assert heap < MIB // 2 and resident < 8 * MIB and gpu <= 2 * MIB
 
 
 def test_eight_threads_share_a_session_in_flat_memory() -> None:

@@ -11,16 +11,19 @@ from opgraft._grafts import find_grafts
 from tests.support.hosts import parse
 
 
-@cache
-def grafted_centring() -> onnx.ModelProto:
-    model = parse("""
+def centring_model() -> onnx.ModelProto:
+    return parse("""
         g (float[N, M] x) => (float[N, M] y) {
             columns = ReduceMean<axes = [0]>(x)
             rows = ReduceMean<axes = [1]>(x)
             partly = Sub(x, columns)
             y = Sub(partly, rows)
         }""")
-    grafted = opgraft.build(model, op_types=["ReduceMean", "Sub"])
+
+
+@cache
+def grafted_centring() -> onnx.ModelProto:
+    grafted = opgraft.build(centring_model(), op_types=["ReduceMean", "Sub"])
     (graft,) = find_grafts(load(grafted))
     assert all(plan["scratch"] for plan in graft.description["plans"])
     return grafted
