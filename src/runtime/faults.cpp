@@ -14,6 +14,9 @@ namespace {
 thread_local std::uint64_t session_tag = 0;
 
 struct Sources {
+  // MinGW sets a shared mutex up at its first use, and of two threads that race to that, one goes on without the lock.
+  Sources() { const std::scoped_lock first_use(mutex); }
+
   std::shared_mutex mutex;
   std::map<std::uint64_t, std::vector<const FaultSource::Take*>> by_tag;
 };

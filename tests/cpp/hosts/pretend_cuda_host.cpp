@@ -1,13 +1,12 @@
 #include "hosts/pretend_cuda_host.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <cstring>
 #include <mutex>
 #include <string_view>
 
 #include "opgraft/error.hpp"
+#include "platform/shared_library.hpp"
 
 extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* host);
 
@@ -16,9 +15,7 @@ namespace {
 
 template <typename Function>
 Function* function_in(const char* path, const char* name) {
-  void* library = dlopen(path, RTLD_NOW);
-  if (library == nullptr) throw Error(dlerror());
-  return reinterpret_cast<Function*>(dlsym(library, name));
+  return platform::SharedLibrary(path, platform::SharedLibrary::Unload::Never).symbol<Function>(name);
 }
 
 const OrtApi& real() {
