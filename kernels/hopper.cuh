@@ -1,6 +1,6 @@
-// Hopper's asynchronous units: barriers in shared memory, the copy engine (TMA) and warpgroup products (wgmma).
+// Hopper's asynchronous units: the copy engine (TMA) and warpgroup products (wgmma).
 //
-// It follows scalar.cuh, and needs sm_90a. Places in shared memory are 32-bit addresses.
+// It follows shared_memory.cuh, and needs sm_90a.
 namespace og::hopper {
 
 /// A matrix of 16-bit elements, as the copy engine writes it and `wgmma` reads it. Its columns are cut into panels of
@@ -44,43 +44,7 @@ struct SwizzledTile {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
-OG_INLINE uint32 address_of(const void* shared) { return uint32(__cvta_generic_to_shared(shared)); }
-
 // Barriers.
-
-/// A phase ends when its arrivals have come, and all the bytes that were announced.
-struct Barrier {
-  uint64 state;
-
-  /// One thread does this, then `fence_barrier_init`, and then the block meets at `__syncthreads`.
-  OG_INLINE void init(uint32 arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address_of(this)), "r"(arrivals) : "memory");
-  }
-  OG_INLINE void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address_of(this)) : "memory");
-  }
-  OG_INLINE void arrive_expecting(uint32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(this)), "r"(bytes)
-                 : "memory");
-  }
-  /// Until the phase of this parity has ended. A new barrier counts as having ended one of parity 1.
-  OG_INLINE void wait(uint32 parity) {
-    while (!has_ended(parity)) {
-    }
-  }
-
- private:
-  OG_INLINE bool has_ended(uint32 parity) {
-    uint32 ended;
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(ended)
-                 : "r"(address_of(this)), "r"(parity)
-                 : "memory");
-    return ended != 0;
-  }
-};
-
-OG_INLINE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 /// A place in a ring of buffers. Readers wait for `parity` on its "full" barrier, writers for `parity ^ 1` on "empty".
 template <int Stages>
@@ -121,7 +85,7 @@ OG_INLINE void raise_registers_to() {
 /// Both addresses and the size are multiples of 16.
 OG_INLINE void copy_bulk(uint32 to, const void* from, uint32 bytes, Barrier& barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-               "l"(from), "r"(bytes), "r"(address_of(&barrier))
+               "l"(from), "r"(bytes), "r"(shared_address(&barrier))
                : "memory");
 }
 
@@ -135,7 +99,7 @@ struct alignas(64) TensorMap {
 #define OG_COPY_BOX(rank, at, ...)                                                                                \
   asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, " at \
                "], [%2];" ::"r"(to),                                                                              \
-               "l"(this), "r"(address_of(&barrier)), __VA_ARGS__                                                  \
+               "l"(this), "r"(shared_address(&barrier)), __VA_ARGS__                                              \
                : "memory")
   OG_INLINE void copy_box(uint32 to, Barrier& barrier, int x, int y) const {
     OG_COPY_BOX("2d", "{%3, %4}", "r"(x), "r"(y));

@@ -1,12 +1,11 @@
 // The warp-wide matrix instructions and asynchronous copies of sm_80 and later, with stand-ins for the emulator.
+// It follows shared_memory.cuh.
 //
 // Lane l of a warp has group g = l / 4 and place t = l % 4. Its four sums are rows g, g, g + 8, g + 8 and columns 2t,
 // 2t + 1, 2t, 2t + 1 of a 16 x 8 tile.
 namespace og::mma {
 
-#ifdef __CUDA_ARCH__
-OG_INLINE uint32 shared_address(const void* pointer) { return uint32(__cvta_generic_to_shared(pointer)); }
-#else
+#ifndef __CUDA_ARCH__
 /// Shows every lane the `item` of every other, until the warp's next barrier.
 template <class Item>
 const Item* show_to_warp(const Item& item) {

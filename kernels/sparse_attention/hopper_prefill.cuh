@@ -36,7 +36,7 @@ struct Shared {
   Selection selection;
   Label labels[kStages][kPieces];
   Item items[2];
-  hopper::Barrier full[kStages], empty[kStages], queries_full, queries_empty;
+  Barrier full[kStages], empty[kStages], queries_full, queries_empty;
 };
 static_assert(sizeof(Shared) <= kHopperSharedBytes);
 
@@ -91,7 +91,7 @@ class Producer {
     shared_.queries_full.arrive_expecting(Queries::kBytes);
 #pragma unroll
     for (int panel = 0; panel < Queries::kPanels; ++panel) {
-      maps_.queries.copy_box(hopper::address_of(shared_.queries) + panel * Queries::kPanelBytes, shared_.queries_full,
+      maps_.queries.copy_box(shared_address(shared_.queries) + panel * Queries::kPanelBytes, shared_.queries_full,
                              item.head * kHeadSize + panel * Queries::kPanelColumns, item.start - item.span.past,
                              item.sequence);
     }
@@ -140,7 +140,7 @@ class Producer {
 
   OG_INLINE void send_piece(const Label& label, int cache_head) {
     const uint32 stage = ring_.stage;
-    hopper::Barrier& full = shared_.full[stage];
+    Barrier& full = shared_.full[stage];
     shared_.empty[stage].wait(ring_.parity ^ 1);
     shared_.labels[stage][lane()] = label;
     full.arrive_expecting(2 * Keys::kBytes / kPieces);
@@ -148,9 +148,8 @@ class Producer {
     for (int panel = 0; panel < Keys::kPanels; ++panel) {
       const int column = panel * Keys::kPanelColumns;
       const uint32 offset = Keys::offset(lane() * kPieceKeys, column);
-      maps_.keys.copy_box(hopper::address_of(shared_.keys[stage]) + offset, full, column, label.position, cache_head);
-      maps_.values.copy_box(hopper::address_of(shared_.values[stage]) + offset, full, column, label.position,
-                            cache_head);
+      maps_.keys.copy_box(shared_address(shared_.keys[stage]) + offset, full, column, label.position, cache_head);
+      maps_.values.copy_box(shared_address(shared_.values[stage]) + offset, full, column, label.position, cache_head);
     }
   }
 
@@ -199,7 +198,7 @@ class Consumer {
   }
   OG_INLINE void sync_warpgroup() const { hopper::sync_threads<128>(1 + warp_ / 4); }
 
-  static OG_INLINE void release(hopper::Barrier& barrier) {
+  static OG_INLINE void release(Barrier& barrier) {
     __syncwarp();
     if (lane() == 0) barrier.arrive();
   }
@@ -242,7 +241,7 @@ class Consumer {
 
   OG_INLINE void attend(Softmax& softmax, const Item& item, uint32 stage) {
     float scores[32];
-    const uint64 keys = Keys::summing_columns(hopper::address_of(shared_.keys[stage]));
+    const uint64 keys = Keys::summing_columns(shared_address(shared_.keys[stage]));
     hopper::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -250,7 +249,7 @@ class Consumer {
       if constexpr (kQueriesInRegisters) {
         hopper::wgmma<T>(scores, queries_[step], b, step > 0);
       } else {
-        const uint64 a = Queries::summing_columns(hopper::address_of(shared_.queries));
+        const uint64 a = Queries::summing_columns(shared_address(shared_.queries));
         hopper::wgmma<T>(scores, Queries::moved(a, warp_ / 4 * 64, 16 * step), b, step > 0);
       }
     }
@@ -264,7 +263,7 @@ class Consumer {
     uint32 weights[4][4];
     softmax.weigh(scores, weights);
 
-    const uint64 values = Keys::summing_rows(hopper::address_of(shared_.values[stage]));
+    const uint64 values = Keys::summing_rows(shared_address(shared_.values[stage]));
     hopper::pin(softmax.sums);
 #pragma unroll
     for (auto& step : weights) hopper::pin(step);
@@ -342,7 +341,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kConsumers + 1), 1)
     }
     shared.queries_full.init(1);
     shared.queries_empty.init(4 * kConsumers);
-    hopper::fence_barrier_init();
+    fence_barrier_init();
     query_map.prefetch();
     key_map.prefetch();
     value_map.prefetch();

@@ -9,7 +9,7 @@ struct WeightRing {
   static constexpr bool kIsResident = Stages == S::kSteps;
 
   alignas(16) char tiles[Stages][S::kStepBytes];
-  hopper::Barrier full[Stages], empty[Stages];
+  Barrier full[Stages], empty[Stages];
 
   /// Of how often a stage was filled before.
   static OG_INLINE uint32 parity(uint32 pass, uint32 round, int stage) {
@@ -18,12 +18,12 @@ struct WeightRing {
 
   OG_INLINE void fill(int stage, const char* weights, int step) {
     full[stage].arrive_expecting(S::kStepBytes);
-    hopper::copy_bulk(hopper::address_of(tiles[stage]), weights + step * S::kStepBytes, S::kStepBytes, full[stage]);
+    hopper::copy_bulk(shared_address(tiles[stage]), weights + step * S::kStepBytes, S::kStepBytes, full[stage]);
   }
 
   OG_INLINE void start(const char* weights) {
     for (int stage = 0; stage < Stages; ++stage) full[stage].init(1);
-    hopper::fence_barrier_init();
+    fence_barrier_init();
     for (int stage = 0; stage < Stages; ++stage) fill(stage, weights, stage);
   }
 
@@ -47,7 +47,7 @@ template <class S, int Count, int Batch, int Stages>
 OG_INLINE void multiply_round(float (&sums)[S::kColumns / 2], Gather<S, Batch>& gather, WeightRing<S, Stages>& ring,
                               uint32 pass, uint32 round) {
   using Tile = hopper::SwizzledTile<S::kColumns, 64>;
-  const uint64 tiles = Tile::summing_columns(hopper::address_of(ring.tiles));
+  const uint64 tiles = Tile::summing_columns(shared_address(ring.tiles));
 #pragma unroll
   for (int first = 0; first < Count; first += Batch) {
     const int count = min(Batch, Count - first);

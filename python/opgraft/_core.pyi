@@ -13,6 +13,9 @@ GRAFT_NAMES: int
 
 # The compiler. Element types are ONNX's TensorProto codes, 0 when unknown.
 
+class Refused(Error):
+    """For a chosen node that we cannot generate. The remedy is for the caller to add."""
+
 class Constant:
     def __init__(self, dtype: int, shape: Sequence[int], data: bytes | None) -> None:
         """`data` is little-endian. It is wanted for tensors of at most 1,024 elements, and None for the others."""
@@ -83,6 +86,12 @@ class Grafting:
     notes: list[str]
     """Why chosen nodes were left to the host."""
 
+class Obstacle:
+    reason: str
+    """Why a node can have no kernel, or "" if it can."""
+    is_shape_arithmetic: bool
+    """It needs none: hosts compute it on the CPU on purpose."""
+
 class Options:
     def __init__(self, tf32: bool, plan: str, capacity: int | None, for_tensorrt: bool) -> None: ...
 
@@ -94,10 +103,14 @@ def plan_grafts(
 def infer_tensors(graph: Graph, proven: bool) -> list[Declared]:
     """Every tensor whose type and rank are known, with the sizes that are proven, or else with those expected."""
 
-def obstacles(graph: Graph) -> list[str]:
-    """For each node, why it can have no kernel, or "" if it can."""
+def obstacles(graph: Graph) -> list[Obstacle]:
+    """One for each node."""
 
-def supported_operators() -> list[str]: ...
+def supported_operators() -> list[str]:
+    """The op types that have a formula."""
+
+def builtin_operators() -> dict[str, str]:
+    """The built-in of each op type that has one. "domain::" goes before those that are not ONNX's own."""
 
 # Device code.
 
@@ -132,6 +145,8 @@ class Program:
     @staticmethod
     def from_manifest(manifest: str, blobs: bytes) -> Program:
         """docs/program-format.md describes both."""
+    def manifest(self) -> tuple[str, bytes]:
+        """What `from_manifest` takes."""
     def payload(self) -> bytes: ...
     def describe(self) -> str:
         """JSON: format_version, inputs, outputs, conditions, plans with their steps, modules, faults."""

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "compiler/builtin.hpp"
+#include "compiler/model/builtin.hpp"
 
 namespace opgraft::builtins {
 

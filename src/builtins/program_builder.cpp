@@ -6,22 +6,10 @@
 #include <utility>
 
 #include "compiler/emit/kernel_headers.hpp"
-#include "opgraft/error.hpp"
 
 namespace opgraft::builtins {
-namespace {
 
 using program::Buffer;
-
-/// The position of the item whose `key` is that of `item`, which is added if there is none.
-template <class Item, class Key>
-int place_of(std::vector<Item>& items, Item item, Key key) {
-  const auto place = std::ranges::find(items, std::invoke(key, item), key) - items.begin();
-  if (place == std::ssize(items)) items.push_back(std::move(item));
-  return static_cast<int>(place);
-}
-
-}  // namespace
 
 Operand ProgramBuilder::input(const std::string& name) {
   const compiler::ModelShapes::TensorFacts& facts = model_.shapes.tensors.at(name);
@@ -42,8 +30,9 @@ std::int64_t ProgramBuilder::fixed_size(const Operand& operand, int axis, std::s
   program::Input& input = program_.inputs.at(operand.buffer.index);
   const std::optional<std::int64_t> size = operand.expected.at(axis);
   if (!size) {
-    throw Error(fmt::format("{}, axis {} of '{}', must be known when the model is built. Give it a number in the model",
-                            meaning, axis, input.name));
+    compiler::Op::fail(
+        fmt::format("{}, axis {} of '{}', must be known when the model is built. Give it a number in the model",
+                    meaning, axis, input.name));
   }
   return input.shape[axis] = *size;
 }
@@ -58,9 +47,7 @@ void ProgramBuilder::require(const Expr& holds, std::vector<std::variant<std::st
   program_.conditions.push_back({holds, std::move(message)});
 }
 
-int ProgramBuilder::fault(const std::string& message) {
-  return place_of(program_.faults, message, std::identity{}) + 1;
-}
+int ProgramBuilder::fault(const std::string& message) { return place_of(program_.faults, message) + 1; }
 
 int ProgramBuilder::module(const std::vector<std::string>& headers, const std::string& text, program::Targets targets) {
   std::string source;
@@ -72,7 +59,5 @@ Expr ProgramBuilder::occupancy(const program::Occupancy& launch) {
   program_.occupancies.push_back(launch);
   return Expr::leaf(Expr::Op::Occupancy, std::ssize(program_.occupancies) - 1);
 }
-
-std::string device_type(DType dtype) { return dtype == DType::Bool ? "bool" : fmt::format("og::{}", name_of(dtype)); }
 
 }  // namespace opgraft::builtins

@@ -1,13 +1,16 @@
 // Collects the parts of a built-in's Program.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
-#include "compiler/builtin.hpp"
+#include "compiler/emit/parameters.hpp"
+#include "compiler/model/builtin.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::builtins {
@@ -52,7 +55,14 @@ class ProgramBuilder {
   program::Program program_;
 };
 
-/// The name of an element type in device code: "og::float16".
-std::string device_type(DType dtype);
+using compiler::type_name;
+
+/// The position of the item whose `key` is that of `item`, which is added if there is none.
+template <class Item, class Key = std::identity>
+int place_of(std::vector<Item>& items, Item item, Key key = {}) {
+  const auto place = std::ranges::find(items, std::invoke(key, item), key) - items.begin();
+  if (place == std::ssize(items)) items.push_back(std::move(item));
+  return static_cast<int>(place);
+}
 
 }  // namespace opgraft::builtins

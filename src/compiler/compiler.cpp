@@ -1,65 +1,55 @@
 #include "compiler/compiler.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
+#include <variant>
 
-#include "compiler/assemble.hpp"
-#include "compiler/boundary.hpp"
-#include "compiler/builtin.hpp"
-#include "compiler/cost.hpp"
-#include "compiler/grouping.hpp"
+#include "compiler/generate.hpp"
 #include "compiler/ir/arena.hpp"
+#include "compiler/lower/boundary.hpp"
+#include "compiler/model/builtin.hpp"
 #include "compiler/ops/rules.hpp"
+#include "compiler/select/cost.hpp"
+#include "compiler/select/grouping.hpp"
 #include "opgraft/error.hpp"
 #include "program/validate.hpp"
 
 namespace opgraft::compiler {
 namespace {
 
-bool same_ranks(const Lowered& lowered, const GraftTensors& tensors, const ModelShapes& shapes) {
-  return std::ranges::equal(lowered.outputs, tensors.outputs, [&](Tensor output, const std::string& name) {
-    return output.rank() == shapes.tensors.at(name).tensor.rank();
-  });
-}
-
-template <class Attempt>
-std::optional<Lowered> lowered_if_possible(Attempt attempt) {
-  try {
-    return attempt();
-  } catch (const Error&) {
-    return std::nullopt;
+/// Modules keep their places, since plans refer to them by number, but lose their source and are compiled for nothing.
+void blank_unused_modules(program::Program& program) {
+  std::vector<bool> is_used(program.modules.size());
+  for (const program::Plan& plan : program.plans) {
+    for (const program::Step& step : plan.steps) {
+      if (const auto* launch = std::get_if<program::Launch>(&step.action)) is_used.at(launch->module) = true;
+    }
+  }
+  for (std::size_t index = 0; index < is_used.size(); ++index) {
+    if (!is_used[index]) program.modules[index] = {};
   }
 }
 
-program::Program compile(const Model& model, const std::vector<int>& body, const GraftTensors& tensors) {
-  const auto lower_for = [&](const Boundary& boundary, Sizes::Mode mode) {
-    return lower(model.graph, body, boundary, mode);
-  };
-  Boundary boundary = exact_boundary(model.shapes, tensors, false);
-  std::optional<Lowered> exact = lowered_if_possible([&] { return lower_for(boundary, Sizes::Mode::Exact); });
-  if (!exact || !same_ranks(*exact, tensors, model.shapes)) {
-    // A Squeeze with no axes, for one, has no rank until sizes are fixed. A call with others is then refused.
-    boundary = exact_boundary(model.shapes, tensors, true);
-    exact = lower_for(boundary, Sizes::Mode::Exact);
-  }
-  Assembler assembler(boundary, *exact);
-  const Boundary expected = likely_boundary(model.shapes, tensors);
-  if (const auto likely = lowered_if_possible([&] { return lower_for(expected, Sizes::Mode::Likely); })) {
-    assembler.add_fast_plans(expected, *likely);
-  }
-  program::Program program = assembler.finish();
+/// Drops the plans whose label does not start with `prefix`, and refuses the calls that only those would serve. Leaves
+/// a Program that has no such plan as it is, and returns false.
+bool keep_only_plans(program::Program& program, const std::string& prefix) {
+  const auto is_kept = [&](const program::Plan& plan) { return plan.label.starts_with(prefix); };
+  if (std::ranges::none_of(program.plans, is_kept)) return false;
+  std::erase_if(program.plans, std::not_fn(is_kept));
+  blank_unused_modules(program);
+  const std::string message =
+      "it was built with only the plan '" + prefix +
+      "', which cannot serve these inputs on this device, or lacks a library. Build it without --plan";
+  program.plans.push_back({"none", std::nullopt, {}, {{message, 1, program::Refusal{}}}});
+  return true;
+}
+
+program::Program compile_generated(const Model& model, const std::vector<int>& body, const GraftTensors& tensors) {
+  program::Program program = generate(model, body, tensors);
   if (!model.options.plan.empty()) keep_only_plans(program, model.options.plan);
-
-  std::vector<std::string> inputs;
-  for (const program::Input& input : program.inputs) inputs.push_back(input.name);
-  program.usage = expected_usage(model.shapes, inputs);
-  const std::map<std::string, Expr> limits = assembler.index_limits();
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    if (const auto limit = limits.find(inputs[at]); limit != limits.end())
-      program.usage.inputs[at].index_limit = limit->second;
-  }
   // A graft that is too large for a Program fails here, where its nodes are known and can still go to the host.
   program::validate(program);
   return program;
@@ -67,27 +57,38 @@ program::Program compile(const Model& model, const std::vector<int>& body, const
 
 program::Program compile_builtin(const Model& model, const Builtin& builtin, const std::vector<int>& members,
                                  const std::vector<std::string>& outputs) {
-  const std::string subject = describe(model.graph.nodes[members.front()]);
+  const Node& subject = model.graph.nodes[members.front()];
   program::Program program;
   try {
     program = builtin.compile(model, members, outputs);
   } catch (const NodeError&) {
     throw;
   } catch (const Error& error) {
-    throw NodeError(fmt::format("cannot graft {}: {}.", subject, error.what()));
+    throw NodeError(subject, error.what());
   }
   if (!model.options.plan.empty() && !keep_only_plans(program, model.options.plan)) {
     std::vector<std::string> labels;
     for (const program::Plan& plan : program.plans) labels.push_back(plan.label);
-    throw NodeError(fmt::format("cannot graft {}: it has no plan '{}'. Its plans are: {}.", subject, model.options.plan,
-                                fmt::join(labels, "; ")));
+    throw NodeError(subject,
+                    fmt::format("it has no plan '{}'. Its plans are: {}", model.options.plan, fmt::join(labels, "; ")));
   }
-  if (program.usage.inputs.empty()) {
-    std::vector<std::string> inputs;
-    for (const program::Input& input : program.inputs) inputs.push_back(input.name);
-    program.usage = expected_usage(model.shapes, inputs);
-  }
+  program.usage = expected_usage(model.shapes, program.inputs);
   return program;
+}
+
+/// With the sizes that the Program fixes or the model proves.
+Declared declare(const program::Output& output, const ModelShapes& shapes) {
+  const auto facts = shapes.tensors.find(output.name);
+  const auto proven = facts == shapes.tensors.end() ? decltype(facts->second.proven){} : facts->second.proven;
+  const std::optional<ExactSize> exact = output.exact;
+  const int exact_axis = exact ? exact->axis : -1;
+  std::vector<Declared::Dim> shape(output.shape.size());
+  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
+    const Expr::Node& size = output.shape[axis].node();
+    const auto fixed = size.op == Expr::Op::Constant ? size.first : axis < proven.size() ? proven[axis] : std::nullopt;
+    if (fixed && std::cmp_not_equal(axis, exact_axis)) shape[axis].emplace(*fixed);
+  }
+  return {output.name, static_cast<int>(output.dtype), shape};
 }
 
 Graft make_graft(const Model& model, const Group& group) {
@@ -100,34 +101,20 @@ Graft make_graft(const Model& model, const Group& group) {
     (may_be_compiled_in ? graft.constants : tensors.inputs).push_back(name);
   }
   try {
-    graft.program =
-        builtin != nullptr ? compile_builtin(model, *builtin, members, outputs) : compile(model, graft.body, tensors);
+    graft.program = builtin != nullptr ? compile_builtin(model, *builtin, members, outputs)
+                                       : compile_generated(model, graft.body, tensors);
   } catch (const NodeError&) {
     throw;
   } catch (const Error& error) {
     throw Error(fmt::format(
         "cannot graft {} and the nodes fused with it: {}. Leave some of them to the host, which splits the graft.",
-        describe(model.graph.nodes[members.back()]), error.what()));
+        program::printable(describe(model.graph.nodes[members.back()])), error.what()));
   }
   for (const program::Input& input : graft.program.inputs) {
     graft.inputs.push_back(input.name);
     std::erase(graft.constants, input.name);
   }
-  for (const program::Output& output : graft.program.outputs) {
-    const auto facts = model.shapes.tensors.find(output.name);
-    const auto proven = facts == model.shapes.tensors.end() ? decltype(facts->second.proven){} : facts->second.proven;
-    const std::optional<ExactSize> exact = output.exact;
-    const int exact_axis = exact ? exact->axis : -1;
-    std::vector<Declared::Dim> shape(output.shape.size());
-    for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
-      const Expr::Node& size = output.shape[axis].node();
-      const auto fixed = size.op == Expr::Op::Constant ? size.first
-                         : axis < proven.size()        ? proven[axis]
-                                                       : std::nullopt;
-      if (fixed && std::cmp_not_equal(axis, exact_axis)) shape[axis].emplace(*fixed);
-    }
-    graft.outputs.push_back({output.name, static_cast<int>(output.dtype), shape});
-  }
+  for (const program::Output& output : graft.program.outputs) graft.outputs.push_back(declare(output, model.shapes));
   return graft;
 }
 
@@ -218,17 +205,31 @@ Grafting plan_grafts(const Graph& graph, const std::optional<std::vector<int>>& 
   return Planner(model, chosen, tuning).run();
 }
 
-std::vector<std::string> obstacles(const Graph& graph, const std::vector<Builtin>& builtins) {
+std::vector<Obstacle> obstacles(const Graph& graph, const std::vector<Builtin>& builtins) {
   const Arena arena;
   const ModelShapes shapes = infer_shapes(graph, builtins);
-  std::vector<std::string> reasons;
+  std::vector<Obstacle> found;
   for (std::size_t at = 0; at < graph.nodes.size(); ++at) {
     const bool is_result =
         std::ranges::find_first_of(graph.nodes[at].outputs, graph.outputs) != graph.nodes[at].outputs.end();
     const bool needs_none = shapes.nodes[at].is_shape_arithmetic && !is_result;
-    reasons.push_back(needs_none ? "it only works on shapes and constants" : shapes.nodes[at].refusal);
+    found.push_back({needs_none ? "it only works on shapes and constants" : shapes.nodes[at].refusal, needs_none});
   }
-  return reasons;
+  return found;
+}
+
+std::vector<Declared> infer_tensors(const Graph& graph, const std::vector<Builtin>& builtins, bool proven) {
+  const Arena arena;
+  const ModelShapes shapes = infer_shapes(graph, builtins);
+  std::vector<Declared> tensors;
+  for (const auto& [name, facts] : shapes.tensors) {
+    std::vector<Declared::Dim> shape(facts.proven.size());
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (const auto size = proven ? facts.proven[axis] : facts.tensor->shape[axis].constant()) shape[axis] = *size;
+    }
+    tensors.push_back({name, static_cast<int>(facts.tensor->dtype), std::move(shape)});
+  }
+  return tensors;
 }
 
 std::vector<std::string> supported_operators() {

@@ -10,8 +10,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "builtins/builtins.hpp"
-#include "compiler/ir/arena.hpp"
-#include "compiler/shapes.hpp"
 #include "python/bindings.hpp"
 
 namespace opgraft::python {
@@ -22,24 +20,20 @@ using Names = std::vector<std::string>;
 
 namespace {
 
-std::vector<compiler::Declared> infer_tensors(const compiler::Graph& graph, bool proven) {
-  const compiler::Arena arena;
-  const compiler::ModelShapes shapes = compiler::infer_shapes(graph, builtins::all());
-  std::vector<compiler::Declared> tensors;
-  for (const auto& [name, facts] : shapes.tensors) {
-    std::vector<compiler::Declared::Dim> shape(facts.proven.size());
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (const auto size = proven ? facts.proven[axis] : facts.tensor->shape[axis].constant()) shape[axis] = *size;
-    }
-    tensors.push_back({name, static_cast<int>(facts.tensor->dtype), std::move(shape)});
+std::map<std::string, std::string> builtin_operators() {
+  std::map<std::string, std::string> owners;
+  for (const compiler::Builtin& builtin : builtins::all()) {
+    for (const auto& [op_type, rule] : builtin.rules) owners.emplace(op_type, builtin.name);
   }
-  return tensors;
+  return owners;
 }
 
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
   using namespace compiler;
+
+  const nb::exception<Refused> refused(module, "Refused", module.attr("Error"));
 
   nb::class_<Constant>(module, "Constant")
       .def(
@@ -89,6 +83,10 @@ void bind_compiler(nb::module_& module) {
       .def_ro("removed", &Grafting::removed)
       .def_ro("notes", &Grafting::notes);
 
+  nb::class_<Obstacle>(module, "Obstacle")
+      .def_ro("reason", &Obstacle::reason)
+      .def_ro("is_shape_arithmetic", &Obstacle::is_shape_arithmetic);
+
   nb::class_<Options>(module, "Options")
       .def(nb::init<bool, std::string, std::optional<std::int64_t>, bool>(), "tf32"_a, "plan"_a, "capacity"_a.none(),
            "for_tensorrt"_a);
@@ -101,11 +99,14 @@ void bind_compiler(nb::module_& module) {
       },
       "graph"_a, "chosen"_a.none(), "options"_a, "takes_fused_nodes"_a, "left"_a,
       nb::call_guard<nb::gil_scoped_release>());
-  module.def("infer_tensors", infer_tensors, "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "infer_tensors", [](const Graph& graph, bool proven) { return infer_tensors(graph, builtins::all(), proven); },
+      "graph"_a, "proven"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def(
       "obstacles", [](const Graph& graph) { return obstacles(graph, builtins::all()); }, "graph"_a,
       nb::call_guard<nb::gil_scoped_release>());
   module.def("supported_operators", &supported_operators);
+  module.def("builtin_operators", &builtin_operators);
 }
 
 }  // namespace opgraft::python

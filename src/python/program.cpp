@@ -57,6 +57,11 @@ nb::bytes payload(const Program& self) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+std::pair<std::string, nb::bytes> manifest(const Program& self) {
+  const program::Content content = program::write_manifest(self);
+  return {content.manifest, nb::bytes(content.blobs.data(), content.blobs.size())};
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
@@ -65,6 +70,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", read_into, "payload"_a)
       .def_static("from_manifest", from_manifest, "manifest"_a, "blobs"_a)
+      .def("manifest", manifest)
       .def("payload", payload)
       .def("describe", [](const Program& self) { return program::describe(self); })
       .def_prop_ro("sources", sources)

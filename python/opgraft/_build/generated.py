@@ -65,7 +65,7 @@ class Generator:
         self, model: Model, operators: Sequence[NodeProto], left: Collection[int]
     ) -> tuple[list[NodeProto], _core.Grafting, list[str]]:
         def plan(operators: Sequence[NodeProto], chosen: Sequence[int]) -> _core.Grafting:
-            return _core.plan_grafts(to_core_graph(model, operators), chosen, self.options, False, {})
+            return _plan_grafts(to_core_graph(model, operators), chosen, self.options, False, {})
 
         if self.chosen is None:
             graph = to_core_graph(model, operators)
@@ -82,7 +82,7 @@ class Generator:
         graph = to_core_graph(model, operators)
         crowded: dict[int, str] = {}
         while True:
-            grafting = _core.plan_grafts(graph, self.chosen, self.options, takes_fused_nodes, left | crowded)
+            grafting = _plan_grafts(graph, self.chosen, self.options, takes_fused_nodes, left | crowded)
             surplus = without_room(model, operators, grafting.grafts) if self.chosen is None else []
             more = {index: _NO_ROOM for graft in surplus for index in graft.members if index not in crowded}
             if not more:
@@ -93,3 +93,16 @@ class Generator:
             f"{counted(len(crowded), 'node')} with the least to gain."
         )
         return grafting, [note] if crowded else []
+
+
+def _plan_grafts(
+    graph: _core.Graph,
+    chosen: Sequence[int] | None,
+    options: _core.Options,
+    takes_fused_nodes: bool,
+    left: dict[int, str],
+) -> _core.Grafting:
+    try:
+        return _core.plan_grafts(graph, chosen, options, takes_fused_nodes, left)
+    except _core.Refused as refusal:
+        raise _core.Error(f"{refusal} Leave it out of the chosen nodes, and the host will run it.") from refusal

@@ -39,18 +39,19 @@ def plan_for_tensorrt(
 
 
 def choose_for_tensorrt(
-    model: Model, operators: Sequence[NodeProto], refused: Mapping[int, str], obstacles: Sequence[str], plan: Plan
+    model: Model,
+    operators: Sequence[NodeProto],
+    refused: Mapping[int, str],
+    obstacles: Sequence[_core.Obstacle],
+    plan: Plan,
 ) -> tuple[list[int], list[str]]:
-    """The nodes that TensorRT refuses, the neighbours with which they share a type that it lacks, and notes.
-
-    `obstacles` says for each node why it cannot be grafted, and is empty where it can.
-    """
-    candidates = {index: node for index, node in enumerate(operators) if not obstacles[index]}
+    """The nodes that TensorRT refuses, the neighbours with which they share a type that it lacks, and notes."""
+    candidates = {index: node for index, node in enumerate(operators) if not obstacles[index].reason}
     chosen = refused.keys() & candidates.keys()
     lost = [index for index in refused.keys() - chosen if not is_graft(operators[index])]
     notes = [
         f"TensorRT refuses the {operators[index].op_type} node {label(operators[index])!r} ({refused[index]}), and it "
-        f"cannot be grafted: {obstacles[index]}."
+        f"cannot be grafted: {obstacles[index].reason}."
         for index in sorted({operators[index].op_type: index for index in sorted(lost, reverse=True)}.values())
     ]
     if not chosen and not any(map(is_graft, operators)):

@@ -25,7 +25,6 @@ _HOSTS: dict[str, Callable[[Sequence[Question]], Answers]] = {
 }
 _OUTCOMES = {"refused": "refused", "cpu": "on the CPU"}
 _NESTED = "it is inside a subgraph, where nothing can be grafted. Move it out, or write an SDK operator for it."
-_SHAPE_ARITHMETIC = "only works on shapes"
 
 
 @dataclass(frozen=True)
@@ -88,19 +87,22 @@ def check(path: str, host: str | None = None) -> Checkup:
 
 
 def _report(
-    path: str, operators: Sequence[NodeProto], questions: Sequence[Question], doubts: Sequence[str], host: str
+    path: str,
+    operators: Sequence[NodeProto],
+    questions: Sequence[Question],
+    doubts: Sequence[_core.Obstacle],
+    host: str,
 ) -> HostReport:
     """`doubts` are what the compiler holds against each operator. Such nodes are tried apart from their like."""
     answers = _HOSTS[host](questions)
     groups: dict[tuple[str, Verdict, bool, bool], list[int]] = {}
     for question, verdict in zip(questions, answers.verdicts, strict=True):
         for position in question.positions:
-            doubt = "" if question.is_nested else doubts[position]
+            doubt = None if question.is_nested else doubts[position]
             # The host keeps shape arithmetic on the CPU on purpose.
-            if verdict and not (verdict.outcome == "cpu" and _SHAPE_ARITHMETIC in doubt):
-                groups.setdefault((question.node.op_type, verdict, question.is_nested, bool(doubt)), []).append(
-                    position
-                )
+            if verdict and not (verdict.outcome == "cpu" and doubt and doubt.is_shape_arithmetic):
+                kind = question.node.op_type, verdict, question.is_nested, bool(doubt and doubt.reason)
+                groups.setdefault(kind, []).append(position)
 
     problems, fixed = [], []
     for (op_type, verdict, is_nested, _), positions in groups.items():
@@ -120,10 +122,9 @@ def _obstacle(path: str, names: Sequence[str], host: str) -> str | None:
             warnings.simplefilter("ignore")
             build(path, nodes=names, arch=[], host=host)
     except Error as error:
-        return str(error).replace(
-            "Leave it out of the chosen nodes, and the host will run it.",
-            "Give it a kernel of your own with --kernels.",
-        )
+        if isinstance(error.__cause__, _core.Refused):
+            return f"{error.__cause__} Give it a kernel of your own with --kernels."
+        return str(error)
     return None
 
 

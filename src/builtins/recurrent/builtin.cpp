@@ -73,7 +73,7 @@ void check_types(const Op& op, Cell cell) {
     Op::fail("it has more inputs or outputs than ONNX defines");
   }
   const DType dtype = op.input(X)->dtype;
-  if (dtype != DType::Float16 && dtype != DType::BFloat16 && dtype != DType::Float32 && dtype != DType::Float64) {
+  if (!compiler::is_float(dtype)) {
     Op::fail(fmt::format("X is {}, but must be float16, bfloat16, float32 or float64", name_of(dtype)));
   }
   for (int input = X; input < InputCount; ++input) {

@@ -166,7 +166,7 @@ class Planner {
     for (const char* header : headers) text += compiler::kernel_header(fmt::format("sparse_attention/{}.cuh", header));
     text += "using namespace og::attention;  // the emulator looks for entries outside it\n";
     std::vector<std::string> shared{"scalar.cuh", "memory.cuh", "overlap.cuh"};
-    if (targets.architecture != 0) shared.insert(shared.end(), {"mma.cuh", "hopper.cuh"});
+    if (targets.architecture != 0) shared.insert(shared.end(), {"shared_memory.cuh", "mma.cuh", "hopper.cuh"});
     return builder_.module(shared, text, targets);
   }
 

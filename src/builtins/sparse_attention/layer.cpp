@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "builtins/expressions.hpp"
-#include "opgraft/error.hpp"
 
 namespace opgraft::builtins::attention {
 namespace {
@@ -52,12 +51,6 @@ constexpr std::int64_t kMostHeads = 4096;
 constexpr std::int64_t kLargestHead = 1024;
 /// Positions, and sums of two, are 32-bit numbers in the kernels.
 constexpr std::int64_t kLongest = std::int64_t{1} << 29;
-
-template <class T>
-T attribute_of(const compiler::Node& node, const std::string& name) {
-  const auto found = node.attributes.find(name);
-  return found == node.attributes.end() ? T{} : std::get<T>(found->second);
-}
 
 void check_attributes(Op& op) {
   const std::int64_t heads = op.integer("num_heads");
@@ -138,7 +131,7 @@ std::int64_t fix_head_size(ProgramBuilder& builder, const Operand& query, std::i
                                 ? builder.fixed_size(past_key, 3, "the head size")
                                 : builder.fixed_size(query, 2, "the width of the query") / query_heads;
   if (size < 1 || size > kLargestHead) {
-    throw Error(fmt::format("its head size is {}, but must be from 1 to {}", size, kLargestHead));
+    Op::fail(fmt::format("its head size is {}, but must be from 1 to {}", size, kLargestHead));
   }
   return size;
 }
@@ -148,7 +141,7 @@ std::string constants_of(const Layer& layer, bool is_packed, ProgramBuilder& bui
   std::string text = fmt::format(
       "using T = {};\nconstexpr int kHeads = {}, kCacheHeads = {}, kHeadSize = {}, kBlock = {};\n"
       "constexpr bool kPacked = {}, kRotary = {}, kInterleaved = {};\nconstexpr float kScale = {:.9e}f;\n",
-      device_type(layer.dtype), layer.heads, layer.cache_heads, layer.head_size, layer.block, is_packed, layer.rotary,
+      type_name(layer.dtype), layer.heads, layer.cache_heads, layer.head_size, layer.block, is_packed, layer.rotary,
       layer.interleaved, scale);
   for (const auto& [name, message] : std::initializer_list<std::pair<const char*, const char*>>{
            {"kFullCache",
@@ -188,12 +181,12 @@ compiler::Outputs shape_rule(Op& op) {
 
 Layer read_layer(const compiler::Node& node, ProgramBuilder& builder) {
   if (node.outputs.size() != 3 || std::ranges::count(node.outputs, "") != 0) {
-    throw Error("it must name its three outputs: output, present_key and present_value");
+    Op::fail("it must name its three outputs: output, present_key and present_value");
   }
-  const auto integer = [&](const char* name) { return attribute_of<std::int64_t>(node, name); };
+  const auto integer = [&](const char* name) { return integer_or(node, name, 0); };
   Layer layer{};
   static_cast<Attributes&>(layer) = {integer("num_heads"),         integer("kv_num_heads"),
-                                     integer("sparse_block_size"), attribute_of<double>(node, "scale"),
+                                     integer("sparse_block_size"), attribute_or(node, "scale", 0.0),
                                      integer("do_rotary") == 1,    integer("rotary_interleaved") == 1};
   const bool is_packed = node.inputs[kKey].empty();
   const auto input = [&](Input which) { return builder.input(node.inputs[which]); };

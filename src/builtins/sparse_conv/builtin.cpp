@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include "builtins/builtins.hpp"
+#include "builtins/sparse_conv/nodes.hpp"
 #include "builtins/sparse_conv/plan.hpp"
+#include "builtins/sparse_conv/reader.hpp"
 #include "builtins/sparse_conv/schedule.hpp"
 
 namespace opgraft::builtins {
@@ -19,7 +21,7 @@ using compiler::Op;
 using compiler::Outputs;
 using compiler::Tensor;
 
-// Shape rules. `read_network` checks the attributes.
+// Shape rules. They check the attributes' types, and `read_network` their values.
 
 Tensor checked_input(Op& op, int at, const char* role, int rank, std::initializer_list<DType> types) {
   const Tensor tensor = op.input(at);
@@ -39,7 +41,8 @@ Tensor coordinates_input(Op& op, int at) {
 }
 
 Tensor features_input(Op& op) {
-  for (const char* name : {"spatial_shape", "strides", "pads", "dilations", "capacity"}) op.ignore(name);
+  for (const char* name : {"spatial_shape", "strides", "pads", "dilations"}) op.attribute<Integers>(name);
+  op.attribute<std::int64_t>("capacity");
   const Tensor features = checked_input(op, 0, "features", 2, {DType::Float16, DType::BFloat16, DType::Float32});
   const Index sites = coordinates_input(op, 1).size(0);
   op.same(features.size(0), sites, Message("has ", features.size(0), " rows of features for ", sites, " sites"));
@@ -66,8 +69,8 @@ Outputs sparse_outputs(Op& op, Index rows, Index channels) {
 
 Outputs conv_rule(Op& op) {
   const Tensor features = features_input(op);
-  op.ignore("transposed");
-  op.ignore("output_padding");
+  op.flag("transposed");
+  op.attribute<Integers>("output_padding");
   const Index channels = weight_inputs(op, features, 2);
   return sparse_outputs(op, op.flag("submanifold") ? features.size(0) : op.counted_size(), channels);
 }
@@ -79,15 +82,15 @@ Outputs inverse_rule(Op& op) {
 
 Outputs pool_rule(Op& op) {
   const Tensor features = features_input(op);
-  op.ignore("kernel_shape");
-  op.ignore("from_zero");
+  op.attribute<Integers>("kernel_shape");
+  op.flag("from_zero");
   return sparse_outputs(op, op.counted_size(), features.size(1));
 }
 
 Outputs dense_rule(Op& op) {
   const Tensor features = features_input(op);
   const std::int64_t batch_size = op.integer("batch_size", 1);
-  const auto grid = op.attribute<std::vector<std::int64_t>>("spatial_shape").value_or(std::vector<std::int64_t>{});
+  const auto grid = op.attribute<Integers>("spatial_shape").value_or(Integers());
   const double cells = std::accumulate(grid.begin(), grid.end(), static_cast<double>(batch_size), std::multiplies{});
   if (grid.size() != 3 || batch_size < 1 || std::ranges::min(grid) < 1 || batch_size > kMaxRows || cells > 0x1p40)
     Op::fail("its batch_size and spatial_shape must be positive, and describe a tensor that memory can hold");

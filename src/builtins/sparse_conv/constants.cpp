@@ -60,7 +60,7 @@ void Constants::add_pack(DType dtype, std::span<const int> layers, std::size_t p
     }
     fields.push_back(p.literal("Packing", packing));
     if (place + 1 < places) choice += fmt::format("\n      blockIdx.y == {} ? ", place);
-    choice += fmt::format("Constants<{}>{{{}}}{}", device_type(dtype), fmt::join(fields, ", "),
+    choice += fmt::format("Constants<{}>{{{}}}{}", type_name(dtype), fmt::join(fields, ", "),
                           place + 1 < places ? " : " : "");
     most = std::max(most, packing.factors_offset - packing.weights_offset);
   }

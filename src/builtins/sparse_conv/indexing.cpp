@@ -6,7 +6,6 @@
 #include <bit>
 
 #include "builtins/expressions.hpp"
-#include "opgraft/error.hpp"
 
 namespace opgraft::builtins::sparse {
 namespace {
@@ -44,8 +43,8 @@ std::int64_t last_batch(const Network& network) {
     const Triple bits = grid_of(level.grid).bits;
     spare = std::min(spare, kKeyBits - bits[0] - bits[1] - bits[2]);
     if (spare < 0) {
-      throw Error(fmt::format("the grid [{}] of {} is too large: its axes must fit {} bits together",
-                              fmt::join(level.grid, ", "), level.node, kKeyBits));
+      compiler::Op::fail(fmt::format("the grid [{}] of {} is too large: its axes must fit {} bits together",
+                                     fmt::join(level.grid, ", "), level.node, kKeyBits));
     }
   }
   return (std::int64_t{1} << spare) - 1;
@@ -72,7 +71,7 @@ void Indexing::publish(const Result& result, const Buffer& output) {
   const bool is_count = result.kind == Result::Kind::Count;
   Parameters p;
   const Kernel kernel =
-      index_kernel(fmt::format("publish<{}>", device_type(network_.levels[result.level].coordinates.dtype)),
+      index_kernel(fmt::format("publish<{}>", type_name(network_.levels[result.level].coordinates.dtype)),
                    {p.address(memory.buffer), p.address(is_count ? std::nullopt : std::optional(output)),
                     p.address(is_count ? std::optional(output) : std::nullopt)},
                    is_count ? Expr(1) : capacities_[result.level]);
@@ -133,7 +132,7 @@ void Indexing::add_level(int at) {
     const int large = builder_.fault(
         fmt::format("{} met a batch index above {}, which is the most for grids of this size", level.node, last));
     kernel = index_kernel(
-        fmt::format("insert<{}>", device_type(level.coordinates.dtype)),
+        fmt::format("insert<{}>", type_name(level.coordinates.dtype)),
         {p.address(buffer), p.address(level.coordinates.buffer), p.integer(last), p.fault(large), p.fault(full)},
         capacity);
   }

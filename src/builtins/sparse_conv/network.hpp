@@ -11,11 +11,6 @@
 
 namespace opgraft::builtins::sparse {
 
-inline constexpr const char* kConv = "SparseConv";
-inline constexpr const char* kInverseConv = "SparseInverseConv";
-inline constexpr const char* kMaxPool = "SparseMaxPool";
-inline constexpr const char* kToDense = "SparseToDense";
-
 /// So that positions among rows, slots and coordinates fit 32 bits.
 inline constexpr std::int64_t kMaxRows = 1 << 28;
 
@@ -110,15 +105,5 @@ struct Network {
   std::vector<Layer> layers;    ///< in order
   std::vector<Result> results;  ///< in the order of the Program's outputs
 };
-
-/// The standard nodes that work on the rows of `own`'s results, and that a layer can do.
-std::vector<int> absorbed_nodes(const compiler::Model& model, const std::vector<int>& own);
-
-/// The first of a group's standard nodes that its layers cannot do, because an operand's rows come from another graft.
-std::optional<int> misfit_node(const compiler::Model& model, const std::vector<int>& members);
-
-/// Declares the Program's inputs and the conditions on them.
-Network read_network(const compiler::Model& model, const std::vector<int>& members,
-                     const std::vector<std::string>& outputs, ProgramBuilder& builder);
 
 }  // namespace opgraft::builtins::sparse

@@ -111,7 +111,7 @@ class Planner {
     const Place wide{schedule_.scratch("widened features", rows * (pieces * 16)), 0,
                      pieces * 16 / size_of(input.dtype)};
     Parameters p;
-    const std::string text = call(fmt::format("widen_rows<{}>", device_type(input.dtype)),
+    const std::string text = call(fmt::format("widen_rows<{}>", type_name(input.dtype)),
                                   {p.address(indexing_.level(input.level).buffer), matrix(place_of(layer.input), p),
                                    p.integer(input.channels), matrix(wide, p)});
     const int ready = input.last_writer >= 0 ? layer_tasks_[input.last_writer] : indexing_.level(input.level).cleared;
@@ -130,7 +130,7 @@ class Planner {
   void add_layer(int at) {
     const Layer& layer = network_.layers[at];
     const Features& output = network_.features[layer.output];
-    const std::string type = device_type(output.dtype);
+    const std::string type = type_name(output.dtype);
     const Expr& rows = capacities_[output.level];
     const Product product = product_of(network_, layer, best_);
     Waits waits{{layer.map >= 0 ? indexing_.map(layer.map).filled : indexing_.level(output.level).listed}};
@@ -184,7 +184,7 @@ class Planner {
       const int fault = builder_.fault(
           fmt::format("{} met a batch index of {} or more. Raise its batch_size", result.node, result.batch_size));
       const std::string text =
-          call(fmt::format("to_dense<{}>", device_type(input.dtype)),
+          call(fmt::format("to_dense<{}>", type_name(input.dtype)),
                {p.address(memory.buffer), matrix(place_of(result.features), p), p.integer(input.channels),
                 p.integer(result.batch_size), p.address(output), p.fault(fault)});
       const Expr cells = Expr(result.batch_size) * level.grid[0] * level.grid[1] * level.grid[2];

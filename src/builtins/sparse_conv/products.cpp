@@ -10,8 +10,8 @@ namespace opgraft::builtins::sparse {
 namespace {
 
 std::string shape_of(const Features& input, const Packing& packing) {
-  return fmt::format("Shape<{}, {}, {}, {}, {}>", device_type(input.dtype), packing.inputs, packing.outputs,
-                     packing.taps, packing.columns);
+  return fmt::format("Shape<{}, {}, {}, {}, {}>", type_name(input.dtype), packing.inputs, packing.outputs, packing.taps,
+                     packing.columns);
 }
 
 }  // namespace
@@ -46,7 +46,7 @@ Kernel mma_kernel(const Features& input, const Packing& packing, const Expr& row
           .blocks = max(min(ceil_div(rows, tiles * kGroupRows), multiprocessors() * 16), 1),
           .slices = divided_up(packing.outputs, packing.columns),
           .threads = 128,
-          .instructions = {"mma.cuh"},
+          .instructions = {"shared_memory.cuh", "mma.cuh"},
           // The emulator's stand-ins are slow, so they run only when they are asked for.
           .targets = {.architecture = 80, .emulator = !options.plan.empty()}};
 }
@@ -71,7 +71,7 @@ Kernel wgmma_kernel(const Features& input, const Packing& packing, const Expr& r
           .slices = slices,
           .threads = (groups + (is_resident ? 0 : 1)) * 128,
           .shared_bytes = stages * (step_bytes + 16) + groups * 4 * tile_map_bytes,
-          .instructions = {"mma.cuh", "hopper.cuh"},
+          .instructions = {"shared_memory.cuh", "mma.cuh", "hopper.cuh"},
           .targets = {.architecture = 90, .specific = true, .emulator = false},
           .is_persistent = true};
 }

@@ -250,7 +250,7 @@ class KernelWriter {
 
 std::string headers_for(const Schedule& schedule) {
   std::vector<const char*> names{"scalar.cuh", "memory.cuh", "tiles.cuh"};
-  if (schedule.cluster != 1) names.push_back("cluster.cuh");
+  if (schedule.cluster != 1) names.insert(names.end(), {"shared_memory.cuh", "cluster.cuh"});
   if (schedule.tile != Tile::Points) names.push_back(schedule.tile == Tile::Rows ? "rows.cuh" : "patches.cuh");
   if (schedule.kernel.scatters()) names.push_back("atomics.cuh");
   std::string text;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/fusion/kernel.hpp"
-#include "compiler/lower.hpp"
+#include "compiler/lower/lower.hpp"
 
 namespace opgraft::compiler {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/rewrite.hpp"
-#include "compiler/lower.hpp"
+#include "compiler/lower/lower.hpp"
 
 namespace opgraft::compiler {
 

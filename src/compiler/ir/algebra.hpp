@@ -23,10 +23,13 @@ Index max(Index a, Index b);
 // Truths are 0 or 1, and their product is their conjunction.
 Index less(Index a, Index b);
 inline Index at_most(Index a, Index b) { return less(a, b + 1); }
+inline Index is_within(Index at, Index size) { return at_most(0, at) * less(at, size); }
 Index equal(Index a, Index b);
 Index negate(Index truth);
 inline Index either(Index a, Index b) { return negate(negate(a) * negate(b)); }
 inline Index select(Index truth, Index yes, Index no) { return no + truth * (yes - no); }
+/// A negative position counts from the end.
+inline Index from_front(Index at, Index size) { return select(less(at, 0), at + size, at); }
 
 using Shape = std::vector<Index>;
 using Coords = std::vector<Index>;

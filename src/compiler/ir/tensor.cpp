@@ -25,6 +25,12 @@ std::optional<std::int64_t> small_count(const Shape& shape) {
   return elements && *elements <= kMaxEvaluated ? elements : std::nullopt;
 }
 
+void check_rank(const Shape& shape) {
+  if (shape.size() > kMaxRank) {
+    throw Error(fmt::format("it has a tensor of rank {}, and opgraft stops at {}", shape.size(), kMaxRank));
+  }
+}
+
 double from_float16(std::uint64_t bits) {
   const auto exponent = static_cast<int>((bits >> 10U) & 31U);
   const auto fraction = static_cast<double>(bits & 1023U);
@@ -109,9 +115,7 @@ Value Tensor::operator()(const Coords& coords) const {
 }
 
 TensorData& Tensors::add(DType dtype, Shape shape) {
-  if (shape.size() > kMaxRank) {
-    throw Error(fmt::format("it has a tensor of rank {}, and opgraft stops at {}", shape.size(), kMaxRank));
-  }
+  check_rank(shape);
   return tensors_.emplace_back(TensorData{static_cast<int>(tensors_.size()), dtype, std::move(shape)});
 }
 
@@ -135,11 +139,9 @@ Tensor Tensors::guessed(DType dtype, Shape shape, const std::function<Index()>& 
 }
 
 Tensor Tensors::define(DType dtype, Shape shape, const Formula& formula) {
-  if (shape.size() > kMaxRank) return Tensor(add(dtype, std::move(shape)));
+  check_rank(shape);
   const Value element = formula(axis_vars(shape));
-  if (element->dtype != compute_type(dtype)) {
-    throw Error(fmt::format("it mixes {} with {}", name_of(dtype), name_of(element->dtype)));
-  }
+  if (element->dtype != compute_type(dtype)) fail_on_mixed_types(dtype, element->dtype);
   const Value roll = as_roll(*this, element);
   TensorData& tensor = add(dtype, std::move(shape));
   tensor.formula = roll ? roll : element;

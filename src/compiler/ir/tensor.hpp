@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/graph.hpp"
+#include "compiler/interface/graph.hpp"
 #include "compiler/ir/value.hpp"
 
 namespace opgraft::compiler {

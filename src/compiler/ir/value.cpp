@@ -36,6 +36,8 @@ Value folded(ValueNode node) {
 
 }  // namespace
 
+void fail_on_mixed_types(DType a, DType b) { throw Error(fmt::format("it mixes {} with {}", name_of(a), name_of(b))); }
+
 Value intern(ValueNode node) {
   node.vars = 0;
   node.hash = mix(static_cast<std::uint64_t>(node.kind), static_cast<std::uint64_t>(node.dtype) << 8U);
@@ -78,9 +80,7 @@ Value truth(Index index) {
 Value call(Function function, std::vector<Value> operands) {
   const DType dtype = operands.front()->dtype;
   for (const Value operand : operands) {
-    if (operand->dtype != dtype) {
-      throw Error(fmt::format("it mixes {} with {}", name_of(dtype), name_of(operand->dtype)));
-    }
+    if (operand->dtype != dtype) fail_on_mixed_types(dtype, operand->dtype);
   }
   const bool on_bits = function.starts_with("bit_") || function.starts_with("shift_");
   if ((on_bits && is_float(dtype)) || (function.starts_with("logical_") && dtype != DType::Bool)) {
@@ -101,7 +101,7 @@ Value select(Value condition, Value yes, Value no) {
   if (condition->dtype != DType::Bool) {
     throw Error(fmt::format("its condition is {}, not bool", name_of(condition->dtype)));
   }
-  if (yes->dtype != no->dtype) throw Error(fmt::format("it mixes {} with {}", name_of(yes->dtype), name_of(no->dtype)));
+  if (yes->dtype != no->dtype) fail_on_mixed_types(yes->dtype, no->dtype);
   if (condition->kind == Kind::Constant) return condition->number != 0 ? yes : no;
   if (yes == no) return yes;
   return folded({.kind = Kind::Apply, .dtype = yes->dtype, .function = "select", .operands = {condition, yes, no}});
@@ -166,8 +166,8 @@ Index clamped_index(Value value, Index extent) {
 
 Index checked_index(Value value, Index extent, int fault, Index mask) {
   if (const auto size = as_size(value)) {
-    const Index wrapped = select(less(*size, 0), *size + extent, *size);
-    if (at_most(0, wrapped) * less(wrapped, extent) == 1) return wrapped;
+    const Index wrapped = from_front(*size, extent);
+    if (is_within(wrapped, extent) == 1) return wrapped;
   }
   const Value checked = intern({.kind = Kind::Checked,
                                 .dtype = DType::Int64,

@@ -64,6 +64,8 @@ struct ValueNode {
   bool operator==(const ValueNode&) const = default;
 };
 
+[[noreturn]] void fail_on_mixed_types(DType a, DType b);
+
 /// The node as it stands, with no simplification.
 Value intern(ValueNode node);
 

@@ -52,7 +52,6 @@ inline Value add_weighted(Value sum, Value weight, Value element) {
   return sum ? call("multiply_add", {weight, element, sum}) : weight * element;
 }
 
-inline Index within(Index at, Index size) { return at_most(0, at) * less(at, size); }
 inline Index nearest_within(Index at, Index size) { return min(max(at, 0), size - 1); }
 
 }  // namespace opgraft::compiler

@@ -157,8 +157,7 @@ Outputs local_response_norm(Op& op) {
   const Tensor power = op.define(compute_type(x->dtype), x->shape, [&](const Coords& at) {
     const Index channel = at[1] + Index::var(kColumn, size) - (size - 1) / 2;
     const Value near = x(replaced(at, 1, channel));
-    return reduce("add", size,
-                  select(truth(at_most(0, channel) * less(channel, x.size(1))), near * near, like(near, 0)));
+    return reduce("add", size, select(truth(is_within(channel, x.size(1))), near * near, like(near, 0)));
   });
   return {op.define(x->dtype, x->shape, [&](const Coords& at) {
     const Value base = power(at) * (op.real("alpha", 1e-4F) / static_cast<double>(size)) + op.real("bias", 1);

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/fold.hpp"
 #include "opgraft/error.hpp"
+#include "program/text.hpp"
 
 namespace opgraft::compiler {
 
@@ -31,7 +32,7 @@ Tensor Op::float_input(int input, int min_rank) const {
   return x;
 }
 
-void Op::fail(const std::string& reason) { throw Error(reason); }
+void Op::fail(const std::string& reason) { throw Error(program::printable(reason)); }
 
 std::int64_t Op::integer(const std::string& name, std::optional<std::int64_t> fallback) {
   if (const auto value = attribute<std::int64_t>(name)) return *value;
@@ -120,7 +121,7 @@ Index Op::same(Index a, Index b, const Message& otherwise) {
 
 void Op::refuse(const std::string& reason) {
   if (!formulas_.fresh_symbol) fail(reason);
-  refusal_ = reason;
+  refusal_ = program::printable(reason);
 }
 
 Index Op::unknown_size(const std::string& reason) {
@@ -167,9 +168,8 @@ Index Op::lookup(Tensor indices, const Coords& coords, Index extent) {
   if (indices->dtype != DType::Int64 && indices->dtype != DType::Int32) fail("its indices must be int32 or int64");
   const Value element = indices(coords);
   if (const auto size = as_size(element)) {
-    const Index wrapped = select(less(*size, 0), *size + extent, *size);
-    const Index in_range = at_most(0, wrapped) * less(wrapped, extent);
-    require(either(in_range, equal(count(indices->shape), 0)),
+    const Index wrapped = from_front(*size, extent);
+    require(either(is_within(wrapped, extent), equal(count(indices->shape), 0)),
             Message("has the index ", *size, " for an axis of size ", extent));
     return wrapped;
   }

@@ -255,7 +255,7 @@ class Resizer {
       Value sum;
       Value total = literal(real_, 0);
       for (Value weight : tap_weights(fraction, is_cubic, cubic_a_)) {
-        if (renormalises) weight = select(truth(within(tap, s.from)), weight, like(weight, 0));
+        if (renormalises) weight = select(truth(is_within(tap, s.from)), weight, like(weight, 0));
         sum = add_weighted(sum, weight, read(x, s, at, tap));
         total = total + weight;
         tap = tap + 1;
@@ -280,7 +280,7 @@ class Resizer {
                          call("at_most", {scale_of(s), literal(real_, 1)});
       const Value near = radius == 1 ? like(away, 1) - away : cubic_weight(away, true, cubic_a_);
       const Value far = radius == 1 ? zero : select(away < 2.0, cubic_weight(away, false, cubic_a_), zero);
-      const Index counts = excludes_outside_ ? within(source(at, tap), s.from) : 1;
+      const Index counts = excludes_outside_ ? is_within(source(at, tap), s.from) : 1;
       return select(truth(counts), select(away < 1.0, near, far), zero);
     };
     const Tensor total = combine_taps(op_, "add", {s.to}, 2 * each_side,

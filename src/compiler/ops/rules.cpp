@@ -18,10 +18,14 @@ const Rules& rules() {
 
 const Rule* find_rule(const Node& node) {
   const auto found = rules().find(node.op_type);
-  const bool is_standard = node.domain.empty() || node.domain == "ai.onnx";
-  if (is_standard && found != rules().end()) return &found->second;
+  if (node.domain.empty() && found != rules().end()) return &found->second;
   static const Rule by_expansion{.apply = expand_function, .is_estimate = true};
   return node.expand ? &by_expansion : nullptr;
+}
+
+bool is_view(const Node& node) {
+  const Rule* rule = find_rule(node);
+  return rule != nullptr && rule->role == Rule::Role::View;
 }
 
 }  // namespace opgraft::compiler

@@ -28,6 +28,7 @@ using Rules = std::map<std::string, Rule>;
 const Rules& rules();
 /// Null for a node that we know nothing about.
 const Rule* find_rule(const Node& node);
+bool is_view(const Node& node);
 
 /// Applies the rules of the nodes of the function that the node calls.
 Outputs expand_function(Op& op);

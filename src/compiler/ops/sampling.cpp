@@ -55,7 +55,7 @@ class Grid {
     Index tap = cell + 1 - radius_;
     for (const Value weight :
          blends() ? tap_weights(cast(fraction, real), radius_ == 2, -0.75) : std::vector<Value>(1)) {
-      found.push_back({{source(tap, size)}, pads_with_zeros() ? within(tap, size) : 1, weight});
+      found.push_back({{source(tap, size)}, pads_with_zeros() ? is_within(tap, size) : 1, weight});
       tap = tap + 1;
     }
     return found;

@@ -22,11 +22,11 @@ Index clamp_bound(Sizes& sizes, Index bound, Index size, Index low, Index high) 
     if (std::abs(*number) >= kBeyondAnySize || sizes.assume(less(size, kFar)))
       return *number > 0 ? high : min(low, high);
   }
-  const Index from_front = sizes.pick(at_most(0, bound), bound, bound + size);
+  const Index counted = sizes.pick(at_most(0, bound), bound, bound + size);
   // A small bound picks a part of the axis. A large one is often a cap, such as 512 tokens, that it does not reach.
   constexpr std::int64_t kSmall = 8;
-  if (std::abs(bound.constant().value_or(0)) > kSmall) return min(max(from_front, low), high);
-  return sizes.no_more_than(sizes.at_least(from_front, low), high);
+  if (std::abs(bound.constant().value_or(0)) > kSmall) return min(max(counted, low), high);
+  return sizes.no_more_than(sizes.at_least(counted, low), high);
 }
 
 Window slice_window(Sizes& sizes, Index size, Index start, Index end, std::int64_t step) {
@@ -165,7 +165,7 @@ Outputs pad(Op& op) {
     op.require(at_most(0, shape[axis]), Message("removes more than there is of ", x->shape));
     at[axis] = Index::var(axis, shape[axis]) - before;
     if (mode == "constant") {
-      inside = inside * at_most(0, at[axis]) * less(at[axis], x.size(axis));
+      inside = inside * is_within(at[axis], x.size(axis));
       continue;
     }
     // Negative pads cut first, and what is left is copied.

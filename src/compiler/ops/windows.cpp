@@ -51,7 +51,7 @@ class Pool {
       Index inside = 1;
       for (int axis = 0; axis < windows_.rank(); ++axis) {
         source.push_back(start(axis, at) + within[axis] * windows_.dilation(axis));
-        inside = inside * at_most(0, source.back()) * less(source.back(), size(axis));
+        inside = inside * is_within(source.back(), size(axis));
       }
       const Value value = element(at, source);
       return select(truth(inside), value, identity_of(function, value->dtype));
@@ -72,7 +72,7 @@ class Pool {
       part = op_.define(part->dtype, shape, [&](const Coords& at) {
         const Index source = start(axis, at) + Index::var(kColumn, taps) * windows_.dilation(axis);
         return reduce(function, taps,
-                      select(truth(at_most(0, source) * less(source, size(axis))), part(replaced(at, axis + 2, source)),
+                      select(truth(is_within(source, size(axis))), part(replaced(at, axis + 2, source)),
                              identity_of(function, part->dtype)));
       });
     }

@@ -1,4 +1,4 @@
-#include "compiler/partition.hpp"
+#include "compiler/select/partition.hpp"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,8 @@
 
 #include <vector>
 
-#include "compiler/builtin.hpp"
+#include "compiler/model/model.hpp"
+#include "program/program.hpp"
 
 namespace opgraft::compiler {
 

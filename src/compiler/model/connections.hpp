@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/graph.hpp"
-#include "compiler/shapes.hpp"
+#include "compiler/interface/graph.hpp"
+#include "compiler/model/shapes.hpp"
 
 namespace opgraft::compiler {
 

@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compiler.hpp"
-#include "compiler/selection.hpp"
+#include "compiler/interface/grafting.hpp"
+#include "compiler/model/builtin.hpp"
+#include "compiler/select/selection.hpp"
 
 namespace opgraft::compiler {
 

@@ -6,24 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "compiler/connections.hpp"
+#include "compiler/model/model.hpp"
 #include "compiler/ops/rules.hpp"
-#include "compiler/options.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::compiler {
 
-/// All that is known about the model being built.
-struct Model {
-  const Graph& graph;
-  const ModelShapes& shapes;
-  const Connections& connections;
-  const Options& options;
-};
-
 struct Builtin {
   std::string name;  ///< that of its folder
-  /// By op type, after "domain::" unless that is ONNX's own. A rule returns opaque tensors, and reads or ignores every
+  /// By `qualified_op_type`. A rule returns opaque tensors, and reads or ignores every
   /// attribute. Its `Op::fail` is the reason why the node cannot be grafted.
   Rules rules;
   /// The Program for `members`, which are sorted. Its inputs and outputs are named after the model's tensors. It writes
@@ -40,9 +31,5 @@ struct Builtin {
   /// No host runs its nodes, so they are grafted whatever the user chooses, and a refusal is an error.
   bool is_required = false;
 };
-
-/// Drops the plans whose label does not start with `prefix`, and refuses the calls that only those would serve. Leaves
-/// a Program that has no such plan as it is, and returns false.
-bool keep_only_plans(program::Program& program, const std::string& prefix);
 
 }  // namespace opgraft::compiler

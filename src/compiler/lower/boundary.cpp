@@ -1,4 +1,4 @@
-#include "compiler/boundary.hpp"
+#include "compiler/lower/boundary.hpp"
 
 #include <functional>
 #include <unordered_map>
@@ -49,7 +49,7 @@ Boundary likely_boundary(const ModelShapes& shapes, const GraftTensors& tensors)
   });
 }
 
-program::Usage expected_usage(const ModelShapes& shapes, const std::vector<std::string>& inputs) {
+program::Usage expected_usage(const ModelShapes& shapes, const std::vector<program::Input>& inputs) {
   program::Usage usage;
   int symbols = 0;
   // Past the limit on axes, further sizes take the values of earlier ones.
@@ -58,9 +58,9 @@ program::Usage expected_usage(const ModelShapes& shapes, const std::vector<std::
     return input_axis(0, symbols++ % kMaxRank);
   });
   HostExprs host;
-  for (const std::string& name : inputs) {
+  for (const program::Input& input : inputs) {
     auto& shape = usage.inputs.emplace_back().shape;
-    for (const Index size : shapes.tensors.at(name).tensor->shape) shape.push_back(host(number(size)));
+    for (const Index size : shapes.tensors.at(input.name).tensor->shape) shape.push_back(host(number(size)));
   }
   return usage;
 }

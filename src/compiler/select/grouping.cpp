@@ -1,14 +1,12 @@
-#include "compiler/grouping.hpp"
-
-#include <fmt/format.h>
+#include "compiler/select/grouping.hpp"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <unordered_set>
 
-#include "compiler/partition.hpp"
-#include "opgraft/error.hpp"
+#include "compiler/interface/errors.hpp"
+#include "compiler/select/partition.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -36,8 +34,7 @@ Owners assign_builtins(const Model& model, std::set<int>& chosen) {
   for (int node = 0; node < std::ssize(model.graph.nodes); ++node) {
     const ModelShapes::NodeFacts& facts = model.shapes.nodes[node];
     if (facts.builtin == nullptr || !(facts.builtin->is_required || chosen.contains(node))) continue;
-    if (!facts.refusal.empty())
-      throw Error(fmt::format("cannot graft {}: {}.", describe(model.graph.nodes[node]), facts.refusal));
+    if (!facts.refusal.empty()) throw NodeError(model.graph.nodes[node], facts.refusal);
     own[facts.builtin].push_back(node);
   }
   Owners owners(model.graph.nodes.size());
@@ -110,11 +107,6 @@ Remainder remainder_after(const Model& model, const std::vector<Group>& groups, 
   }
   std::ranges::reverse(rest.removed);
   return rest;
-}
-
-bool is_view(const Node& node) {
-  const Rule* rule = find_rule(node);
-  return rule != nullptr && rule->role == Rule::Role::View;
 }
 
 /// The views whose results leave the group although the tensor under them is in memory too, or is shown twice.

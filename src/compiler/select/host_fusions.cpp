@@ -1,4 +1,4 @@
-#include "compiler/host_fusions.hpp"
+#include "compiler/select/host_fusions.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -143,9 +143,7 @@ class Finder {
   void around_convolution(int conv) {
     const int pad = before(conv, 0, {"Pad"});
     if (after(pad, {"Conv"}) == conv && (node(pad).inputs.size() == 1 || is_weight(input(pad, 1)))) {
-      const auto mode = node(pad).attributes.find("mode");
-      const auto* text = mode == node(pad).attributes.end() ? nullptr : std::get_if<std::string>(&mode->second);
-      if (text == nullptr || *text == "constant") mark({pad}, kIntoWeights);
+      if (attribute_or<std::string>(node(pad), "mode", "constant") == "constant") mark({pad}, kIntoWeights);
     }
     const int last = mark_weighting(conv, kIntoWeights);
     mark({activation_after(last)}, kActivation);
@@ -200,13 +198,11 @@ class Finder {
   [[nodiscard]] bool swaps_last_axes(int at, bool only_matrices) const {
     const auto shape = is(at, {"Transpose"}) ? shape_of(input(at, 0)) : std::nullopt;
     if (!shape || shape->size() < 2 || (only_matrices && shape->size() > 2)) return false;
-    const auto perm = node(at).attributes.find("perm");
-    if (perm == node(at).attributes.end()) return shape->size() == 2;
+    if (!node(at).attributes.contains("perm")) return shape->size() == 2;
     Integers swapped(shape->size());
     std::iota(swapped.begin(), swapped.end(), 0);
     std::swap(swapped[swapped.size() - 2], swapped.back());
-    const auto* given = std::get_if<Integers>(&perm->second);
-    return given != nullptr && *given == swapped;
+    return attribute_or(node(at), "perm", Integers()) == swapped;
   }
 
   /// The nodes of a layer normalisation, spelled out or not. The last of them reads its input first.

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/builtin.hpp"
+#include "compiler/model/model.hpp"
 
 namespace opgraft::compiler {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/builtin.hpp"
+#include "compiler/model/model.hpp"
 
 namespace opgraft::compiler {
 
@@ -17,8 +17,8 @@ struct Selection {
 /// that it fuses into a kernel of its own.
 Selection choose_nodes(const Model& model, bool takes_fused_nodes);
 
-/// The user's choice, less its shape arithmetic, which `notes` then mentions. Throws for a node that we cannot
-/// generate.
+/// The user's choice, less its shape arithmetic, which `notes` then mentions. Throws `Refused` for a node that we
+/// cannot generate.
 Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<std::string>& notes);
 
 }  // namespace opgraft::compiler

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/lower.hpp"
-#include "compiler/shapes.hpp"
+#include "compiler/lower/lower.hpp"
+#include "compiler/model/shapes.hpp"
 #include "program/program.hpp"
 
 namespace opgraft::compiler {
@@ -22,6 +22,6 @@ Boundary exact_boundary(const ModelShapes& shapes, const GraftTensors& tensors, 
 Boundary likely_boundary(const ModelShapes& shapes, const GraftTensors& tensors);
 
 /// The shapes that the model is expected to pass for `inputs`.
-program::Usage expected_usage(const ModelShapes& shapes, const std::vector<std::string>& inputs);
+program::Usage expected_usage(const ModelShapes& shapes, const std::vector<program::Input>& inputs);
 
 }  // namespace opgraft::compiler

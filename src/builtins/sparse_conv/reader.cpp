@@ -1,125 +1,22 @@
-#include "builtins/sparse_conv/network.hpp"
+#include "builtins/sparse_conv/reader.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
-#include <set>
 
-#include "compiler/lower.hpp"
+#include "builtins/sparse_conv/nodes.hpp"
+#include "compiler/interface/errors.hpp"
 
 namespace opgraft::builtins::sparse {
 namespace {
 
 using compiler::Model;
 using compiler::Node;
-using Integers = std::vector<std::int64_t>;
+using compiler::Op;
 
-constexpr std::int64_t kMaxAxis = 1 << 30;
-constexpr std::int64_t kMaxWindow = 1 << 10;
-constexpr std::int64_t kMaxTaps = 1 << 15;
 constexpr std::int64_t kMaxChannels = 1 << 16;
 constexpr std::int64_t kMaxWeights = 1 << 27;
-
-template <class T>
-T attribute_or(const Node& node, const std::string& name, const T& fallback) {
-  const auto found = node.attributes.find(name);
-  const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
-  return value != nullptr ? *value : fallback;
-}
-
-std::int64_t integer_or(const Node& node, const std::string& name, std::int64_t fallback) {
-  return attribute_or(node, name, fallback);
-}
-
-std::string optional_name(const std::vector<std::string>& names, std::size_t at) {
-  return at < names.size() ? names[at] : "";
-}
-
-bool is_submanifold(const Node& node) { return integer_or(node, "submanifold", 0) != 0; }
-
-std::optional<Activation> activation_of(const Node& node) {
-  using Kind = Activation::Kind;
-  if (node.op_type == "Identity") return Activation{};
-  if (node.op_type == "Relu") return Activation{Kind::Relu};
-  if (node.op_type == "Sigmoid") return Activation{Kind::Sigmoid};
-  if (node.op_type != "LeakyRelu") return std::nullopt;
-  return Activation{Kind::LeakyRelu, static_cast<float>(attribute_or(node, "alpha", 0.01))};
-}
-
-/// The inputs that have a row for each site, if a layer can do the node's work.
-std::vector<std::string> row_inputs(const Model& model, const Node& node) {
-  const auto channels = [&](const std::string& name) -> std::optional<std::int64_t> {
-    const auto found = model.shapes.tensors.find(name);
-    if (found == model.shapes.tensors.end() || found->second.tensor.rank() != 2) return std::nullopt;
-    return found->second.tensor.size(1).constant();
-  };
-  if (!node.domain.empty() || node.inputs.empty() || node.outputs.size() != 1) return {};
-  const bool is_norm = node.op_type == "BatchNormalization" && integer_or(node, "training_mode", 0) == 0;
-  const bool is_sum = node.op_type == "Add" && channels(node.inputs.front()) == channels(node.inputs.back());
-  const bool is_concatenation = node.op_type == "Concat" && std::abs(integer_or(node, "axis", 0)) == 1;
-  if (is_norm || activation_of(node)) return {node.inputs.front()};
-  return is_sum || is_concatenation ? node.inputs : std::vector<std::string>{};
-}
-
-/// A name for the sites that a node makes from `input`. Nodes that get the same name share a level.
-std::string made_sites(const Model& model, const Node& node, const std::string& input) {
-  Integers kernel = attribute_or(node, "kernel_shape", Integers{});
-  for (int axis = 1; axis <= 3 && node.op_type == kConv; ++axis)
-    kernel.push_back(model.shapes.tensors.at(node.inputs[2]).tensor.size(axis).constant().value_or(0));
-  std::string name = fmt::format("{} {} {} {}", input, fmt::join(kernel, ","), integer_or(node, "transposed", 0),
-                                 integer_or(node, "capacity", 0));
-  for (const char* attribute : {"spatial_shape", "strides", "pads", "dilations"})
-    name += fmt::format(" {}", fmt::join(attribute_or(node, attribute, Integers{}), ","));
-  return name + fmt::format(" {}", fmt::join(attribute_or(node, "output_padding", Integers(3)), ","));
-}
-
-Triple checked_triple(const Integers& values, const std::string& what, std::int64_t least, std::int64_t most) {
-  const auto is_valid = [&](std::int64_t value) { return least <= value && value <= most; };
-  if (values.size() != 3 || !std::ranges::all_of(values, is_valid)) {
-    throw Error(fmt::format("its {} is [{}], and must be three numbers from {} to {}", what, fmt::join(values, ", "),
-                            least, most));
-  }
-  return {static_cast<int>(values[0]), static_cast<int>(values[1]), static_cast<int>(values[2])};
-}
-
-Triple triple_attribute(const Node& node, const std::string& name, std::int64_t least) {
-  return checked_triple(attribute_or(node, name, Integers(3, least)), name, least, kMaxWindow);
-}
-
-Triple spatial_shape(const Node& node) {
-  return checked_triple(attribute_or(node, "spatial_shape", Integers{}), "spatial_shape", 1, kMaxAxis);
-}
-
-Window window_of(const Node& node, const Integers& kernel) {
-  Window window{checked_triple(kernel, "kernel's shape", 1, kMaxWindow), triple_attribute(node, "strides", 1),
-                triple_attribute(node, "pads", 0), triple_attribute(node, "dilations", 1),
-                node.op_type == kInverseConv || integer_or(node, "transposed", 0) != 0 ? 1 : 0};
-  if (window.taps() > kMaxTaps) throw Error(fmt::format("its kernel has more than {} taps", kMaxTaps));
-  for (int axis = 0; axis < 3 && is_submanifold(node); ++axis) {
-    window.stride[axis] = 1;
-    window.pad[axis] = window.kernel[axis] / 2 * window.dilation[axis];
-  }
-  return window;
-}
-
-Triple coarser_grid(const Triple& grid, const Window& window) {
-  Integers sizes;
-  for (int axis = 0; axis < 3; ++axis) {
-    const std::int64_t last = grid[axis] + 2 * window.pad[axis] - window.span(axis) - 1;
-    sizes.push_back(last < 0 ? 0 : last / window.stride[axis] + 1);
-  }
-  return checked_triple(sizes, "coarser grid", 1, kMaxAxis);
-}
-
-Triple finer_grid(const Triple& grid, const Window& window, const Triple& extra) {
-  Integers sizes;
-  for (int axis = 0; axis < 3; ++axis) {
-    sizes.push_back(std::int64_t{grid[axis] - 1} * window.stride[axis] - 2 * window.pad[axis] + window.kernel[axis] +
-                    extra[axis]);
-  }
-  return checked_triple(sizes, "output grid", 1, kMaxAxis);
-}
 
 class Reader {
  public:
@@ -175,7 +72,7 @@ class Reader {
     const Window window = window_of(node, kernel);
     // Kernels pad the channels.
     if ((inputs.value_or(0) + 7) * (outputs.value_or(0) + 31) * window.taps() > kMaxWeights)
-      throw Error(fmt::format("its weight is too large: the most is about {} elements", kMaxWeights));
+      Op::fail(fmt::format("its weight is too large: the most is about {} elements", kMaxWeights));
 
     const Triple grid = spatial_shape(node);
     const int input = level_of(node.inputs[1], is_inverse ? coarser_grid(grid, window) : grid);
@@ -183,7 +80,7 @@ class Reader {
                        : is_submanifold(node) ? input
                                               : derived_level(input, window);
     layer.input = features_of(node.inputs[0], input, inputs);
-    layer.map = place_of(network_.maps, {output, input, window});
+    layer.map = place_of(network_.maps, Map{output, input, window});
     layer.from_zero = integer_or(node, "from_zero", 1) != 0;
     const Features read = network_.features[layer.input];
     layer.output = add_features({output, static_cast<int>(outputs.value_or(read.channels)), read.dtype});
@@ -267,7 +164,7 @@ class Reader {
   std::vector<int> row_operands() {
     const std::vector<std::string> names = row_inputs(model_, *node_);
     const auto known = std::ranges::find_if(names, [&](const auto& name) { return features_.contains(name); });
-    if (known == names.end()) throw Error("none of its inputs comes from a sparse layer of the same graft");
+    if (known == names.end()) Op::fail("none of its inputs comes from a sparse layer of the same graft");
     const int level = network_.features[features_.at(*known)].level;
     std::vector<int> operands;
     for (const std::string& name : names) operands.push_back(features_of(name, level));
@@ -286,9 +183,8 @@ class Reader {
       const Level level = network_.levels[made->second.level];
       if (level.grid == grid) return made->second.level;
       if (level.parent < 0) return given_level(level.coordinates, grid);
-      throw Error(
-          fmt::format("it takes '{}' to lie in the grid [{}], but {} makes the grid [{}]. Correct spatial_shape",
-                      coordinates, fmt::join(grid, ", "), level.node, fmt::join(level.grid, ", ")));
+      Op::fail(fmt::format("it takes '{}' to lie in the grid [{}], but {} makes the grid [{}]. Correct spatial_shape",
+                           coordinates, fmt::join(grid, ", "), level.node, fmt::join(level.grid, ", ")));
     }
     return given_level(builder_.input(coordinates), grid);
   }
@@ -307,13 +203,12 @@ class Reader {
 
   int derived_level(int parent, const Window& window) {
     const Level& from = network_.levels[parent];
-    const Triple grid = window.output_is_fine != 0
-                            ? finer_grid(from.grid, window, triple_attribute(*node_, "output_padding", 0))
-                            : coarser_grid(from.grid, window);
+    const Triple grid =
+        window.output_is_fine != 0 ? finer_grid(from.grid, window, *node_) : coarser_grid(from.grid, window);
     std::optional<std::int64_t> capacity = model_.options.capacity;
     if (node_->attributes.contains("capacity")) capacity = integer_or(*node_, "capacity", 0);
     if (capacity && (*capacity < 1 || *capacity > kMaxRows))
-      throw Error(fmt::format("its capacity is {}, and must be from 1 to {}", *capacity, kMaxRows));
+      Op::fail(fmt::format("its capacity is {}, and must be from 1 to {}", *capacity, kMaxRows));
     // Branches that make the same sites share them, and so their order.
     const auto found = std::ranges::find_if(network_.levels, [&](const Level& level) {
       return level.parent == parent && level.window == window && level.grid == grid && level.capacity == capacity;
@@ -330,7 +225,7 @@ class Reader {
     const int own_level = found == features_.end() ? -1 : network_.features[found->second].level;
     const bool is_given = own_level < 0 || network_.levels[own_level].parent < 0;
     if (own_level != level && (sites.parent >= 0 || !is_given))
-      throw Error(fmt::format("the rows of '{}' are not those of the coordinates that it comes with", name));
+      Op::fail(fmt::format("the rows of '{}' are not those of the coordinates that it comes with", name));
     if (own_level < 0) {
       const Operand given = builder_.input(name);
       require_size(given.shape[0], sites.coordinates.shape[0], fmt::format("rows in '{}', one for each site", name));
@@ -343,13 +238,13 @@ class Reader {
                    fmt::format("rows in '{}', one for each site", name));
     }
     if (const int width = network_.features[found->second].channels; channels && *channels != width)
-      throw Error(fmt::format("it needs {} channels in '{}', which has {}", *channels, name, width));
+      Op::fail(fmt::format("it needs {} channels in '{}', which has {}", *channels, name, width));
     return found->second;
   }
 
   Operand per_channel(const std::string& name, std::int64_t channels) {
     Operand operand = builder_.input(name);
-    if (operand.shape.size() != 1) throw Error(fmt::format("'{}' must have one axis", name));
+    if (operand.shape.size() != 1) Op::fail(fmt::format("'{}' must have one axis", name));
     require_size(operand.shape[0], channels, fmt::format("elements in '{}'", name));
     return operand;
   }
@@ -362,14 +257,8 @@ class Reader {
 
   static int checked_channels(std::int64_t channels) {
     if (channels < 1 || channels > kMaxChannels)
-      throw Error(fmt::format("it has {} channels, and must have from 1 to {}", channels, kMaxChannels));
+      Op::fail(fmt::format("it has {} channels, and must have from 1 to {}", channels, kMaxChannels));
     return static_cast<int>(channels);
-  }
-
-  static int place_of(std::vector<Map>& maps, const Map& map) {
-    const auto place = std::ranges::find(maps, map) - maps.begin();
-    if (place == std::ssize(maps)) maps.push_back(map);
-    return static_cast<int>(place);
   }
 
   int add_features(const Features& features) {
@@ -401,39 +290,6 @@ class Reader {
 
 }  // namespace
 
-std::vector<int> absorbed_nodes(const Model& model, const std::vector<int>& own) {
-  std::map<std::string, std::string> sites;  // for features and coordinates, the first coordinates with their rows
-  std::set<std::string> made;
-  const auto sites_of = [&](const std::string& coordinates) {
-    return sites.try_emplace(coordinates, coordinates).first->second;
-  };
-  for (const int at : own) {
-    const Node& node = model.graph.nodes[at];
-    const std::string input = sites_of(node.inputs[1]);
-    sites.emplace(node.inputs[0], input);
-    if (node.op_type == kToDense) continue;
-    const std::string output = node.op_type == kInverseConv ? sites_of(node.inputs[2])
-                               : is_submanifold(node)       ? input
-                                                            : made_sites(model, node, input);
-    for (const std::string& name : {node.outputs.front(), optional_name(node.outputs, 1)}) sites[name] = output;
-    made.insert(node.outputs.front());
-  }
-  std::vector<int> absorbed;
-  for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
-    const Node& node = model.graph.nodes[at];
-    const std::vector<std::string> inputs = row_inputs(model, node);
-    const auto first = std::ranges::find_if(inputs, [&](const auto& name) { return made.contains(name); });
-    if (first == inputs.end() || !model.shapes.nodes[at].refusal.empty()) continue;
-    const std::string rows = sites.at(*first);
-    if (!std::ranges::all_of(inputs, [&](const auto& name) { return sites.contains(name) && sites.at(name) == rows; }))
-      continue;
-    sites[node.outputs.front()] = rows;
-    made.insert(node.outputs.front());
-    absorbed.push_back(at);
-  }
-  return absorbed;
-}
-
 std::optional<int> misfit_node(const Model& model, const std::vector<int>& members) {
   const std::vector<std::string> no_outputs;
   ProgramBuilder discarded(model);
@@ -458,7 +314,7 @@ Network read_network(const Model& model, const std::vector<int>& members, const 
     try {
       reader.read(node);
     } catch (const Error& error) {
-      throw compiler::NodeError(fmt::format("cannot graft {}: {}.", describe(node), error.what()));
+      throw compiler::NodeError(node, error.what());
     }
   }
   return std::move(reader).finish();

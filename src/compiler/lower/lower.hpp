@@ -6,17 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "compiler/graph.hpp"
+#include "compiler/interface/graph.hpp"
 #include "compiler/ops/op.hpp"
-#include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
-
-/// An error that already names the node at fault.
-class NodeError : public Error {
- public:
-  using Error::Error;
-};
 
 struct Boundary {
   struct Input {
@@ -34,6 +27,7 @@ struct Lowered {
   std::vector<Tensor> outputs;
 };
 
+/// Throws `NodeError`.
 Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode);
 
 }  // namespace opgraft::compiler

@@ -36,7 +36,7 @@ using TensorType = std::pair<int, int>;
 struct Node {
   std::string name;
   std::string op_type;
-  std::string domain;
+  std::string domain;               ///< empty for ONNX's own
   std::vector<std::string> inputs;  ///< an absent one is ""
   std::vector<std::string> outputs;
   std::vector<std::string> captures;  ///< outer tensors that its subgraphs read
@@ -53,6 +53,23 @@ struct Graph {
   std::vector<Declared> declared;
   std::vector<Node> nodes;  ///< producers first
 };
+
+/// "Relu", or "com.microsoft::SparseAttention".
+inline std::string qualified_op_type(const Node& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "::" + node.op_type;
+}
+
+/// One of another type counts as absent, so only `Op::attribute` may decide that a node can be grafted.
+template <class T>
+T attribute_or(const Node& node, const std::string& name, const T& fallback) {
+  const auto found = node.attributes.find(name);
+  const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  return value != nullptr ? *value : fallback;
+}
+
+inline std::int64_t integer_or(const Node& node, const std::string& name, std::int64_t fallback) {
+  return attribute_or(node, name, fallback);
+}
 
 /// How messages refer to a node.
 inline std::string describe(const Node& node) {

@@ -1,11 +1,11 @@
-#include "compiler/selection.hpp"
+#include "compiler/select/selection.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "compiler/host_fusions.hpp"
-#include "opgraft/error.hpp"
+#include "compiler/interface/errors.hpp"
+#include "compiler/select/host_fusions.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -80,10 +80,7 @@ Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<
     selection.why_left.push_back(facts.refusal.empty() ? "it was not chosen" : facts.refusal);
   for (const int at : chosen) {
     const Node& node = model.graph.nodes.at(at);
-    if (const std::string& refusal = model.shapes.nodes[at].refusal; !refusal.empty()) {
-      throw Error(fmt::format("cannot graft {}: {}. Leave it out of the chosen nodes, and the host will run it.",
-                              describe(node), refusal));
-    }
+    if (const std::string& refusal = model.shapes.nodes[at].refusal; !refusal.empty()) throw Refused(node, refusal);
     const bool is_result =
         std::ranges::any_of(node.outputs, [&](const auto& name) { return model.connections.is_graph_output(name); });
     if (!model.shapes.nodes[at].is_shape_arithmetic || is_result) selection.nodes.push_back(at);
@@ -91,10 +88,8 @@ Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<
   const std::size_t dropped = chosen.size() - selection.nodes.size();
   if (dropped == 0) return selection;
   constexpr std::string_view kWhy = "only works on shapes and constants, which the host does without a kernel";
-  if (selection.nodes.empty()) {
-    throw Error(fmt::format("cannot graft {}: it {}. Choose a node that uses its result.",
-                            describe(model.graph.nodes[chosen[0]]), kWhy));
-  }
+  if (selection.nodes.empty())
+    throw NodeError(model.graph.nodes[chosen[0]], fmt::format("it {}. Choose a node that uses its result", kWhy));
   notes.push_back(fmt::format("{} of the chosen nodes got no kernel: each {}.", dropped, kWhy));
   return selection;
 }

@@ -1,8 +1,9 @@
-#include "compiler/cost.hpp"
+#include "compiler/select/cost.hpp"
 
 #include <algorithm>
 #include <map>
 
+#include "compiler/ops/rules.hpp"
 #include "program/evaluation.hpp"
 
 namespace opgraft::compiler {
@@ -30,8 +31,6 @@ class Estimator {
   explicit Estimator(const Model& model) : model_(model) {}
 
   double on_host(const Node& node) {
-    const Rule* rule = find_rule(node);
-    const bool is_free = rule != nullptr && rule->role == Rule::Role::View;
     double written = 0;
     for (const std::string& name : node.outputs) written += bytes_of(name);
     double moved = written;
@@ -41,7 +40,7 @@ class Estimator {
       read_[name] = std::max(read_[name], read);
       moved += read;
     }
-    if (is_free) return 0;
+    if (is_view(node)) return 0;
     return host_slowdown(node) * (kNodeMicroseconds + kLaunchMicroseconds + moved / kBytesPerMicrosecond);
   }
 

@@ -1,13 +1,15 @@
-#include "compiler/assemble.hpp"
+#include "compiler/generate.hpp"
 
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "compiler/emit/emit.hpp"
 #include "compiler/fusion/fuse.hpp"
 #include "compiler/fusion/inliner.hpp"
 #include "compiler/schedule/access.hpp"
+#include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -47,7 +49,38 @@ void find_origins(const Tensors& tensors, Tensor tensor, std::set<int>& origins)
   follow(tensor->formula);
 }
 
-}  // namespace
+/// Collects a Program: its signature, and a plan for each way of running its formulas.
+class Assembler {
+ public:
+  /// The exact lowering gives the Program its signature and its conditions.
+  Assembler(const Boundary& boundary, const Lowered& exact);
+
+  /// Vectorised plans, for calls whose sizes are as `likely` has them and whose buffers are aligned.
+  void add_fast_plans(const Boundary& boundary, const Lowered& likely);
+  /// Adds the plan for everything else. Call it once.
+  program::Program finish();
+
+  /// What the inputs that hold positions must stay below, by name.
+  std::map<std::string, Expr> index_limits();
+
+ private:
+  struct Style {
+    std::string label;
+    int index_bytes;
+    Effort effort;
+  };
+
+  void add_plan(const Lowered& lowered, const std::vector<Kernel>& kernels, const Style& style,
+                std::optional<Index> guard);
+  program::Buffer buffer_for(const Lowered& lowered, Tensor tensor, Index is_needed, program::Plan& plan);
+  int module_for(std::string source);
+
+  const Boundary& boundary_;
+  const Lowered& exact_;
+  HostExprs host_;
+  program::Program program_;
+  std::unordered_map<std::string, int> modules_;  ///< by source; `finish` moves the sources, which are large
+};
 
 Assembler::Assembler(const Boundary& boundary, const Lowered& exact) : boundary_(boundary), exact_(exact) {
   for (const Boundary::Input& input : boundary.inputs)
@@ -186,6 +219,50 @@ Buffer Assembler::buffer_for(const Lowered& lowered, Tensor tensor, Index is_nee
 
 int Assembler::module_for(std::string source) {
   return modules_.try_emplace(std::move(source), static_cast<int>(modules_.size())).first->second;
+}
+
+bool same_ranks(const Lowered& lowered, const GraftTensors& tensors, const ModelShapes& shapes) {
+  return std::ranges::equal(lowered.outputs, tensors.outputs, [&](Tensor output, const std::string& name) {
+    return output.rank() == shapes.tensors.at(name).tensor.rank();
+  });
+}
+
+template <class Attempt>
+std::optional<Lowered> lowered_if_possible(Attempt attempt) {
+  try {
+    return attempt();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+program::Program generate(const Model& model, const std::vector<int>& body, const GraftTensors& tensors) {
+  const auto lower_for = [&](const Boundary& boundary, Sizes::Mode mode) {
+    return lower(model.graph, body, boundary, mode);
+  };
+  Boundary boundary = exact_boundary(model.shapes, tensors, false);
+  std::optional<Lowered> exact = lowered_if_possible([&] { return lower_for(boundary, Sizes::Mode::Exact); });
+  if (!exact || !same_ranks(*exact, tensors, model.shapes)) {
+    // A Squeeze with no axes, for one, has no rank until sizes are fixed. A call with others is then refused.
+    boundary = exact_boundary(model.shapes, tensors, true);
+    exact = lower_for(boundary, Sizes::Mode::Exact);
+  }
+  Assembler assembler(boundary, *exact);
+  const Boundary expected = likely_boundary(model.shapes, tensors);
+  if (const auto likely = lowered_if_possible([&] { return lower_for(expected, Sizes::Mode::Likely); })) {
+    assembler.add_fast_plans(expected, *likely);
+  }
+  program::Program program = assembler.finish();
+
+  program.usage = expected_usage(model.shapes, program.inputs);
+  const std::map<std::string, Expr> limits = assembler.index_limits();
+  for (std::size_t at = 0; at < program.inputs.size(); ++at) {
+    if (const auto limit = limits.find(program.inputs[at].name); limit != limits.end())
+      program.usage.inputs[at].index_limit = limit->second;
+  }
+  return program;
 }
 
 }  // namespace opgraft::compiler

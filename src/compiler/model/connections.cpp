@@ -1,4 +1,4 @@
-#include "compiler/connections.hpp"
+#include "compiler/model/connections.hpp"
 
 namespace opgraft::compiler {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,12 @@ struct Options {
   std::string plan{};                      ///< grafts keep only the plans whose label starts with this
   std::optional<std::int64_t> capacity{};  ///< the most rows of a sparse tensor
   bool for_tensorrt = false;
+};
+
+/// Ways to depart from the usual plan, for a caller that has measured it.
+struct Tuning {
+  bool takes_fused_nodes = false;     ///< also chooses the nodes that the host would fuse into its own kernels
+  std::map<int, std::string> left{};  ///< nodes that stay with the host if they can, each with the reason
 };
 
 }  // namespace opgraft::compiler

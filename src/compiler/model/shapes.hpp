@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/graph.hpp"
+#include "compiler/interface/graph.hpp"
 #include "compiler/ops/op.hpp"
 
 namespace opgraft::compiler {

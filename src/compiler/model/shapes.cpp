@@ -1,4 +1,4 @@
-#include "compiler/shapes.hpp"
+#include "compiler/model/shapes.hpp"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,9 @@
 #include <map>
 #include <set>
 
-#include "compiler/builtin.hpp"
+#include "compiler/model/builtin.hpp"
 #include "opgraft/error.hpp"
+#include "program/text.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -150,7 +151,7 @@ class ShapePass {
   }
 
   [[nodiscard]] std::pair<const Rule*, const Builtin*> rule_and_builtin(const Node& node) const {
-    const std::string name = node.domain.empty() ? node.op_type : node.domain + "::" + node.op_type;
+    const std::string name = qualified_op_type(node);
     for (const Builtin& builtin : builtins_) {
       if (const auto found = builtin.rules.find(name); found != builtin.rules.end()) return {&found->second, &builtin};
     }
@@ -161,20 +162,19 @@ class ShapePass {
     const Rule* rule = nullptr;
     std::tie(rule, facts.builtin) = rule_and_builtin(node);
     if (rule == nullptr || (rule->role == Rule::Role::Host && facts.builtin == nullptr)) {
-      facts.refusal = fmt::format("opgraft has no generator for {}{}{}", node.domain,
-                                  node.domain.empty() ? "" : "::", node.op_type);
+      facts.refusal = "opgraft has no generator for " + program::printable(qualified_op_type(node));
     }
     if (rule == nullptr) return;
     if (graph_.opset < kFirstOpset && node.inputs.size() > 1 && facts.builtin == nullptr) {
-      throw Error(fmt::format("opset {} broadcasts by other rules; convert the model with onnx.version_converter",
-                              graph_.opset));
+      Op::fail(fmt::format("opset {} broadcasts by other rules; convert the model with onnx.version_converter",
+                           graph_.opset));
     }
 
     bool is_hinted = rule->is_estimate;
     std::vector<std::optional<Tensor>> inputs;
     for (const std::string& name : node.inputs) {
       const auto found = result_.tensors.find(name);
-      if (found == result_.tensors.end() && !name.empty()) throw Error(why_unknown(name));
+      if (found == result_.tensors.end() && !name.empty()) Op::fail(why_unknown(name));
       inputs.push_back(name.empty() ? std::nullopt : std::optional(found->second.tensor));
       is_hinted = is_hinted || (!name.empty() && found->second.is_hinted);
     }
@@ -188,11 +188,11 @@ class ShapePass {
     is_hinted = is_hinted || formulas.sizes.assumptions().size() > assumed || !op.refusal().empty();
     for (std::size_t at = 0; at < node.outputs.size(); ++at) {
       if (node.outputs[at].empty()) continue;
-      if (at >= outputs.size()) throw Error(fmt::format("opgraft does not generate its output '{}'", node.outputs[at]));
+      if (at >= outputs.size()) Op::fail(fmt::format("opgraft does not generate its output '{}'", node.outputs[at]));
       const Tensor made = outputs[at];
       record(node.outputs[at], op.refusal().empty() ? made : tensors().in_memory(made->dtype, made->shape), is_hinted);
     }
-    if (!op.refusal().empty()) throw Error(op.refusal());
+    if (!op.refusal().empty()) Op::fail(op.refusal());
     op.refuse_unread_attributes();
     for (int id = first_made; id < tensors().size(); ++id) {
       const Value formula = tensors().at(id)->formula;

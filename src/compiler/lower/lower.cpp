@@ -1,12 +1,10 @@
-#include "compiler/lower.hpp"
-
-#include <fmt/format.h>
+#include "compiler/lower/lower.hpp"
 
 #include <cmath>
 #include <set>
 
+#include "compiler/interface/errors.hpp"
 #include "compiler/ops/rules.hpp"
-#include "opgraft/error.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -84,7 +82,7 @@ Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& 
         if (!node.outputs[k].empty()) add_result(node.outputs[k], outputs.at(k));
       }
     } catch (const Error& error) {
-      throw NodeError(fmt::format("cannot graft {}: {}.", describe(node), error.what()));
+      throw NodeError(node, error.what());
     }
   }
   for (const std::string& name : boundary.outputs) lowered.outputs.push_back(written.at(name));
