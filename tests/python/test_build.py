@@ -1,5 +1,7 @@
 """What `build` does to a model."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -212,3 +214,34 @@ def test_a_wrong_nvrtc_is_named(monkeypatch, tmp_path):
 def test_a_capacity_that_is_no_row_count_is_an_error(capacity):
     with pytest.raises(opgraft.Error, match="whole number from 1"):
         opgraft.build(layers(), arch=[], capacity=capacity)
+
+
+def test_a_plan_that_no_graft_has_is_a_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="'cudnn' has no effect") as caught:
+        assert opgraft.build(layers(), op_types="Softmax", arch=[], plan="cudnn") == graft(layers(), op_types="Softmax")
+    assert [each.filename for each in caught] == [__file__]
+    recurrent = "(float[t, b, 2] x) => (float[t, 1, b, 2] y) { y = RNN<hidden_size = 2>(x, w, w) }"
+    with warnings.catch_warnings(action="error"):
+        graft(parse(recurrent, w=normal(1, 2, 2)), plan="plain")
+
+
+def test_an_opset_that_is_too_old_too_new_or_not_stated():
+    text = "(float[2, 3] x) => (float[2, 3] y) { y = Softmax(x) }"
+    with pytest.warns(UserWarning, match="has opset 6.*version_converter"):
+        graft(parse(text, opset=6))
+    with pytest.warns(UserWarning, match="has opset 99.*Upgrade"):
+        grafted = graft(parse(text, opset=99))
+    with pytest.raises(opgraft.Error, match="99"):
+        opgraft.session(grafted)
+    unstated = parse(text)
+    unstated.opset_import[0].domain = "com.example"
+    with pytest.raises(opgraft.Error, match="which of ONNX's opsets its Softmax node"):
+        graft(unstated)
+
+
+@pytest.mark.parametrize(("ir_version", "opset"), [(3, 7), (5, 10), (6, 11), (7, 12)])
+def test_operators_keep_the_meaning_of_an_old_opset(ir_version, opset):
+    """Until opset 13, Softmax took all the axes after the first."""
+    text = "(float[2, 3, 4] x, float[1] w) => (float[2, 3, 4] y) { a = Mul(x, w)  y = Softmax(a) }"
+    model = parse(text, opset, ir_version, w=np.float32([2]))
+    assert_equivalent(graft(model), model, {"x": normal(2, 3, 4)})

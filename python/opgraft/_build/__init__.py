@@ -23,6 +23,8 @@ from .generated import Generator
 from .select import choose_nodes
 from .tune import tuned
 
+_OLDEST_OPSET = 7
+
 
 def build(
     model: _files.ModelLike,
@@ -108,6 +110,11 @@ def _check_opset(model: ModelProto) -> None:
         warn(
             f"The model has opset {opset}, but onnx {onnx.__version__} knows only those up to {newest}, so a graft "
             "may miss a change in its operators' meaning. Upgrade onnx and opgraft, or export for an older opset."
+        )
+    if 0 < opset < _OLDEST_OPSET:
+        warn(
+            f"The model has opset {opset}, and hosts lack many operators before {_OLDEST_OPSET}. "
+            "Convert it first, with onnx.version_converter."
         )
     standard = (node for node in model.graph.node if node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type))
     if opset <= 0 and (node := next(standard, None)):

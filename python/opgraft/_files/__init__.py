@@ -1,6 +1,6 @@
 """Reading and writing files. A model's external data stays external, so models of any size work."""
 
-from .drafts import check_writable, replacing, scratch_folder
+from .drafts import check_scratch_room, check_writable, replacing, scratch_folder
 from .formats import pointer_problem, source_problem
 from .model import FilePath, Model, ModelLike, hand_over, serialise
 from .reading import load, load_copy
@@ -10,6 +10,7 @@ __all__ = [
     "FilePath",
     "Model",
     "ModelLike",
+    "check_scratch_room",
     "check_writable",
     "hand_over",
     "load",

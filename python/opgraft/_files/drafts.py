@@ -20,6 +20,7 @@ from typing import BinaryIO
 from .._core import Error
 from .model import FilePath
 
+_ROOM_TO_COMPILE = 1 << 20
 _DRAFT = ".opgraft-draft-"
 # On a network, the lock of a folder is seen only by its own machine.
 _SCRATCH = f".opgraft-scratch@{platform.node()}@"
@@ -82,6 +83,12 @@ def scratch_folder() -> Iterator[Path]:
         raise Error(
             f"Cannot write temporary files in {parent}: {error.strerror or error}. Set TMPDIR to another folder."
         ) from error
+
+
+def check_scratch_room() -> None:
+    """Raises Error unless TMPDIR has room for compiling a kernel in the emulator."""
+    with scratch_folder() as folder:
+        (folder / "room").write_bytes(secrets.token_bytes(_ROOM_TO_COMPILE))
 
 
 @contextmanager

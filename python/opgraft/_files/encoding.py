@@ -1,12 +1,18 @@
 """Names that are not UTF-8, as exporters on Windows write them. Protobuf gives them as bytes, and takes none back."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from onnx import ModelProto, TensorProto
 
 # Nothing refers to these, so they stay as they are.
 _NOT_NAMES = frozenset({"doc_string", "metadata_props", "producer_name", "producer_version", "denotation"})
+
+
+def is_utf_8(path: PurePath) -> bool:
+    """Python keeps the stray bytes of a path as surrogates."""
+    return not any("\ud800" <= each <= "\udfff" for each in str(path))
 
 
 def has_invalid_names(model: ModelProto) -> bool:

@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto
 from .._arrays import KERNEL_TYPES, numpy_type
 from .._core import Error
 from .._graphs import stored_tensors
+from .encoding import is_utf_8
 from .formats import POINTER_BYTES, absence, pointer_problem
 
 _CHUNK = 1 << 24
@@ -88,10 +89,9 @@ def point_at(tensor: TensorProto, location: PurePath, offset: int, length: int) 
 
 
 def as_text(path: PurePath) -> str:
-    try:
-        return str(path).encode().decode()
-    except UnicodeError:
-        raise Error(f"The path {os.fsencode(path)!r} is not UTF-8, so a model cannot refer to it. Rename it.") from None
+    if not is_utf_8(path):
+        raise Error(f"The path {os.fsencode(path)!r} is not UTF-8, as that of external data must be. Rename it.")
+    return str(path)
 
 
 def real(path: Path) -> Path:

@@ -13,7 +13,7 @@ from .._core import Error
 from .._graphs import drop
 from .._messages import listed, warn
 from .._pool import is_tangled, untangle
-from .encoding import escape_invalid_names, has_invalid_names
+from .encoding import escape_invalid_names, has_invalid_names, is_utf_8
 from .external import follow_links, has_links
 from .formats import POINTER_BYTES, absence, model_problem
 from .model import FOLDER_KEY, Model, ModelLike
@@ -35,7 +35,8 @@ def load_copy(source: ModelLike) -> Model:
 
 def _load(source: ModelLike, *, to_edit: bool) -> Model:
     given = _open(source)
-    proto, folder, path = given.proto, given.folder, given.path
+    proto, folder = given.proto, given.folder
+    path = given.path if given.path and is_utf_8(given.path) else None  # ONNX Runtime opens no other
     invalid, linked = has_invalid_names(proto), has_links(proto, folder)
     if proto is source and (to_edit or invalid or linked or is_tangled(proto)):
         proto = copy.deepcopy(proto)

@@ -29,9 +29,8 @@ def read_source(kernel: Declaration, instance: str) -> str:
     folder = kernel.declared_in.parent if kernel.declared_in else Path.cwd()
     source = kernel.source or ""
     if isinstance(source, str) and re.search(r"[\n{]", source):
-        text = _inline(
-            re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), *_place_of(source, kernel.declared_in), folder, []
-        )
+        source = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+        text = _inline(source, *_place_of(source, kernel.declared_in), folder, [])
     else:
         path = next((path for path in (folder / source, Path(source)) if path.is_file()), folder / source)
         text = _inline(_read(path), path.name, 1, path.parent, [path.resolve()])
