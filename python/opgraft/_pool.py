@@ -122,7 +122,7 @@ def _pairs(
     nodes = [node for node in all_nodes(model) if node.domain == DOMAIN]
     records = [(node, _record_of(node)) for node in nodes if any(each.name == "program" for each in node.attribute)]
     by_stamp = {_stamp_of(function): function for alike in named.values() for function in alike}
-    stamps_using = defaultdict(set)
+    stamps_using: dict[str, set[str]] = defaultdict(set)
     for node, record in records:
         stamps_using[node.op_type] |= {record.get("function", "")} if record else set()
     generated = {node.op_type for node, record in records if "ends" in record}

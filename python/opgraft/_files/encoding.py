@@ -23,7 +23,7 @@ def escape_invalid_names(model: ModelProto) -> list[str]:
     r"""Writes each stray byte as \xff, and keeps different names different. Returns the new names."""
     fields = list(_name_fields(model))
     taken = dict.fromkeys(name for _, _, names in fields for name in names)
-    escaped = {}
+    escaped: dict[str | bytes, str] = {}
     for name in [name for name in taken if isinstance(name, bytes)]:
         text = name.decode(errors="backslashreplace")
         while text in taken:

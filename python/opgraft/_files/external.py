@@ -99,17 +99,17 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def has_links(model: ModelProto, folder: Path) -> bool:
-    """Checks all external data, and says whether any is reached through a symbolic link in the folder."""
+def linked_folder(model: ModelProto, folder: Path) -> Path | None:
+    """Checks all external data. If any is reached through a symbolic link, the folder that holds all the real files."""
     real_folder = real(folder)
     paths = {locate(tensor, real_folder).path for tensor in external_tensors(model)}
-    return any(real(path) != path for path in paths)
+    if all(real(path) == path for path in paths):
+        return None
+    return Path(os.path.commonpath([real(path).parent for path in paths]))
 
 
-def follow_links(model: ModelProto, folder: Path) -> Path:
-    """Points each tensor at its real file, since hosts refuse links. Returns the folder that holds those."""
-    extents = [(tensor, locate(tensor, folder)) for tensor in external_tensors(model)]
-    real_folder = Path(os.path.commonpath({real(extent.path).parent for _, extent in extents}))
-    for tensor, extent in extents:
-        point_at(tensor, real(extent.path).relative_to(real_folder), extent.offset, extent.length)
-    return real_folder
+def follow_links(model: ModelProto, folder: Path, linked: Path) -> None:
+    """Points each tensor at its real file in `linked`, since hosts refuse most links."""
+    for tensor in external_tensors(model):
+        extent = locate(tensor, folder)
+        point_at(tensor, real(extent.path).relative_to(linked), extent.offset, extent.length)

@@ -14,7 +14,7 @@ from .._graphs import drop
 from .._messages import listed, warn
 from .._pool import is_tangled, untangle
 from .encoding import escape_invalid_names, has_invalid_names, is_utf_8
-from .external import follow_links, has_links
+from .external import follow_links, linked_folder, real
 from .formats import POINTER_BYTES, absence, model_problem
 from .model import FOLDER_KEY, Model, ModelLike
 
@@ -37,11 +37,14 @@ def _load(source: ModelLike, *, to_edit: bool) -> Model:
     given = _open(source)
     proto, folder = given.proto, given.folder
     path = given.path if given.path and is_utf_8(given.path) else None  # ONNX Runtime opens no other
-    invalid, linked = has_invalid_names(proto), has_links(proto, folder)
+    invalid, linked = has_invalid_names(proto), linked_folder(proto, folder)
+    if linked and not to_edit and not (given.path and linked.is_relative_to(real(given.path).parent)):
+        linked = None  # the data is not beside the real model, and whether to read it there is the host's choice
     if proto is source and (to_edit or invalid or linked or is_tangled(proto)):
         proto = copy.deepcopy(proto)
     if linked:
-        folder = follow_links(proto, folder)
+        follow_links(proto, folder, linked)
+        folder = linked
     if invalid:
         path, names = None, listed(escape_invalid_names(proto), limit=3)
         warn(f"{given.title} has names that are not UTF-8, as ONNX requires. They are now spelled {names}.")
@@ -84,9 +87,11 @@ def parse(path: Path) -> ModelProto:
         raise Error(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise Error(f"Cannot read {str(path)!r}: {error}.") from error
-    with suppress(DecodeError):
-        if not is_too_large and _is_model(proto := ModelProto.FromString(content)):
-            return proto
+    if not is_too_large:
+        with suppress(DecodeError):
+            proto: ModelProto = ModelProto.FromString(content)
+            if _is_model(proto):
+                return proto
     limit = " An ONNX file holds at most 2 GB, so a larger model needs external data." if is_too_large else ""
     raise Error(f"{path} {model_problem(content)}{limit}")
 
