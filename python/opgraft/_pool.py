@@ -2,7 +2,7 @@
 
 Hosts tell functions apart by name alone and the library registers a fixed pool of names, so grafts whose nodes differ
 only in their names share one function. Every model draws on the same pool, so a merge of two may rename a graft out of
-it, or give a graft the other model's function. A stamp in the doc strings of graft and function brings that to light.
+it, or give a graft the other model's function. So each graft has a stamp of its own function.
 """
 
 import copy
@@ -22,7 +22,6 @@ DOMAIN = "dev.opgraft"
 OP_TYPE_PREFIX = "Graft"
 
 _POOL_NAME = re.compile(rf"{OP_TYPE_PREFIX}(0|[1-9][0-9]*)")
-_STAMP = re.compile(r"graft [0-9a-f]{16}")
 
 
 def is_graft(node: NodeProto) -> bool:
@@ -72,8 +71,8 @@ def stamp_grafts(model: ModelProto) -> None:
     """Records in each graft which function is its own."""
     stamps = {}
     for function in _our_functions(model):
-        function.doc_string = _stamp_of(function) or f"graft {hashlib.sha256(identity(function)).hexdigest()[:16]}"
-        stamps[function.name] = function.doc_string
+        function.doc_string = function.doc_string or f"graft {_digest(identity(function))}"
+        stamps[function.name] = _stamp_of(function)
     for node in filter(is_graft, all_nodes(model)):
         if node.op_type in stamps and (record := _record_of(node)):
             node.doc_string = json.dumps(record | {"function": stamps[node.op_type]}, ensure_ascii=False)
@@ -148,8 +147,13 @@ def _pairs(
 
 
 def _stamp_of(function: FunctionProto) -> str:
-    text = function.doc_string
-    return text if isinstance(text, str) and _STAMP.fullmatch(text) else ""
+    """Made from its doc string, which other tools' edits of its nodes leave alone."""
+    text: str | bytes = function.doc_string
+    return _digest(text.encode() if isinstance(text, str) else text) if text else ""
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _record_of(node: NodeProto) -> dict[str, Any]:
