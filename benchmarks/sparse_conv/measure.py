@@ -3,7 +3,7 @@
 import multiprocessing
 from argparse import Namespace
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -36,14 +36,15 @@ def measure(options: Namespace, recorder: Recorder) -> None:
     with ProcessPoolExecutor(2 * len(cases), multiprocessing.get_context("spawn")) as pool:
         grafted = {name: pool.submit(built, *case, architecture, options.plan) for name, case in cases.items()}
         expected = {name: pool.submit(float64_output, *case) for name, case in cases.items()}
-        for name, (network, scan) in cases.items():
-            with recorder.step(name):
-                model, feeds = NETWORKS[network](scan)
-                output = _measure_ours(name, grafted[name].result(), feeds, expected[name], recorder)
-                if (network, scan) == ("backbone", "nuscenes"):
-                    _measure_scratch_at_capacity(grafted[name].result(), feeds, recorder)
-                if has_peer:
-                    _measure_peer(name, model, feeds, output, recorder)
+    # The pool has finished by now. Its work would slow the host's part of what is timed.
+    for name, (network, scan) in cases.items():
+        with recorder.step(name):
+            model, feeds = NETWORKS[network](scan)
+            output = _measure_ours(name, grafted[name].result(), feeds, expected[name].result(), recorder)
+            if (network, scan) == ("backbone", "nuscenes"):
+                _measure_scratch_at_capacity(grafted[name].result(), feeds, recorder)
+            if has_peer:
+                _measure_peer(name, model, feeds, output, recorder)
 
 
 def _find_peer(recorder: Recorder) -> bool:
@@ -54,11 +55,11 @@ def _find_peer(recorder: Recorder) -> bool:
     return True
 
 
-def _measure_ours(name: str, grafted: ModelProto, feeds: Feeds, expected: Future[Array], recorder: Recorder) -> Array:
+def _measure_ours(name: str, grafted: ModelProto, feeds: Feeds, expected: Array, recorder: Recorder) -> Array:
     """Returns the result of the last timed call."""
     call = DirectCall(grafted, feeds)
     with_host = microseconds_on_host(call, _SAMPLES)
-    timing = call.time(lambda outputs: _checked_error(outputs[0].cpu().numpy(), expected.result(), "float64"))
+    timing = call.time(lambda outputs: _checked_error(outputs[0].cpu().numpy(), expected, "float64"))
     recorder.add_timing(name, OURS, timing)
     voxels = len(feeds["features"])
     recorder.add_figures(name, voxels=voxels, scratch_megabytes=call.scratch_megabytes, opgraft_with_host=with_host)
