@@ -128,6 +128,7 @@ def test_a_host_that_crashes_on_one_node_is_still_asked_about_the_rest(tmp_path,
     (tmp_path / "onnxruntime.py").write_text("""
 import os
 from unittest.mock import MagicMock
+__version__ = "1.18.0"
 SessionOptions = GraphOptimizationLevel = set_default_logger_severity = MagicMock()
 def InferenceSession(path, *_, **__):
     if b"Neg" in open(path, "rb").read():

@@ -3,7 +3,7 @@
 from .. import _core
 from .._core import Error
 from .._devices import choose_device, require_gpu
-from .._files import FilePath, ModelLike, load
+from .._files import FilePath, ModelLike, check_scratch_room, load
 from .._grafts import Graft, find_grafts, require_grafts
 from .._kernels.loading import Kernels, load_kernels
 from .._library import HOST_TITLES, check_host
@@ -96,7 +96,10 @@ def verify(
     rule = tolerance.rule(
         {subject.target.hand_written for subject in subjects}, tf32=any(each.uses_tf32 for each in alone)
     )
-    return Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
+    report = Report(kind, title, rule, list(campaign.reports.values()), host_title, campaign.saved)
+    if kind == "emulator" and not report.passed:
+        check_scratch_room()  # or a full disk would count against the kernel
+    return report
 
 
 def _device(kind: str | None, grafts: list[Graft]) -> tuple[str, str]:

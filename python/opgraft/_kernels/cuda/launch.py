@@ -10,7 +10,7 @@ from itertools import repeat
 from ... import _core
 from ..._core import Error
 from ..._messages import counted, listed
-from ..._toolchain import cache_folder, find_nvrtc, header_folders
+from ..._toolchain import Nvrtc, cache_folder, find_nvrtc, header_folders, install_headers
 from ..binding import Bound
 from ..declaration import Launch
 from ..expressions import element_type_named
@@ -125,7 +125,7 @@ def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Ins
             if len({symbols[0] for *_, symbols in results}) > 1:
                 results = list(pool.map(compile_for, architectures, repeat("")))
     except Error as error:
-        raise Error(_explain(str(error), name, source)) from None
+        raise Error(_explain(str(error), name, source, nvrtc)) from None
     _, ptx, (symbol, signature) = results[0]
     images = tuple(image for *pair, _ in results for image in pair) if target.architectures else ()
     # The emulator names the kernel in C++, where only this spelling is known.
@@ -141,7 +141,7 @@ def _reads_other_files(source: str, launch: Launch) -> bool:
     return any(map(os.path.isfile, included)) or any(re.match(r"\s*(-I|--?(pre-)?include)", each) for each in options)
 
 
-def _explain(log: str, name: str, source: str) -> str:
+def _explain(log: str, name: str, source: str, nvrtc: Nvrtc) -> str:
     """Errors in the name expressions point into text that the user never wrote."""
     first_error = next((line for line in log.splitlines() if re.search(r"\berror( #[\w-]+)?:", line)), "")
     if first_error.startswith("__nv_name_map"):
@@ -151,7 +151,7 @@ def _explain(log: str, name: str, source: str) -> str:
         )
     log = log.partition("\n__nv_name_map")[0].rstrip()
     if re.search(r'(could not|cannot) open source file "(cuda|crt/|nv/|mma|cub/|cooperative)', first_error):
-        log += "\nInstall CUDA's headers with `pip install nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl`."
+        log += f"\n{install_headers(nvrtc)}"
     elif re.search(r'(could not|cannot) open source file "\w+"', first_error):
         log += "\nA declared kernel is device code alone, with no C++ library. For host code, use the C++ SDK."
     if "<<<" in log:

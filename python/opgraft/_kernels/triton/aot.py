@@ -13,6 +13,7 @@ from triton.compiler import ASTSource
 
 from ..._arrays import round_up
 from ..._core import Error
+from .cache import guarded_cache
 
 WARP_THREADS = 32
 POINTER_BYTES = 8
@@ -60,7 +61,7 @@ def type_bytes(name: str) -> int:
 @contextmanager
 def settings() -> Iterator[None]:
     """For all compilation: line tables would triple a model's code, and put the builder's paths in it."""
-    with triton.knobs.compilation.scope():
+    with triton.knobs.compilation.scope(), guarded_cache():
         triton.knobs.compilation.disable_line_info = True
         yield
 
