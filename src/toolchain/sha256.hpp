@@ -1,11 +1,7 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "program/sha256.hpp"
 
 namespace opgraft::toolchain {
-
-/// The SHA-256 digest, as 64 hexadecimal digits.
-std::string sha256(std::string_view bytes);
-
+using program::sha256;
 }  // namespace opgraft::toolchain

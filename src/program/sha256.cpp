@@ -1,11 +1,11 @@
-#include "toolchain/sha256.hpp"
+#include "program/sha256.hpp"
 
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 
-namespace opgraft::toolchain {
+namespace opgraft::program {
 namespace {
 
 // FIPS 180-4.
@@ -68,4 +68,4 @@ std::string sha256(std::string_view bytes) {
   return digits;
 }
 
-}  // namespace opgraft::toolchain
+}  // namespace opgraft::program
