@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 class Error(Exception):
     """A failure that the user can act on."""
 
+class NotAllowed(Error):
+    """OPGRAFT_ALLOWED_PAYLOADS refuses a payload."""
+
 GRAFT_NAMES: int
 """How many op types (Graft0, Graft1, ...) the host libraries register."""
 
@@ -140,16 +143,27 @@ def compile_programs(
 
 # Programs and devices.
 
+MAX_PAYLOAD_BYTES: int
+MAX_MANIFEST_BYTES: int
+MAX_CONTENT_BYTES: int
+
+def content_sizes(payload: bytes) -> tuple[int, int]:
+    """The bytes of its manifest, and of all that it decompresses to, from its header alone."""
+
 class Program:
-    def __init__(self, payload: bytes) -> None: ...
+    def __init__(self, payload: bytes, *, to_run: bool = True) -> None:
+        """Raises NotAllowed, unless `to_run` is False: that is for tools that run none of its code."""
     @staticmethod
     def from_manifest(manifest: str, blobs: bytes) -> Program:
         """docs/program-format.md describes both."""
     def manifest(self) -> tuple[str, bytes]:
         """What `from_manifest` takes."""
     def payload(self) -> bytes: ...
-    def describe(self) -> str:
-        """JSON: format_version, inputs, outputs, conditions, plans with their steps, modules, faults."""
+    def describe(self, formula_text: int = ...) -> str:
+        """JSON: format_version, inputs, outputs, conditions, plans with their steps, modules, faults.
+
+        After `formula_text` bytes of expressions, or 4 MiB at most, the rest are "...".
+        """
     @property
     def sources(self) -> list[str]: ...
     @property

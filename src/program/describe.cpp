@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "program/expr_table.hpp"
+#include "program/manifest.hpp"
 #include "program/payload.hpp"
 #include "program/text.hpp"
 #include "program/validate.hpp"
@@ -19,11 +20,13 @@ using Op = Expr::Op;
 /// Prints a bounded number of an expression's nodes and "..." for the rest, since shared nodes print once per use.
 class ExprPrinter {
  public:
-  explicit ExprPrinter(const Program& program) : program_(program) {}
+  ExprPrinter(const Program& program, std::size_t total_bytes) : program_(program), bytes_left_(total_bytes) {}
 
   std::string operator()(const Expr& expr) {
-    nodes_left_ = kMaxNodes;
-    return print(expr.node(), Binding::Comparison);
+    nodes_left_ = bytes_left_ == 0 ? 0 : kMaxNodes;
+    std::string text = print(expr.node(), Binding::Comparison);
+    bytes_left_ -= std::min(bytes_left_, text.size());
+    return text;
   }
 
  private:
@@ -48,7 +51,8 @@ class ExprPrinter {
         return fmt::format("same_address({}, {})", name(program_.inputs, node.first),
                            name(program_.outputs, node.second));
       case Op::Occupancy:
-        return fmt::format("occupancy({})", program_.occupancies[static_cast<std::size_t>(node.first)].entry);
+        return fmt::format("occupancy({})",
+                           shortened(program_.occupancies[static_cast<std::size_t>(node.first)].entry));
       case Op::Architecture:
       case Op::Multiprocessors:
         return std::string(name_of(node.op));
@@ -75,11 +79,13 @@ class ExprPrinter {
   }
   // NOLINTEND(misc-no-recursion)
 
+  static std::string shortened(std::string_view name) { return printable(name.substr(0, kMaxNameBytes)); }
   static std::string name(const auto& tensors, std::int64_t index) {
-    return printable(std::string_view(tensors[static_cast<std::size_t>(index)].name).substr(0, kMaxNameBytes));
+    return shortened(tensors[static_cast<std::size_t>(index)].name);
   }
 
   const Program& program_;
+  std::size_t bytes_left_;
   int nodes_left_ = 0;
 };
 
@@ -129,7 +135,7 @@ Json describe_plan(const Plan& plan, ExprPrinter& print) {
 
 Json describe_module(const Module& module) {
   const auto describe_image = [](const Image& image) -> Json {
-    return {{"kind", image.kind == Image::Kind::Cubin ? "cubin" : "ptx"},
+    return {{"kind", kImageKinds.at(static_cast<std::size_t>(image.kind))},
             {"architecture", image.architecture},
             {"specific", image.specific},
             {"min_driver", image.min_driver},
@@ -142,9 +148,9 @@ Json describe_module(const Module& module) {
 
 }  // namespace
 
-std::string describe(const Program& program) {
+std::string describe(const Program& program, std::size_t formula_text) {
   validate(program);
-  ExprPrinter print(program);
+  ExprPrinter print(program, formula_text);
   const auto describe_output = [&](const Output& output) -> Json {
     Json result{
         {"name", printable(output.name)}, {"dtype", name_of(output.dtype)}, {"shape", list(output.shape, print)}};

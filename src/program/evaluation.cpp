@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "opgraft/error.hpp"
+#include "program/limits.hpp"
 
 namespace opgraft::program {
 namespace {
@@ -80,6 +81,13 @@ Slot Recorder::need(const Expr& expr) {
 }
 
 Tape Recorder::cut() {
+  *uses_ += tape_.size();
+  if (*uses_ > kMaxExpressionUses) {
+    throw Error(
+        fmt::format("its plans and steps evaluate over {} expressions in all, which is the limit. Build the model "
+                    "again with fewer nodes in this graft",
+                    kMaxExpressionUses));
+  }
   std::ranges::sort(tape_);
   return std::exchange(tape_, {});
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -30,10 +31,12 @@ class Recorder {
 
   /// The slot that holds `expr` once the next tape has run.
   Slot need(const Expr& expr);
+  /// Throws `Error` once the tapes of this recorder and its copies pass `kMaxExpressionUses`.
   Tape cut();
 
  private:
   ExprTable* table_;
+  std::shared_ptr<std::size_t> uses_ = std::make_shared<std::size_t>();
   std::vector<bool> recorded_;
   Tape tape_;
 };

@@ -5,11 +5,14 @@
 
 namespace opgraft::program {
 
+inline constexpr std::size_t kMaxPayloadBytes = std::size_t{258} << 20U;  ///< zstd adds 0.4% to what it cannot compress
 inline constexpr std::size_t kMaxContentBytes = std::size_t{256} << 20U;  ///< manifest and blobs, decompressed
 inline constexpr std::size_t kMaxManifestBytes = std::size_t{8} << 20U;
 inline constexpr std::size_t kMaxManifestNesting = 16;
 inline constexpr std::size_t kMaxExpressions = 65536;
 inline constexpr std::size_t kMaxExpressionDepth = 2048;  ///< destroying an `Expr` recurses this far
+/// Each plan and step keeps a list of the expressions that it evaluates. This is for all those lists together.
+inline constexpr std::size_t kMaxExpressionUses = std::size_t{1} << 22U;
 inline constexpr std::size_t kMaxRank = 32;
 inline constexpr std::size_t kMaxListLength = 4096;  ///< inputs, outputs, conditions, arguments and every other list
 inline constexpr std::size_t kMaxPlans = 1024;

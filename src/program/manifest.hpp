@@ -1,12 +1,15 @@
 // A Program before compression: JSON for its structure, with its sources and images set apart.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
 #include "program/program.hpp"
 
 namespace opgraft::program {
+
+inline constexpr std::array<std::string_view, 2> kImageKinds{"cubin", "ptx"};  ///< by `Image::Kind`
 
 struct Content {
   std::string manifest;

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "opgraft/error.hpp"
+#include "program/allowed_payloads.hpp"
 #include "program/limits.hpp"
 #include "program/manifest.hpp"
 #include "program/validate.hpp"
@@ -23,6 +24,8 @@ constexpr std::size_t kManifestBytesAt = 12;
 constexpr std::size_t kBlobBytesAt = 16;
 constexpr std::size_t kFrameBytesAt = 20;
 constexpr std::size_t kHeaderBytes = 24;
+
+static_assert(kHeaderBytes + ZSTD_COMPRESSBOUND(kMaxContentBytes) <= kMaxPayloadBytes);
 
 constexpr int kCompressionLevel = 9;
 constexpr int kWindowLog = 27;  // one architecture's code mostly repeats the one before, however far back that is
@@ -74,6 +77,7 @@ bool is_frame_with_checksum(std::string_view frame) {
          (static_cast<unsigned char>(frame[kWordBytes]) & 4U) != 0;
 }
 
+/// In one call, for which zstd allocates no window, however large a one the frame asks for.
 std::string decompress(std::string_view frame, std::size_t content_bytes) {
   if (!is_frame_with_checksum(frame) || ZSTD_findFrameCompressedSize(frame.data(), frame.size()) != frame.size()) {
     damaged("its content is not one zstd frame with a checksum");
@@ -107,7 +111,7 @@ std::string write_payload(const Program& program) {
   return payload + frame;
 }
 
-Program read_payload(std::string_view payload) {
+ContentSizes content_sizes(std::string_view payload) {
   if (payload.size() < kHeaderBytes) damaged(fmt::format("it has only {} bytes", payload.size()));
   if (!payload.starts_with(kMagic)) damaged("it does not start with opgraft's signature");
   const std::size_t version = word_at(payload, kVersionAt);
@@ -118,17 +122,29 @@ Program read_payload(std::string_view payload) {
         "model again with this version",
         version, kFormatVersion));
   }
-  const std::string_view frame = payload.substr(kHeaderBytes);
-  if (const std::size_t announced = word_at(payload, kFrameBytesAt); announced != frame.size()) {
-    damaged(fmt::format("its header announces {} bytes, but {} follow", announced, frame.size()));
+  if (payload.size() > kMaxPayloadBytes) {
+    damaged(fmt::format("it has {} bytes, and the limit is {}", payload.size(), kMaxPayloadBytes));
   }
-  const std::size_t manifest_bytes = word_at(payload, kManifestBytesAt);
-  const std::size_t blob_bytes = word_at(payload, kBlobBytesAt);
-  check_sizes(manifest_bytes, blob_bytes);
+  const std::size_t frame_bytes = payload.size() - kHeaderBytes;
+  if (const std::size_t announced = word_at(payload, kFrameBytesAt); announced != frame_bytes) {
+    damaged(fmt::format("its header announces {} bytes, but {} follow", announced, frame_bytes));
+  }
+  const ContentSizes sizes{word_at(payload, kManifestBytesAt), word_at(payload, kBlobBytesAt)};
+  check_sizes(sizes.manifest, sizes.blobs);
+  return sizes;
+}
 
-  const std::string content = decompress(frame, manifest_bytes + blob_bytes);
+Program read_payload(std::string_view payload) {
+  content_sizes(payload);  // so that nothing past the limit is hashed
+  require_allowed(payload);
+  return read_any_payload(payload);
+}
+
+Program read_any_payload(std::string_view payload) {
+  const ContentSizes sizes = content_sizes(payload);
+  const std::string content = decompress(payload.substr(kHeaderBytes), sizes.manifest + sizes.blobs);
   const std::string_view view = content;
-  Program program = read_manifest(view.substr(0, manifest_bytes), view.substr(manifest_bytes));
+  Program program = read_manifest(view.substr(0, sizes.manifest), view.substr(sizes.manifest));
   validate(program);
   return program;
 }

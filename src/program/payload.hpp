@@ -18,7 +18,18 @@ std::uint32_t format_version(const Program& program);
 /// Throws `Error` for a Program that `read_payload` would refuse.
 std::string write_payload(const Program& program);
 
-/// Trusts nothing in `payload`: the result has passed `validate`. Throws `Error`.
+struct ContentSizes {
+  std::size_t manifest;
+  std::size_t blobs;
+};
+
+/// What `payload` decompresses to, from its header alone. Throws `Error` for a damaged header or a size past a limit.
+ContentSizes content_sizes(std::string_view payload);
+
+/// Trusts nothing in `payload`: it has passed `require_allowed`, and the result has passed `validate`. Throws `Error`.
 Program read_payload(std::string_view payload);
+
+/// The same without `require_allowed`, for tools that run none of its code.
+Program read_any_payload(std::string_view payload);
 
 }  // namespace opgraft::program

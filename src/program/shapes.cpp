@@ -24,13 +24,18 @@ std::vector<Tensor> typed(const Program& program, std::span<const Shape> shapes)
   return tensors;
 }
 
-std::int64_t evaluate(const Expr& expr, std::span<const Tensor> inputs, std::string_view what) {
+/// All at once, so that the rows that they share are computed once.
+std::vector<std::int64_t> evaluate(std::span<const Expr> expressions, std::span<const Tensor> inputs,
+                                   std::string_view what) {
   ExprTable table;
   Recorder recorder(table);
-  const Slot slot = recorder.need(expr);
+  std::vector<Slot> slots;
+  for (const Expr& expr : expressions) slots.push_back(recorder.need(expr));
   Evaluation evaluation(table.rows(), {.inputs = inputs});
   evaluation.run(recorder.cut());
-  return evaluation.number(slot, what);
+  std::vector<std::int64_t> numbers;
+  for (const Slot slot : slots) numbers.push_back(evaluation.number(slot, what));
+  return numbers;
 }
 
 }  // namespace
@@ -59,6 +64,13 @@ std::vector<Shape> input_shapes(const Program& program, std::span<const std::int
     throw Error(fmt::format("{} sizes were given, but the graft has {}", sizes.size(), program.usage.sizes.size()));
   }
   const std::array<Tensor, 1> free_sizes{{{DType::Int64, sizes, nullptr}}};
+  std::vector<Expr> formulas;
+  for (const Usage::Input& input : program.usage.inputs) {
+    formulas.insert(formulas.end(), input.shape.begin(), input.shape.end());
+  }
+  const std::vector<std::int64_t> numbers = evaluate(formulas, free_sizes, "an input's shape");
+
+  auto next = numbers.begin();
   std::vector<Shape> shapes;
   for (std::size_t index = 0; index < program.inputs.size(); ++index) {
     Shape& shape = shapes.emplace_back(program.inputs[index].shape);
@@ -66,8 +78,7 @@ std::vector<Shape> input_shapes(const Program& program, std::span<const std::int
       std::ranges::replace(shape, kAnySize, 1);
       continue;
     }
-    std::ranges::transform(program.usage.inputs[index].shape, shape.begin(),
-                           [&](const Expr& size) { return evaluate(size, free_sizes, "an input's shape"); });
+    for (std::int64_t& size : shape) size = *next++;
     if (!byte_size(program.inputs[index].dtype, shape)) {
       throw Error(fmt::format("at these sizes, input {} would have a negative or unrepresentable size", index));
     }
@@ -77,12 +88,13 @@ std::vector<Shape> input_shapes(const Program& program, std::span<const std::int
 
 std::vector<std::optional<std::int64_t>> index_limits(const Program& program, std::span<const Shape> inputs) {
   output_shapes(program, inputs);  // for its checks
-  const std::vector<Tensor> tensors = typed(program, inputs);
+  std::vector<Expr> formulas;
+  for (const Usage::Input& input : program.usage.inputs) formulas.push_back(input.index_limit.value_or(0));
+  const std::vector<std::int64_t> numbers = evaluate(formulas, typed(program, inputs), "the limit of an index");
+
   std::vector<std::optional<std::int64_t>> limits(program.inputs.size());
   for (std::size_t index = 0; index < program.usage.inputs.size(); ++index) {
-    if (const auto& limit = program.usage.inputs[index].index_limit) {
-      limits[index] = evaluate(*limit, tensors, "the limit of an index");
-    }
+    if (program.usage.inputs[index].index_limit) limits[index] = numbers[index];
   }
   return limits;
 }

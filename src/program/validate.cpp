@@ -231,6 +231,9 @@ class Validator {
   }
 
   void check(const LibraryCall& call, const Plan& plan) {
+    if (printable(call.function) != call.function) {
+      throw Error(fmt::format("{} is not a function's name", quote(call.function)));
+    }
     check_count(call.buffers.size() + call.integers.size(), "arguments in one call");
     for (const std::optional<Buffer>& buffer : call.buffers) {
       if (buffer) check(*buffer, plan);

@@ -3,11 +3,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "program/describe.hpp"
 #include "program/graft_names.hpp"
+#include "program/limits.hpp"
 #include "program/manifest.hpp"
 #include "program/payload.hpp"
 #include "program/shapes.hpp"
+#include "program/text.hpp"
 #include "program/validate.hpp"
 #include "python/bindings.hpp"
 
@@ -34,22 +38,45 @@ std::vector<std::optional<std::pair<int, int>>> exact_sizes(const Program& self)
   return sizes;
 }
 
-std::vector<std::string> sources(const Program& self) {
-  std::vector<std::string> texts;
-  for (const program::Module& module : self.modules) texts.push_back(module.source);
+// A payload's texts may be any bytes, and nanobind's own conversion raises for those that are not UTF-8.
+
+nb::list sources(const Program& self) {
+  nb::list texts;
+  for (const program::Module& module : self.modules) {
+    PyObject* text = PyUnicode_DecodeUTF8(module.source.data(), std::ssize(module.source), "replace");
+    if (text == nullptr) throw nb::python_error();
+    texts.append(nb::steal(text));
+  }
   return texts;
 }
 
-void read_into(Program* self, const nb::bytes& payload) {
-  const std::string_view bytes(payload.c_str(), payload.size());
+std::vector<std::string> size_names(const Program& self) {
+  std::vector<std::string> names;
+  for (const std::string& name : self.usage.sizes) names.push_back(program::printable(name));
+  return names;
+}
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+std::pair<std::size_t, std::size_t> content_sizes(const nb::bytes& payload) {
+  const program::ContentSizes sizes = program::content_sizes(view_of(payload));
+  return {sizes.manifest, sizes.manifest + sizes.blobs};
+}
+
+void read_into(Program* self, const nb::bytes& payload, bool to_run) {
+  const std::string_view bytes = view_of(payload);
   const nb::gil_scoped_release unlocked;
-  new (self) Program(program::read_payload(bytes));
+  new (self) Program(to_run ? program::read_payload(bytes) : program::read_any_payload(bytes));
 }
 
 Program from_manifest(const std::string& manifest, const nb::bytes& blobs) {
-  Program result = program::read_manifest(manifest, {blobs.c_str(), blobs.size()});
+  Program result = program::read_manifest(manifest, view_of(blobs));
   program::validate(result);
   return result;
+}
+
+std::string describe(const Program& self, std::size_t formula_text) {
+  return program::describe(self, std::min(formula_text, program::kMaxFormulaText));
 }
 
 nb::bytes payload(const Program& self) {
@@ -66,18 +93,22 @@ std::pair<std::string, nb::bytes> manifest(const Program& self) {
 
 void bind_program(nb::module_& module) {
   module.attr("GRAFT_NAMES") = program::kGraftNames;
+  module.attr("MAX_PAYLOAD_BYTES") = program::kMaxPayloadBytes;
+  module.attr("MAX_MANIFEST_BYTES") = program::kMaxManifestBytes;
+  module.attr("MAX_CONTENT_BYTES") = program::kMaxContentBytes;
+  module.def("content_sizes", content_sizes, "payload"_a);
 
   nb::class_<Program>(module, "Program")
-      .def("__init__", read_into, "payload"_a)
+      .def("__init__", read_into, "payload"_a, nb::kw_only(), "to_run"_a = true)
       .def_static("from_manifest", from_manifest, "manifest"_a, "blobs"_a)
       .def("manifest", manifest)
       .def("payload", payload)
-      .def("describe", [](const Program& self) { return program::describe(self); })
+      .def("describe", describe, "formula_text"_a = program::kMaxFormulaText)
       .def_prop_ro("sources", sources)
       .def_prop_ro("input_dtypes", [](const Program& self) { return dtype_codes(self.inputs); })
       .def_prop_ro("output_dtypes", [](const Program& self) { return dtype_codes(self.outputs); })
       .def_prop_ro("exact_sizes", exact_sizes)
-      .def_prop_ro("size_names", [](const Program& self) { return self.usage.sizes; })
+      .def_prop_ro("size_names", size_names)
       .def(
           "input_shapes",
           [](const Program& self, const program::Shape& sizes) { return program::input_shapes(self, sizes); },

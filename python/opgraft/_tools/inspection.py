@@ -9,7 +9,7 @@ from .._arrays import shape_text
 from .._files import ModelLike, load
 from .._grafts import Graft, find_grafts
 from .._graphs import is_constant
-from .._messages import counted, listed
+from .._messages import counted, listed, printable
 from .._toolchain import architecture_names
 
 
@@ -22,7 +22,7 @@ class Inspection:
         return {"grafts": [self._describe(graft) for graft in self.grafts], "bytes": self._bytes}
 
     def __str__(self) -> str:
-        return "\n\n".join([*("\n".join(self._lines(graft)) for graft in self.grafts), self.summary()])
+        return "\n\n".join([*(self._text(graft) for graft in self.grafts), self.summary()])
 
     def summary(self) -> str:
         if not self.grafts:
@@ -45,11 +45,17 @@ class Inspection:
             "architectures": _architectures([graft], "cubin"),
             "ptx": _architectures([graft], "ptx"),
             "bytes": len(graft.payload),
+            "sha256": graft.sha256,
             "program": graft.description,
         } | ({"sources": graft.program.sources} if self.with_source else {})
 
+    def _text(self, graft: Graft) -> str:
+        sources = [f"\n{source.rstrip()}" for source in graft.program.sources] if self.with_source else []
+        return "\n".join([*map(printable, self._lines(graft)), *sources])
+
     def _lines(self, graft: Graft) -> Iterable[str]:
         yield f"{graft.name!r} ({graft.node.op_type}), {_size(len(graft.payload))}, {_targets([graft])}"
+        yield f"  sha256    {graft.sha256}"
         yield f"  replaces  {listed(graft.replaces)}"
         counts = Counter(_operators(graft))
         yield "  function  " + ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
@@ -62,12 +68,10 @@ class Inspection:
         for plan in graft.description["plans"]:
             yield f"  plan      {plan['label']}" + (", with scratch memory" if plan["scratch"] else "")
             yield from (f"    step    {step['label']}" for step in plan["steps"])
-        if self.with_source:
-            yield from (f"\n{source.rstrip()}" for source in graft.program.sources)
 
 
 def inspect(grafted: ModelLike, *, with_source: bool = False) -> Inspection:
-    return Inspection(find_grafts(load(grafted)), with_source)
+    return Inspection(find_grafts(load(grafted), to_run=False), with_source)
 
 
 def _operators(graft: Graft) -> list[str]:

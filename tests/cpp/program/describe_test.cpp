@@ -36,6 +36,14 @@ TEST(Describe, SharedNodesDoNotMultiplyTheText) {
   EXPECT_LT(describe(program).size(), 4000);
 }
 
+TEST(Describe, ManyUsesOfOneExpressionDoNotMultiplyTheText) {
+  Program program = increment();
+  program.occupancies = {{0, std::string(100'000, 'k'), 32}};
+  program.plans[0].steps.assign(1000, {"", Expr::leaf(Expr::Op::Occupancy), Refusal{}});
+  EXPECT_LT(describe(program).size(), 250'000);
+  EXPECT_LT(describe(program, 1000).size(), 60'000);
+}
+
 TEST(Printable, KeepsTextAndEscapesTheRest) {
   EXPECT_EQ(printable("né 節 🙂"), "né 節 🙂");
   EXPECT_EQ(printable(std::string("a\n\0\xff", 4)), R"(a\x0a\x00\xff)");

@@ -4,47 +4,15 @@
 #include <random>
 
 #include "program/sample_programs.hpp"
+#include "program/wide_arithmetic.hpp"
 
 namespace opgraft::samples {
 namespace {
 
 using Op = Expr::Op;
-using Exact = std::optional<__int128_t>;
 
 constexpr std::int64_t kMax = std::numeric_limits<std::int64_t>::max();
 constexpr std::int64_t kMin = std::numeric_limits<std::int64_t>::min();
-
-__int128_t floor_quotient(__int128_t a, __int128_t b) { return (a - (((a % b) + b) % b)) / b; }
-
-__int128_t wide_result(Op op, __int128_t a, __int128_t b) {
-  switch (op) {
-    case Op::Add:
-      return a + b;
-    case Op::Subtract:
-      return a - b;
-    case Op::Multiply:
-      return a * b;
-    case Op::Min:
-      return a < b ? a : b;
-    case Op::Max:
-      return a < b ? b : a;
-    case Op::Equal:
-      return a == b ? 1 : 0;
-    case Op::Less:
-      return a < b ? 1 : 0;
-    case Op::FloorDiv:
-      return floor_quotient(a, b);
-    default:
-      return -floor_quotient(-a, b);
-  }
-}
-
-Exact reference(Op op, Exact a, Exact b) {
-  if (op == Op::Multiply && (a == 0 || b == 0)) return 0;
-  if (!a || !b || (op >= Op::FloorDiv && b == 0)) return std::nullopt;
-  const __int128_t result = wide_result(op, *a, *b);
-  return result < kMin || result > kMax ? Exact() : result;
-}
 
 TEST(Evaluation, RandomExpressionsMatchWideArithmeticAcrossTapes) {
   std::mt19937_64 random(3);
@@ -57,7 +25,7 @@ TEST(Evaluation, RandomExpressionsMatchWideArithmeticAcrossTapes) {
       const auto op = static_cast<Op>(static_cast<int>(Op::Add) + (random() % 9));
       const auto [a, exact_a] = pool[random() % pool.size()];
       const auto [b, exact_b] = pool[random() % pool.size()];
-      pool.emplace_back(Expr::binary(op, a, b), reference(op, exact_a, exact_b));
+      pool.emplace_back(Expr::binary(op, a, b), wide_apply(op, exact_a, exact_b));
     }
     std::ranges::shuffle(pool, random);
 

@@ -1,12 +1,11 @@
 #include "program/payload.hpp"
 
-#include <zstd.h>
-
 #include <functional>
 #include <random>
 
 #include "program/limits.hpp"
 #include "program/manifest.hpp"
+#include "program/packing.hpp"
 #include "program/sample_programs.hpp"
 
 namespace opgraft::samples {
@@ -14,23 +13,6 @@ namespace {
 
 std::string replaced(std::string text, const std::string& from, const std::string& to) {
   return text.replace(text.find(from), from.size(), to);
-}
-
-std::string word(std::size_t value) {
-  return {static_cast<char>(value), static_cast<char>(value >> 8U), static_cast<char>(value >> 16U),
-          static_cast<char>(value >> 24U)};
-}
-
-/// A payload made from the format's description alone.
-std::string pack(const Content& content, bool checksum = true) {
-  const std::string plain = content.manifest + content.blobs;
-  std::string frame(ZSTD_compressBound(plain.size()), '\0');
-  ZSTD_CCtx* context = ZSTD_createCCtx();
-  ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, checksum ? 1 : 0);
-  frame.resize(ZSTD_compress2(context, frame.data(), frame.size(), plain.data(), plain.size()));
-  ZSTD_freeCCtx(context);
-  return std::string("OPGRAFT\0", 8) + word(1) + word(content.manifest.size()) + word(content.blobs.size()) +
-         word(frame.size()) + frame;
 }
 
 std::function<void()> reading(const std::string& payload) {
@@ -72,7 +54,6 @@ TEST(Payload, EveryTruncationAndExtensionIsRefused) {
 }
 
 TEST(Payload, EveryFlippedBitIsRefusedOrHarmless) {
-  constexpr std::size_t kHeaderBytes = 24;
   const std::string payload = write_payload(everything());
   for (std::size_t bit = 0; bit < payload.size() * 8; ++bit) {
     std::string damaged = payload;
@@ -136,11 +117,20 @@ TEST(Payload, ReferencesStayInRange) {
 
 TEST(Payload, LimitsAreCheckedBeforeMemoryOrStackIsSpent) {
   EXPECT_THAT(reading(write_payload(increment()).replace(16, 4, word(kMaxContentBytes))), FailsWith("too large"));
+  EXPECT_THAT(reading(write_payload(increment()).append(kMaxPayloadBytes, '\0')), FailsWith("the limit is"));
   EXPECT_THAT(reading(pack({std::string(kMaxManifestBytes, '['), ""})), FailsWith("nested"));
 
   std::string chain = R"({"expressions":[["constant",1,0])";
   for (std::size_t row = 1; row < kMaxExpressions; ++row) chain += ",[\"add\",0," + std::to_string(row - 1) + "]";
   EXPECT_THAT(reading(pack({chain + "]}", ""})), FailsWith("nested more than 2048"));
+}
+
+TEST(Payload, MessagesQuoteLittleOfIt) {
+  const std::string token(100'000, 'a');
+  const auto briefly = testing::Throws<Error>(
+      testing::ResultOf([](const Error& error) { return std::string(error.what()).size(); }, testing::Lt(500)));
+  EXPECT_THAT(reading_edited("floor_div", token), briefly);
+  EXPECT_THAT(reading(pack({'"' + token, ""})), briefly);
 }
 
 TEST(Payload, SharedExpressionsAreStoredOnce) {

@@ -1,11 +1,20 @@
 #include "program/shapes.hpp"
 
+#include "program/limits.hpp"
 #include "program/sample_programs.hpp"
 
 namespace opgraft::samples {
 namespace {
 
 using Shapes = std::vector<Shape>;
+
+/// The sum of `terms` different multiples of the first size.
+Expr wide_expression(int terms) {
+  std::vector<Expr> sums;
+  for (int term = 0; term < terms; ++term) sums.push_back(Expr::axis(0, 0) * term);
+  for (std::size_t at = 0; at + 1 < sums.size(); at += 2) sums.push_back(sums[at] + sums[at + 1]);
+  return sums.back();
+}
 
 auto computing(const Program& program, const Shapes& inputs) {
   return [=] { output_shapes(program, inputs); };
@@ -52,6 +61,16 @@ TEST(Shapes, UsageMakesUpInputs) {
   EXPECT_THAT(index_limits(everything(), Shapes{{6, 2}, {6}}), testing::ElementsAre(std::nullopt, 2));
   EXPECT_THAT([] { input_shapes(everything(), {}); }, FailsWith("0 sizes", "has 1"));
   EXPECT_THAT([] { input_shapes(everything(), Shape{-1}); }, FailsWith("negative"));
+}
+
+TEST(Shapes, SizesThatShareALargeExpressionAreComputedTogether) {
+  Program program = increment();
+  program.inputs.assign(kMaxListLength, {"x", DType::Int8, Shape(kMaxRank, kAnySize)});
+  const Expr one = min(wide_expression(8000), 1);
+  program.usage = {{"n"}, std::vector(kMaxListLength, Usage::Input{std::vector(kMaxRank, one), one})};
+  const Shapes shapes = input_shapes(program, Shape{5});  // hours, if each size starts afresh
+  EXPECT_EQ(shapes, Shapes(kMaxListLength, Shape(kMaxRank, 1)));
+  EXPECT_EQ(index_limits(program, shapes).back(), 1);
 }
 
 }  // namespace

@@ -49,6 +49,10 @@ TEST(Validate, NamesEachFlaw) {
        [](P p) {
          p.plans[0].steps[1].action = Copy{kX, kY, 1};
        }},
+      {"not a function's name",
+       [](P p) {
+         p.plans[0].steps[1].action = LibraryCall{"\xff", {}, {}};
+       }},
       {"no fault is listed", [](P p) { p.faults.clear(); }},
       {"an image lacks", [](P p) { p.modules[0].images[0].bytes.clear(); }},
       {"covers 1 of 2", [](P p) { p.usage.inputs.pop_back(); }},

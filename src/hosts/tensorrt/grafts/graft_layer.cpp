@@ -23,13 +23,19 @@ using nvinfer1::PluginFieldType;
 
 constexpr std::string_view kFix = "Build the model again, and make no edits to it afterwards";
 
-program::Program read_program(std::span<const Field> fields) {
+const std::string& payload_of(std::span<const Field> fields) {
   const auto field = std::ranges::find(fields, std::string_view(program::kProgramAttribute), &Field::name);
   if (field == fields.end() || (field->type != PluginFieldType::Int8 && field->type != PluginFieldType::Bytes)) {
     throw Error(fmt::format("it has no INT8 tensor attribute '{}'. Make grafts with `opgraft build --host tensorrt`",
                             program::kProgramAttribute));
   }
-  return program::read_payload(field->bytes);
+  return field->bytes;
+}
+
+/// A network holds all its layers at once, so each keeps its code compressed until it is loaded.
+program::Program without_code(program::Program program) {
+  program.modules.clear();
+  return program;
 }
 
 /// By output. A Program that asks whether two tensors share their address is written for both answers.
@@ -49,7 +55,10 @@ std::map<int, int> updated_inputs(const program::Program& program) {
 class GraftLayer final : public Layer {
  public:
   GraftLayer(std::string node_name, std::span<const Field> fields)
-      : node_name_(std::move(node_name)), program_(read_program(fields)), signature_(runtime::signature_of(program_)) {
+      : node_name_(std::move(node_name)),
+        payload_(payload_of(fields)),
+        program_(without_code(program::read_payload(payload_))),
+        signature_(runtime::signature_of(program_)) {
     for (std::size_t index = 0; index < signature_.inputs.size(); ++index) {
       plugin_type(signature_.inputs[index], "input", index);
     }
@@ -99,7 +108,7 @@ class GraftLayer final : public Layer {
 
   [[nodiscard]] std::unique_ptr<const Operator> load(const InputTypes& inputs) const override {
     check(inputs);
-    return runtime::make_operator(program_, graft_device(), node_name_);
+    return runtime::make_operator(program::read_any_payload(payload_), graft_device(), node_name_);
   }
 
  private:
@@ -133,6 +142,7 @@ class GraftLayer final : public Layer {
   }
 
   std::string node_name_;
+  std::string payload_;
   program::Program program_;
   Signature signature_;
   std::map<int, int> updated_inputs_ = updated_inputs(program_);

@@ -1,5 +1,3 @@
-#include "program/manifest.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 #include "opgraft/error.hpp"
 #include "program/expr_table.hpp"
 #include "program/limits.hpp"
+#include "program/manifest.hpp"
 #include "program/text.hpp"
 
 namespace opgraft::program {
@@ -19,22 +18,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::array<std::string_view, 2> kImageKinds{"cubin", "ptx"};
+constexpr std::size_t kMaxQuotedBytes = 300;  ///< of the manifest in a message: one token may be megabytes
 
-/// JSON holds only Unicode and a model's names may be any bytes, so all but printable ASCII is written as %XX.
-std::string encode(std::string_view text) {
-  std::string encoded;
-  for (const char character : text) {
-    const auto byte = static_cast<unsigned char>(character);
-    if (byte >= 0x20 && byte < 0x7F && character != '%') {
-      encoded += character;
-    } else {
-      encoded += fmt::format("%{:02X}", byte);
-    }
-  }
-  return encoded;
-}
-
+/// Undoes the writer's %XX.
 std::string decode(std::string_view encoded) {
   std::string text;
   for (std::size_t at = 0; at < encoded.size(); ++at) {
@@ -53,158 +39,9 @@ std::string decode(std::string_view encoded) {
   return text;
 }
 
-class Writer {
- public:
-  Content content(const Program& program) {
-    Json manifest;
-    manifest["inputs"] = write(program.inputs);
-    manifest["outputs"] = write(program.outputs);
-    manifest["conditions"] = write(program.conditions);
-    manifest["modules"] = write(program.modules);
-    manifest["plans"] = write(program.plans);
-    manifest["faults"] = write(program.faults);
-    manifest["usage"] = {{"sizes", write(program.usage.sizes)}, {"inputs", write(program.usage.inputs)}};
-    if (!program.occupancies.empty()) manifest["occupancies"] = write(program.occupancies);
-    manifest["expressions"] = write(table_.rows());
-    check_limits(table_.rows());
-    return {manifest.dump(), std::move(blobs_)};
-  }
-
- private:
-  template <typename List>
-  requires std::ranges::range<List> Json write(const List& items) {
-    Json list = Json::array();
-    for (const auto& item : items) list.push_back(write(item));
-    return list;
-  }
-  template <typename... Alternatives>
-  Json write(const std::variant<Alternatives...>& choice) {
-    return std::visit([this](const auto& alternative) { return write(alternative); }, choice);
-  }
-  template <typename Item>
-  Json write(const std::optional<Item>& item) {
-    return item ? write(*item) : Json();
-  }
-  Json write(const Expr& expr) { return table_.add(expr); }
-  static Json write(const std::string& text) { return encode(text); }
-  static Json write(const Row& row) { return Json::array({name_of(row.op), row.first, row.second}); }
-
-  static Json write(const Input& input) {
-    return {{"name", write(input.name)}, {"dtype", static_cast<int>(input.dtype)}, {"shape", input.shape}};
-  }
-  Json write(const Output& output) {
-    Json result{
-        {"name", write(output.name)}, {"dtype", static_cast<int>(output.dtype)}, {"shape", write(output.shape)}};
-    if (output.exact) result["exact"] = {{"axis", output.exact->axis}, {"count", output.exact->count}};
-    return result;
-  }
-  static Json write(const Occupancy& launch) {
-    return {{"module", launch.module},
-            {"entry", write(launch.entry)},
-            {"threads", launch.threads},
-            {"cluster", launch.cluster},
-            {"shared_bytes", launch.shared_bytes}};
-  }
-  Json write(const Condition& condition) {
-    return {{"holds", write(condition.holds)}, {"message", write(condition.message)}};
-  }
-  Json write(const Usage::Input& input) {
-    return {{"shape", write(input.shape)}, {"index_limit", write(input.index_limit)}};
-  }
-
-  std::size_t blob(const std::string& bytes) {
-    blobs_ += bytes;
-    return bytes.size();
-  }
-  Json write(const Module& module) {
-    Json result{{"source", blob(module.source)}, {"images", write(module.images)}};
-    if (module.language != kCudaLanguage) result["language"] = write(module.language);
-    if (!module.targets.emulator) result["emulated"] = false;
-    return result;
-  }
-  Json write(const Image& image) {
-    Json result{{"kind", kImageKinds.at(static_cast<std::size_t>(image.kind))},
-                {"architecture", image.architecture},
-                {"min_driver", image.min_driver},
-                {"bytes", blob(image.bytes)}};
-    if (image.specific) result["specific"] = true;
-    return result;
-  }
-
-  Json write(const Plan& plan) {
-    Json result{{"label", write(plan.label)},
-                {"guard", write(plan.guard)},
-                {"scratch", write(plan.scratch)},
-                {"steps", write(plan.steps)}};
-    if (!plan.scratch_names.empty()) result["scratch_names"] = write(plan.scratch_names);
-    return result;
-  }
-  Json write(const Step& step) {
-    Json result = write(step.action);
-    result["label"] = write(step.label);
-    result["when"] = write(step.when);
-    return result;
-  }
-  Json write(const Launch& launch) {
-    Json result{{"kind", "launch"},
-                {"module", launch.module},
-                {"entry", write(launch.entry)},
-                {"grid", write(launch.grid)},
-                {"block", write(launch.block)},
-                {"cluster", write(launch.cluster)},
-                {"shared_bytes", write(launch.shared_bytes)},
-                {"arguments", write(launch.arguments)}};
-    if (launch.cooperative) result["cooperative"] = true;
-    if (launch.overlaps) result["overlaps"] = true;
-    return result;
-  }
-  Json write(const Fill& fill) {
-    return {{"kind", "fill"}, {"target", write(fill.target)}, {"bytes", write(fill.bytes)}, {"value", fill.value}};
-  }
-  Json write(const Copy& copy) {
-    return {
-        {"kind", "copy"}, {"target", write(copy.target)}, {"source", write(copy.source)}, {"bytes", write(copy.bytes)}};
-  }
-  Json write(const LibraryCall& call) {
-    return {{"kind", "library"},
-            {"function", write(call.function)},
-            {"buffers", write(call.buffers)},
-            {"integers", write(call.integers)}};
-  }
-  static Json write(const Refusal& /*refusal*/) { return {{"kind", "refusal"}}; }
-
-  static Json write(const Buffer& buffer) {
-    return {{"kind", kBufferKinds.at(static_cast<std::size_t>(buffer.kind))}, {"index", buffer.index}};
-  }
-  Json write(const Integer& integer) {
-    return {{"kind", "integer"}, {"value", write(integer.value)}, {"bytes", integer.bytes}};
-  }
-  Json write(const CheckedInteger& integer) {
-    const char* kind = integer.is_signed ? "signed" : "unsigned";
-    return {{"kind", kind}, {"value", write(integer.value)}, {"bytes", integer.bytes}};
-  }
-  static Json write(const Literal& literal) { return {{"kind", "literal"}, {"value", write(literal.bytes)}}; }
-  Json write(const Divider& divider) {
-    return {{"kind", "divider"}, {"divisor", write(divider.divisor)}, {"bytes", divider.bytes}};
-  }
-  static Json write(const StatusWord& /*word*/) { return {{"kind", "status_word"}}; }
-  Json write(const TensorMap& map) {
-    return {{"kind", "tensor_map"},
-            {"buffer", write(map.buffer)},
-            {"offset", write(map.offset)},
-            {"element_bytes", map.element_bytes},
-            {"sizes", write(map.sizes)},
-            {"strides", write(map.strides)},
-            {"box", map.box},
-            {"swizzle_bytes", map.swizzle_bytes}};
-  }
-
-  ExprTable table_;
-  std::string blobs_;
-};
-
 [[noreturn]] void refuse_unknown(std::string_view what, std::string_view name) {
-  throw Error(fmt::format("it has {} {}, which this version does not know. Upgrade opgraft", what, quote(name)));
+  throw Error(fmt::format("it has {} {}, which this version does not know. Upgrade opgraft", what,
+                          quote(name.substr(0, kMaxQuotedBytes))));
 }
 
 /// Runs before the parser, which would spend a hundred bytes of memory on each level.
@@ -243,6 +80,13 @@ const Json& array(const Json& json, std::size_t min_size, std::size_t max_size) 
   return json;  // NOLINT(bugprone-return-const-ref-from-parameter): always a part of the manifest
 }
 
+/// The library's `value` would copy the list, which can double the memory that reading takes.
+const Json& optional_list(const Json& json, const char* key) {
+  static const Json kEmpty = Json::array();
+  const auto found = json.find(key);
+  return found == json.end() ? kEmpty : *found;
+}
+
 const std::string& kind_of(const Json& json) { return json.at("kind").get_ref<const std::string&>(); }
 
 template <typename Kind>
@@ -266,7 +110,7 @@ class Reader {
         .plans = list(json.at("plans"), &Reader::plan),
         .faults = list(json.at("faults"), text),
         .usage = {list(json.at("usage").at("sizes"), text), list(json.at("usage").at("inputs"), &Reader::input_usage)},
-        .occupancies = list(json.value("occupancies", Json::array()), occupancy)};
+        .occupancies = list(optional_list(json, "occupancies"), occupancy)};
     if (!blobs_.empty()) throw Error("it has bytes that belong to no module");
     return program;
   }
@@ -356,7 +200,7 @@ class Reader {
   Module module(const Json& json) {
     return {blob(json.at("source")),
             list(json.at("images"), &Reader::image),
-            text(json.value("language", Json(kCudaLanguage))),
+            decode(json.value("language", kCudaLanguage)),
             {.emulator = json.value("emulated", true)}};
   }
   Image image(const Json& json) {
@@ -366,7 +210,7 @@ class Reader {
 
   Plan plan(const Json& json) {
     return {text(json.at("label")), optional_expr(json.at("guard")), list(json.at("scratch"), &Reader::expr),
-            list(json.at("steps"), &Reader::step), list(json.value("scratch_names", Json::array()), text)};
+            list(json.at("steps"), &Reader::step), list(optional_list(json, "scratch_names"), text)};
   }
   Step step(const Json& json) {
     auto step_action = action(json);
@@ -430,19 +274,17 @@ class Reader {
 
 }  // namespace
 
-Content write_manifest(const Program& program) { return Writer().content(program); }
-
 Program read_manifest(std::string_view manifest, std::string_view blobs) {
-  const auto unreadable = [](const std::exception& cause) {
-    return Error(fmt::format("the Program cannot be read: {}", printable(cause.what())));
+  const auto unreadable = [](std::string_view cause) {
+    return Error(fmt::format("the Program cannot be read: {}", printable(cause)));
   };
   try {
     check_nesting(manifest);
     return Reader(blobs).program(Json::parse(manifest));
   } catch (const Json::exception& error) {
-    throw unreadable(error);
+    throw unreadable(std::string_view(error.what()).substr(0, kMaxQuotedBytes));
   } catch (const Error& error) {
-    throw unreadable(error);
+    throw unreadable(error.what());
   }
 }
 
