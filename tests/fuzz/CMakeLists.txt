@@ -1,0 +1,32 @@
+# A project of its own, because libFuzzer needs Clang and the emulator needs GCC. The script `run` builds it.
+cmake_minimum_required(VERSION 3.24)
+project(opgraft_fuzz LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+get_filename_component(root ../.. ABSOLUTE)
+include(${root}/cmake/Dependencies.cmake)
+
+set(src ${root}/src)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ${src}/program/*.cpp)
+set(runtime arguments frame operator program_operator step)
+set(tensorrt saved_layer grafts/interval grafts/scratch_bound)
+list(TRANSFORM runtime REPLACE ".+" "${src}/runtime/\\0.cpp")
+list(TRANSFORM tensorrt REPLACE ".+" "${src}/hosts/tensorrt/\\0.cpp")
+
+add_executable(fuzzer ${sources} ${src}/platform/linux/environment.cpp ${runtime} ${tensorrt})
+target_include_directories(fuzzer PRIVATE ${root}/include ${src} ${root}/tests ${root}/tests/cpp)
+target_link_libraries(fuzzer PRIVATE opgraft::fmt opgraft::json opgraft::zstd)
+target_compile_definitions(fuzzer PRIVATE OPGRAFT_VERSION="fuzzed" _GLIBCXX_ASSERTIONS)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(fuzzer PRIVATE
+  ${sanitizers} -gline-tables-only -fsanitize-coverage-allowlist=${PROJECT_SOURCE_DIR}/coverage.txt)
+target_link_options(fuzzer PRIVATE ${sanitizers})
+
+# Most of the time to compile a file goes to the headers that they all share.
+set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# It has private names in common with step.cpp and the manifest's writer.
+set_source_files_properties(${src}/runtime/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
