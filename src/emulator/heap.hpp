@@ -25,6 +25,9 @@ struct Allocation {
 /// May be used from several threads at once. Buffers keep their heap alive.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
+  /// Kernels also get a host's own memory, which cannot be checked. Else only a pointer argument can tell of that.
+  bool beside_foreign_memory = false;
+
   /// Starts on a 256-byte boundary, as a GPU's does.
   std::shared_ptr<void> allocate(std::size_t bytes);
 

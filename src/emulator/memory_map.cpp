@@ -51,7 +51,7 @@ std::optional<Range> MemoryMap::allowed_around(Address address, Address bytes) c
   if (const auto buffer = heap_.buffer_near(address)) {
     return buffer->range.holds(address, bytes) ? std::optional(buffer->range) : std::nullopt;
   }
-  if (has_foreign_buffers_) return Range{address, bytes};
+  if (has_foreign_buffers_ || heap_.beside_foreign_memory) return Range{address, bytes};
   return std::nullopt;
 }
 
