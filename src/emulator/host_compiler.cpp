@@ -15,7 +15,8 @@ using Flags = std::vector<std::string>;
 
 constexpr std::array kPrelude{"cuda.hpp", "entry.hpp",    "half.hpp",    "link.hpp",
                               "math.hpp", "standard.hpp", "support.hpp", "vectors.hpp"};
-constexpr const char* kRemedy = "The emulator needs g++ 11 or later: install it, or set CXX to it.";
+constexpr const char* kCompilerRemedy = "The emulator needs g++ 11 or later: install it, or set CXX to it.";
+constexpr const char* kNoexecRemedy = ". Set TMPDIR to a folder that is not mounted noexec";
 
 // clang-format off
 const Flags kCommonFlags{
@@ -49,7 +50,9 @@ platform::SharedLibrary HostCompiler::load(std::string_view source, const std::s
   try {
     return {folder.path() / "kernel.so", platform::SharedLibrary::Unload::WhenUnused};
   } catch (const Error& error) {
-    throw Error(std::string("cannot load the compiled kernel: ") + error.what());
+    const std::string cause = error.what();
+    const bool is_noexec = cause.find("failed to map segment") != std::string::npos;
+    throw Error("cannot load the compiled kernel: " + cause + (is_noexec ? kNoexecRemedy : ""));
   }
 }
 
@@ -63,7 +66,7 @@ void HostCompiler::prepare() {
     if (version_.find("clang") != std::string::npos) throw Error("'" + command_ + "' is Clang");
     support_object_ = compile("#include \"support.hpp\"\n", kSupportFlags, {});
   } catch (const Error& error) {
-    throw Error(std::string(error.what()) + ". " + kRemedy);
+    throw Error(std::string(error.what()) + ". " + kCompilerRemedy);
   }
 }
 
