@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.24)
 project(opgraft VERSION 0.1.0 LANGUAGES CXX)
 
+if(WIN32 AND NOT MINGW)
+  message(FATAL_ERROR "For Windows, opgraft builds only with MinGW-w64. See docs/windows.md")
+endif()
+
 option(OPGRAFT_PYTHON "Build the Python module" ON)
 option(OPGRAFT_TESTS "Build the C++ tests and examples" OFF)
 option(OPGRAFT_IN_PLACE "Put the module, the host libraries and the SDK into python/opgraft, for development" OFF)
@@ -40,10 +44,17 @@ endif()
 include(cmake/Package.cmake)
 
 if(WIN32)
+  if(OPGRAFT_TESTS)
+    add_subdirectory(tests/windows)
+    add_subdirectory(examples/cpp)
+  endif()
   return()
 endif()
 
-# What builds and checks models, on Linux.
+# What builds and checks models, on Linux. It is installed only as part of the Python module.
+if(NOT OPGRAFT_PYTHON AND NOT OPGRAFT_TESTS)
+  return()
+endif()
 opgraft_add_library(compiler opgraft_program)
 opgraft_add_library(builtins opgraft_compiler)
 opgraft_add_library(toolchain opgraft_program)

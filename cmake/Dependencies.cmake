@@ -1,4 +1,5 @@
 # Each dependency is the system's copy, else conda-forge's when micromamba is on the PATH, else the upstream release.
+# A cross build does not see the system's copies.
 #
 # Defines opgraft::fmt, opgraft::json, opgraft::zstd and opgraft::onnxruntime_headers. None needs a shared library
 # at run time (zstd permitting), so that what we build loads on other machines.
@@ -27,18 +28,22 @@ function(opgraft_find_headers name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;URL;SHA256" "CONDA;SUFFIXES")
   set(prefix ${OPGRAFT_DEPENDENCIES}/${name})
   set(search NAMES ${arg_HEADER} PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
+  set(in_our_folders ${search} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH PATHS)
 
-  find_path(folder ${search} PATHS ${prefix}/include)
-  if(NOT folder AND MICROMAMBA)
-    opgraft_fetch_conda(${prefix} ${arg_CONDA})
-    find_path(folder ${search} PATHS ${prefix}/include)
+  find_path(folder ${search})
+  if(NOT folder AND arg_CONDA)
+    find_path(folder ${in_our_folders} ${prefix}/include)
+    if(NOT folder AND MICROMAMBA)
+      opgraft_fetch_conda(${prefix} ${arg_CONDA})
+      find_path(folder ${in_our_folders} ${prefix}/include)
+    endif()
   endif()
   if(NOT folder)
     # A SOURCE_SUBDIR that does not exist keeps the release's own CMake project out of ours.
     FetchContent_Declare(${name} URL ${arg_URL} URL_HASH SHA256=${arg_SHA256} DOWNLOAD_EXTRACT_TIMESTAMP ON
                          SOURCE_SUBDIR none)
     FetchContent_MakeAvailable(${name})
-    find_path(folder ${search} PATHS ${${name}_SOURCE_DIR}/include ${${name}_SOURCE_DIR}/lib REQUIRED)
+    find_path(folder ${in_our_folders} ${${name}_SOURCE_DIR}/include ${${name}_SOURCE_DIR}/lib REQUIRED)
     set(${name}_UPSTREAM ${${name}_SOURCE_DIR} PARENT_SCOPE)
   endif()
 
@@ -73,9 +78,12 @@ opgraft_find_headers(onnxruntime_headers
   URL https://github.com/microsoft/onnxruntime/releases/download/v${ONNXRUNTIME_VERSION}/onnxruntime-linux-x64-${ONNXRUNTIME_VERSION}.tgz
   SHA256 43725474ba5663642e17684717946693850e2005efbd724ac72da278fead25e6)
 
+if(NOT CMAKE_CROSSCOMPILING)  # of the four, only this package holds machine code
+  set(conda_zstd zstd=1.5.7 zstd-static=1.5.7)
+endif()
 opgraft_find_headers(zstd
   HEADER zstd.h
-  CONDA zstd=1.5.7 zstd-static=1.5.7
+  CONDA ${conda_zstd}
   URL https://github.com/facebook/zstd/releases/download/v1.5.7/zstd-1.5.7.tar.gz
   SHA256 eb33e51f49a15e023950cd7825ca74a4a2b43db8354825ac24fc1b7ee09e6fa3)
 if(zstd_UPSTREAM)

@@ -36,23 +36,29 @@ endfunction()
 # A host's three parts, from src/hosts/<host>. The other arguments are what they depend on.
 #
 #   *.cpp         opgraft_<host>_adapter, which runs any Operator
-#   grafts/*.cpp  with the adapter, libopgraft_<host>.so, which exports only C functions of default visibility
+#   grafts/*.cpp  with the adapter, the library opgraft_<host>, which exports only what is marked OPGRAFT_EXPORT
 #   sdk/*.cpp     opgraft_<host>_sdk, the entry points that go with the adapter into every SDK library
 function(opgraft_add_host host)
   set(target opgraft_${host})
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/host_exports.map)
   opgraft_add_objects(${target}_adapter src/hosts/${host} opgraft_runtime ${ARGN})
   opgraft_add_objects(${target}_grafts src/hosts/${host}/grafts ${target}_adapter)
   opgraft_add_objects(${target}_sdk src/hosts/${host}/sdk ${target}_adapter)
   add_library(${target} SHARED)
   target_link_libraries(${target} PRIVATE ${target}_grafts ${target}_adapter)
-  target_link_options(${target} PRIVATE
-    LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--gc-sections)
-  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  target_link_options(${target} PRIVATE LINKER:--gc-sections)
+  if(WIN32)
+    set_target_properties(${target} PROPERTIES PREFIX "")
+    target_link_options(${target} PRIVATE -static)  # MinGW's own libraries, which Windows does not have
+  else()
+    set(exports ${PROJECT_SOURCE_DIR}/cmake/host_exports.map)
+    target_link_options(${target} PRIVATE
+      LINKER:--version-script=${exports} LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+  endif()
   if(OPGRAFT_IN_PLACE)
     set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/opgraft/lib)
   endif()
-  install(TARGETS ${target} LIBRARY DESTINATION lib)
+  install(TARGETS ${target} LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
 endfunction()
 
 # Defines `std::string_view <namespace>::<function>(std::string_view file_name)`, declared in `header`, which

@@ -1,7 +1,8 @@
 # opgraft_add_operator_library(<target> <source>...)
 #
 # A shared library that gives ONNX Runtime and TensorRT the operators of opgraft::define_operators(). Where the project
-# has enabled CUDA, the sources see OPGRAFT_WITH_CUDA defined. Elsewhere the .cu files are left out.
+# has enabled CUDA, the sources see OPGRAFT_WITH_CUDA defined. Elsewhere the .cu files are left out. A Windows DLL
+# serves only ONNX Runtime.
 function(opgraft_add_operator_library target)
   set(sources ${ARGN})
   if(NOT CMAKE_CUDA_COMPILER_LOADED AND sources MATCHES "\\.cu(;|$)")
@@ -25,7 +26,14 @@ function(opgraft_add_operator_library target)
 
   target_link_libraries(${target} PRIVATE
     "$<LINK_LIBRARY:WHOLE_ARCHIVE,opgraft::entry>" opgraft::core Threads::Threads ${CMAKE_DL_LIBS})
-  # nodelete: hosts keep pointers into the library after they have closed it.
-  target_link_options(${target} PRIVATE "$<HOST_LINK:LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map>"
-    "$<HOST_LINK:LINKER:--no-undefined>" "$<HOST_LINK:LINKER:--gc-sections>" "$<HOST_LINK:LINKER:-z,nodelete>")
+  target_link_options(${target} PRIVATE "$<HOST_LINK:LINKER:--gc-sections>")
+  if(WIN32)
+    set_target_properties(${target} PROPERTIES PREFIX "")
+    target_link_options(${target} PRIVATE -static)  # MinGW's own libraries, which Windows does not have
+  else()
+    # nodelete: hosts keep pointers into the library after they have closed it.
+    target_link_options(${target} PRIVATE
+      "$<HOST_LINK:LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map>"
+      "$<HOST_LINK:LINKER:--no-undefined>" "$<HOST_LINK:LINKER:-z,nodelete>")
+  endif()
 endfunction()

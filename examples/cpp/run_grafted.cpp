@@ -4,9 +4,14 @@
 //   run_grafted libonnxruntime.so libopgraft_onnxruntime.so grafted.onnx
 //   run_grafted libonnxruntime.so libcustom_op.so custom_op_test.onnx
 //
-// Only the call of RegisterCustomOpsLibrary is particular to opgraft.
-#include <dlfcn.h>
+// Only the call of RegisterCustomOpsLibrary_V2 is particular to opgraft.
 #include <onnxruntime_c_api.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
 
 #include <algorithm>
 #include <cstdint>
@@ -15,19 +20,32 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 #include <vector>
 
 namespace {
 
 const OrtApi* ort = nullptr;
 
+/// The function `name` of the library at `path`. ORTCHAR_T is wchar_t on Windows, and char elsewhere.
+template <typename Function>
+Function* function_in(const ORTCHAR_T* path, const std::string& name) {
+#ifdef _WIN32
+  const HMODULE library = LoadLibraryW(path);
+  void* const address = library != nullptr ? reinterpret_cast<void*>(GetProcAddress(library, name.c_str())) : nullptr;
+  if (address == nullptr) throw std::system_error(GetLastError(), std::system_category(), "cannot load " + name);
+#else
+  void* const library = dlopen(path, RTLD_NOW);
+  void* const address = library != nullptr ? dlsym(library, name.c_str()) : nullptr;
+  if (address == nullptr) throw std::runtime_error(dlerror());
+#endif
+  return reinterpret_cast<Function*>(address);
+}
+
 /// Opened by path, so that the copy inside a Python package serves. A program that links to ONNX Runtime simply calls
 /// OrtGetApiBase.
-const OrtApi* open_onnxruntime(const char* path) {
-  void* const library = dlopen(path, RTLD_NOW);
-  void* const entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
-  if (entry == nullptr) throw std::runtime_error(dlerror());
-  const OrtApi* const api = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()->GetApi(18);
+const OrtApi* open_onnxruntime(const ORTCHAR_T* path) {
+  const OrtApi* const api = function_in<decltype(OrtGetApiBase)>(path, "OrtGetApiBase")()->GetApi(18);
   if (api == nullptr) throw std::runtime_error("ONNX Runtime 1.18 or newer is needed");
   return api;
 }
@@ -131,20 +149,18 @@ void run_and_print(OrtSession* session) {
   print(output_name, output.get());
 }
 
-void run(const char* opgraft_path, const char* model_path) {
+void run(const ORTCHAR_T* opgraft_path, const ORTCHAR_T* model_path) {
   // The environment comes first so that it goes last: it unloads the provider whose code the options still refer to.
   const auto environment = make(ort->ReleaseEnv, ort->CreateEnv, ORT_LOGGING_LEVEL_WARNING, "example");
   const auto options = make(ort->ReleaseSessionOptions, ort->CreateSessionOptions);
   add_cuda_if_available(options.get());
 
-  void* opgraft = nullptr;
-  check(ort->RegisterCustomOpsLibrary(options.get(), opgraft_path, &opgraft));
+  check(ort->RegisterCustomOpsLibrary_V2(options.get(), opgraft_path));
 
   const auto session = make(ort->ReleaseSession, ort->CreateSession, environment.get(), model_path, options.get());
   run_and_print(session.get());
 
-  auto* const launch_count = reinterpret_cast<std::uint64_t (*)()>(dlsym(opgraft, "opgraft_launch_count"));
-  if (launch_count == nullptr) throw std::runtime_error(dlerror());
+  auto* const launch_count = function_in<std::uint64_t()>(opgraft_path, "opgraft_launch_count");
   if (launch_count() > 0) {
     std::cout << "Kernels that opgraft launched: " << launch_count() << '\n';
   } else {
@@ -154,7 +170,11 @@ void run(const char* opgraft_path, const char* model_path) {
 
 }  // namespace
 
+#ifdef _WIN32
+int wmain(int argc, wchar_t** argv) {
+#else
 int main(int argc, char** argv) {
+#endif
   if (argc != 4) {
     std::cerr << "usage: run_grafted libonnxruntime.so libopgraft_onnxruntime.so grafted.onnx\n";
     return 2;

@@ -1,4 +1,4 @@
-// A libcuda.so.1 whose GPUs are host memory. It enforces the driver's rules on contexts, capture and opt-in limits.
+// A driver whose GPUs are host memory. It enforces the driver's rules on contexts, capture and opt-in limits.
 //
 // It has an sm_90 and an sm_80, or as many of the two as MOCK_CUDA_DEVICES says. It needs only a C++20 compiler,
 // because the Python tests build it too.
@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <new>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,6 +33,7 @@ constexpr std::array<int, 2> kArchitectures{90, 80};
 constexpr int kMaxSharedBytes = 227 * 1024;
 constexpr int kStaticSharedBytes = 1024;
 constexpr std::size_t kMemoryBytes = std::size_t{1} << 30U;
+constexpr std::align_val_t kAlignment{256};
 constexpr int kRelaxed = 2;
 
 struct Context {
@@ -215,10 +217,10 @@ int cuThreadExchangeStreamCaptureMode(int* mode) { return give(mode, std::exchan
 
 int cuMemAlloc_v2(void** address, std::size_t bytes) {
   if (const Result result = check_unsafe_call()) return result;
-  return bytes > kMemoryBytes ? kOutOfMemory : give(address, std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+  return bytes > kMemoryBytes ? kOutOfMemory : give(address, operator new(bytes, kAlignment));
 }
 int cuMemFree_v2(void* address) {
-  std::free(address);
+  operator delete(address, kAlignment);
   return check_unsafe_call();
 }
 int cuMemHostAlloc(void** address, std::size_t bytes, unsigned) {
