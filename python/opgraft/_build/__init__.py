@@ -97,9 +97,9 @@ def build(
     else:
         warn("Nothing was grafted this time." if earlier else "Nothing was grafted, so the model is unchanged.")
     if plan:
-        _check_plan(plan, [graft for graft in find_grafts(edited) if graft.node.name not in earlier])
+        _check_plan(plan, [graft for graft in find_grafts(edited, to_run=False) if graft.node.name not in earlier])
     if host == "tensorrt":
-        require_statable(find_grafts(edited))
+        require_statable(find_grafts(edited, to_run=False))
     return _files.hand_over(edited if output is None else _files.save(edited, output))
 
 

@@ -45,7 +45,9 @@ def exit_status(command: Callable[[], int], *, as_json: bool) -> int:
 
 def print_result(text: str, data: dict[str, Any], *, as_json: bool) -> None:
     try:
-        _print(json.dumps(_strict(data), indent=2) if as_json else text, sys.stdout)
+        if as_json:  # piece by piece: all at once, it takes hundreds of bytes of memory for each item
+            sys.stdout.writelines(json.JSONEncoder(indent=2).iterencode(_strict(data)))
+        _print("" if as_json else text, sys.stdout)
     except OSError as error:
         with Path(os.devnull).open("w") as nowhere:  # or Python tries again as it exits
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
