@@ -2,11 +2,13 @@
 
 #include <stdexcept>
 
+#include "program/sha256.hpp"
 #include "toolchain/files.hpp"
-#include "toolchain/sha256.hpp"
 
 namespace opgraft::toolchain {
 namespace {
+
+using program::sha256;
 
 /// The last bytes of an entry. It covers the key too, so that an entry under another's name counts as damaged.
 std::string seal(const Cache::Key& key, std::string_view content) { return sha256(key.digest() + sha256(content)); }

@@ -6,11 +6,13 @@
 #include <csignal>
 #include <thread>
 
+#include "program/sha256.hpp"
 #include "toolchain/files.hpp"
-#include "toolchain/sha256.hpp"
 
 namespace opgraft::toolchain {
 namespace {
+
+using program::sha256;
 
 TEST(Sha256, MatchesTheStandardsExamples) {
   EXPECT_EQ(sha256("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
