@@ -1,13 +1,7 @@
 """Puts graft nodes in the place of the nodes that they replace, and tidies what those leave behind."""
 
-from .._graphs import unused_name
-from .._graphs import drop
-from .._graphs import all_nodes
-import itertools
 import os
-from bisect import bisect_left
-from collections.abc import Callable, MutableSequence, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
@@ -15,19 +9,20 @@ from onnx import GraphProto, ModelProto, NodeProto
 from .. import _core
 from .._constants import OVERRIDES_IR_VERSION
 from .._grafts import End, make_graft_node
-from .._pool import DOMAIN, is_graft
 from .._graphs import (
+    all_nodes,
+    drop,
     given_names,
     graphs_within,
     initializer_names,
-    inner_nodes,
     is_constant,
     label,
     reads,
     sorted_nodes,
+    unused_name,
 )
+from .._pool import DOMAIN, is_graft
 from .._tensorrt.casts import is_boundary_cast
-
 
 _FUNCTIONS_IR_VERSION = 8
 
@@ -127,5 +122,3 @@ def describe_tensors(graph: GraphProto, outputs: Sequence[_core.Declared]) -> No
             described[output.name].type.CopyFrom(proven.type)
         elif not described[output.name].type.tensor_type.HasField("shape") and output.shape is not None:
             described[output.name].type.tensor_type.shape.CopyFrom(proven.type.tensor_type.shape)
-
-
