@@ -94,7 +94,8 @@ Outputs same_shape(Op& op) {
 
 void add_host_rules(Rules& rules) {
   const auto add = [&](Outputs (*shapes)(Op&), std::initializer_list<const char*> op_types, bool is_estimate = true) {
-    for (const char* op_type : op_types) rules[op_type] = {shapes, Rule::Role::Host, is_estimate};
+    // An operator that gains a formula keeps it.
+    for (const char* op_type : op_types) rules.emplace(op_type, Rule{shapes, Rule::Role::Host, is_estimate});
   };
   add(matmul, {"MatMul"}, false);
   add(gemm, {"Gemm"}, false);

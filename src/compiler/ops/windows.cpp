@@ -5,6 +5,7 @@
 
 #include "compiler/ops/rules.hpp"
 #include "compiler/ops/scatter.hpp"
+#include "compiler/ops/statistics.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -155,17 +156,27 @@ Outputs average_pool(Op& op) {
   })};
 }
 
-Outputs lp_pool(Op& op) {
+/// The p-norms of the elements that `total` adds up for each position of `shape`.
+Outputs norms(Op& op, const Shape& shape, const std::function<Tensors::Formula(const Tensors::Formula&)>& total) {
   const Tensor x = op.float_input(0);
   const auto p = static_cast<double>(op.integer("p", 2));
   if (p < 1) Op::fail("its p must be positive");
-  Pool pool(op);
-  const Tensor sum = pool.total("add", [&](const Coords& source) {
+  const Tensors::Formula sum = total([&](const Coords& source) {
     return call("power", {call("absolute", {x(source)}), like(x(source), p)});
   });
-  return {op.define(x->dtype, pool.shape(), [&](const Coords& at) {
+  return {op.define(x->dtype, shape, [&](const Coords& at) {
     return p == 2 ? call("sqrt", {sum(at)}) : call("power", {sum(at), like(sum(at), 1 / p)});
   })};
+}
+
+Outputs lp_pool(Op& op) {
+  Pool pool(op);
+  return norms(op, pool.shape(), [&](const Tensors::Formula& term) { return pool.total("add", term); });
+}
+
+Outputs global_lp_pool(Op& op) {
+  Statistics over(op, op.input(0)->shape, axes_between(2, op.input(0).rank()));
+  return norms(op, over.kept_shape(), [&](const Tensors::Formula& term) { return over.reduce("add", term); });
 }
 
 Outputs max_unpool(Op& op) {
@@ -269,6 +280,7 @@ void add_window_rules(Rules& rules) {
   rules["MaxPool"] = {.apply = max_pool, .is_estimate = true};
   rules["AveragePool"] = {.apply = average_pool, .is_estimate = true};
   rules["LpPool"] = {.apply = lp_pool, .is_estimate = true};
+  rules["GlobalLpPool"] = {global_lp_pool};
   rules["MaxUnpool"] = {.apply = max_unpool, .is_estimate = true};
   rules["Col2Im"] = {columns_to_image};
 }

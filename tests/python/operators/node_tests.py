@@ -15,31 +15,11 @@ from functools import cache, partial
 
 import numpy as np
 import onnx
-from onnx.backend.test.case.node import collect_testcases
+from operator_support import as_array, expanded_operators, feeds_of, shape_inputs, typed_cases, with_constants
 
 import opgraft
 from opgraft import _core
-from opgraft._arrays import KERNEL_TYPES
 
-# ONNX defines these as functions of operators that we generate.
-EXPANDED = {
-    *("BlackmanWindow", "CenterCropPad", "DynamicQuantizeLinear", "GeGLU", "HammingWindow", "HannWindow"),
-    *("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU"),
-} & {schema.name for schema in onnx.defs.get_all_schemas()}
-# The inputs that decide a shape. Real models hold them as constants.
-SHAPE_INPUTS = {
-    "Col2Im": [1, 2],
-    "ConstantOfShape": [0],
-    "MaxUnpool": [2],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Resize": [2, 3],
-    "Slice": [1, 2, 3, 4],
-    **{op: [0] for op in ("BlackmanWindow", "HammingWindow", "HannWindow")},
-    **{op: [1] for op in ("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "OneHot", "Upsample")},
-    **{op: [1] for op in ("Expand", "Reshape", "Split", "Squeeze", "Tile", "Unsqueeze")},
-    **{op: [1] for op in _core.supported_operators() if op.startswith("Reduce")},
-}
 # The last axis of this input is the length of an index tuple, which decides a rank.
 TUPLE_INPUTS = {"GatherND": 1, "ScatterND": 1}
 # onnx 1.24 corrected what these expect.
@@ -52,16 +32,14 @@ OUTDATED = {
 
 @cache
 def cases():
-    """Those whose operators we all generate, in the types that kernels have. Some spell a function operator out."""
-    operators = {*_core.supported_operators(), *EXPANDED}
+    """Those whose operators we all generate. Some spell a function operator out."""
+    operators = {*_core.supported_operators(), *expanded_operators()}
 
     def applies(graph):
-        types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
         used = {node.op_type for node in graph.node} - {"Constant"}
-        return used and used <= operators and types <= KERNEL_TYPES
+        return used and used <= operators
 
-    with warnings.catch_warnings(action="ignore"):
-        found = {case.name: case for case in collect_testcases(None) if applies(case.model.graph)}
+    found = {case.name: case for case in typed_cases() if applies(case.model.graph)}
     is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
     return {name: case for name, case in found.items() if not (is_old and name in OUTDATED)}
 
@@ -71,26 +49,16 @@ def subject(name):
     return cases().get(name.partition("_expanded")[0], cases()[name]).model.graph.node[0]
 
 
-def as_array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
 def deployable(case):
     """The model with its shape inputs constant, and with symbols for the sizes above 1. Also its other inputs."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    graph, node = model.graph, subject(case.name)
-    feeds = {value.name: as_array(array) for value, array in zip(graph.input, case.data_sets[0][0], strict=True)}
-    fixed = {node.input[at] for at in SHAPE_INPUTS.get(node.op_type, []) if at < len(node.input)} - {""}
-    graph.initializer.extend(onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed))
-    for value in [value for value in graph.input if value.name in fixed]:
-        graph.input.remove(value)
-    for at, value in enumerate(graph.input):
+    node = subject(case.name)
+    fixed = {node.input[at] for at in shape_inputs(node.op_type) if at < len(node.input)} - {""}
+    model = with_constants(case, fixed)
+    for at, value in enumerate(model.graph.input):
         for dim in value.type.tensor_type.shape.dim[: -1 if TUPLE_INPUTS.get(node.op_type) == at else None]:
             if dim.dim_value != 1:
                 dim.dim_param = f"size{dim.dim_value}"
-    model.ir_version = max(model.ir_version, 4)
-    return model, feeds
+    return model, {name: array for name, array in feeds_of(case).items() if name not in fixed}
 
 
 def build(name, arch, plan=None):

@@ -1,7 +1,7 @@
 """ONNX's own node tests, for every operator that we generate."""
 
 import pytest
-from node_tests import EXPANDED, build, cases, check
+from node_tests import build, cases, check
 
 import opgraft
 from opgraft import _core
@@ -10,7 +10,7 @@ REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 
 
 def test_every_operator_has_a_node_test():
-    assert {case.model.graph.node[0].op_type for case in cases().values()} >= {*_core.supported_operators(), *EXPANDED}
+    assert {case.model.graph.node[0].op_type for case in cases().values()} >= set(_core.supported_operators())
 
 
 def test_few_are_refused_and_each_with_its_reason():

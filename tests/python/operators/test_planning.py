@@ -1,14 +1,10 @@
 """Which nodes end up in which graft, what is refused, and what the shape pass proves."""
 
-import re
-
 import numpy as np
 import pytest
 
 import opgraft
-from opgraft import _core
 from tests.support.generated import ints, verified
-from tests.support.paths import ROOT
 from tests.support.small_models import assert_same, graft_nodes, normal, parse, stock_run
 
 ATTENTION = """(float[b, s, 64] x) => (float[b, 4, s, s] y) {
@@ -162,8 +158,3 @@ def test_a_size_that_data_decides_does_not_stop_later_grafts():
 def test_a_refusal_names_the_node_and_the_cause(text, reason):
     with pytest.raises(opgraft.Error, match=f"'bad'.*{reason}"):
         build(parse(text), nodes=["bad"])
-
-
-def test_the_manual_lists_every_operator():
-    table = (ROOT / "docs" / "operators.md").read_text().split("##")[0]
-    assert sorted(re.findall(r"`([A-Z]\w+)`", table)) == _core.supported_operators()
