@@ -5,7 +5,6 @@ import pytest
 
 import opgraft
 from tests.support.generated import graft_all, ints, run, verified
-from tests.support.small_models import graft_nodes, parse
 
 
 def whole_numbers(*shape, dtype="f4", low=-4, high=5):
@@ -139,11 +138,3 @@ def test_reductions_feed_a_scatter_and_read_it(device):
     text = """(float[k, c] x, float[n, c] u, float[n, k] votes) => (float[k, c] y) {
         i = ArgMax<axis=1>(votes)  p = Softmax(u)  s = ScatterND<reduction="add">(x, i, p)  y = Softmax(s) }"""
     verified(graft_all(text, device), device, shapes={"k": 5, "c": 12, "n": 33})
-
-
-def test_scans_and_scatters_compile_for_an_old_gpu():
-    text = """(float[3, 64] x, int64[2, 1] i, float[2, 64] u, uint64[3] n, uint64[2] m)
-        => (float[3, 64] y, uint64[3] z) {
-        s = CumSum(x, one)  y = ScatterND<reduction="add">(s, i, u)  z = ScatterND<reduction="max">(n, i, m) }"""
-    model = opgraft.build(parse(text, 18, 10, one=np.array(1)), op_types=["*"], arch=[75], plan="expected")
-    assert len(graft_nodes(model)) == 2

@@ -1,15 +1,9 @@
 """That each class of sizes gets the kernel that was made for it, in as few launches as fusion promises."""
 
-import json
-
 import numpy as np
 import pytest
 
-import opgraft
-from opgraft._files import load
-from opgraft._grafts import find_grafts
 from tests.support.generated import graft_all, ints, verified
-from tests.support.small_models import parse
 
 SOFTMAX = "(float16[r, c] x) => (float16[r, c] y) { y = Softmax(x) }"
 
@@ -108,15 +102,3 @@ def test_a_cap_that_is_not_reached_keeps_the_fast_plan(device):
 def test_misaligned_buffers_take_the_last_plan(device):
     cases = verified(graft_all(SOFTMAX, device), device)
     assert {case.plan for case in cases if case.misaligned} == {"any shapes and addresses"}
-
-
-def test_every_schedule_compiles_for_old_and_new_gpus():
-    text = """(bfloat16[r, c] x, bfloat16[c] bias) => (bfloat16[r, c] y, bfloat16[1, c] top, bfloat16[c] z) {
-        s = Add(x, bias)  y = Softmax(s)  top = ReduceMax(x, first)  z = Gelu(bias) }"""
-    grafted = opgraft.build(parse(text, 21, 10, first=ints(0)), op_types=["*"], arch=[75, 120])
-    modules = [
-        module for graft in find_grafts(load(grafted)) for module in json.loads(graft.program.describe())["modules"]
-    ]
-    assert {frozenset(image["architecture"] for image in module["images"]) for module in modules} == {
-        frozenset([75, 120])
-    }

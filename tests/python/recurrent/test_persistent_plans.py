@@ -36,16 +36,6 @@ def test_teams_come_from_the_largest_to_the_smallest(dtype, hidden, teams):
     assert persistent == [f"{team}, {product}" for team in teams for product in ("cuBLASLt", "own projection")]
 
 
-@pytest.mark.parametrize(
-    ("layer", "plan"),
-    [(Layer("GRU", "bfloat16", 70, optional=RAGGED), "cluster"), (Layer("LSTM", "float32", 70), "grid")],
-    ids=str,
-)
-def test_kernels_that_the_emulator_cannot_run_compile(layer, plan):
-    """Each checks, as it is compiled, that the plan gives it the shared memory that it needs."""
-    assert plans_of(opgraft.build(layer.model, plan=plan, arch=[90]))[0].startswith(plan)
-
-
 # Several squares each way, and more stages than there are buffers. Only the first has aligned rows.
 @pytest.mark.parametrize("layer", [Layer("GRU", "float16", 24, 264), Layer("LSTM", "float32", 19, 131)], ids=str)
 def test_our_own_projection(layer, device):

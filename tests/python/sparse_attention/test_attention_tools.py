@@ -171,11 +171,10 @@ def test_the_lengths_may_be_a_column():
     assert opgraft.verify(grafted, device="emulator", shapes={"tokens": 1, "capacity": 32}).passed
 
 
-@pytest.mark.parametrize(("architecture", "plan"), [(75, "plain"), (80, "mma"), (80, "decode"), (90, "hopper")])
-def test_each_plan_compiles_for_its_oldest_gpu(architecture, plan):
-    (graft,) = find_grafts(load(opgraft.build(SMALL.model(), arch=architecture, plan=plan)))
+def test_a_forced_plan_has_only_its_own_kernels_compiled():
+    (graft,) = find_grafts(load(opgraft.build(SMALL.model(), arch=80, plan="mma")))
     compiled = [bool(module["images"]) for module in graft.description["modules"]]
-    assert sum(compiled) == (1 if plan == "decode" else 2), "the attention, and the append that goes before it"
+    assert sum(compiled) == 2 < len(compiled), "the attention, and the append that goes before it"
 
 
 @on_both

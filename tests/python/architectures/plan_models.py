@@ -1,0 +1,164 @@
+"""Models that between them have every schedule of the generator, and every plan of every built-in in every type."""
+
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+from onnx import ModelProto
+
+import opgraft
+from examples.lidar.networks import Builder
+from opgraft._files import load
+from opgraft._grafts import find_grafts
+from tests.python.recurrent.recurrent_layers import Layer as Recurrent
+from tests.python.sparse_attention.attention_layers import Layer as Attention
+from tests.python.sparse_conv.sparse_cases import Layer as Sparse
+from tests.python.sparse_conv.sparse_cases import finish
+from tests.support.generated import ints
+from tests.support.small_models import parse
+
+BFLOAT16 = ml_dtypes.bfloat16
+GENERATED = ("expected shapes, 32-bit indices", "expected shapes, 64-bit indices", "any shapes and addresses")
+FLOATS = ["float16", "bfloat16", "float", "double"]
+TYPES = [*FLOATS, "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
+
+
+@dataclass(frozen=True)
+class Case:
+    model: ModelProto
+    plans: tuple[str, ...]
+    """How the labels of its plans start."""
+    builtin: str = ""
+    tf32: bool = False
+
+    def programs(self, architectures):
+        grafted = opgraft.build(self.model, op_types="*", arch=architectures, tf32=self.tf32)
+        return [graft.program for graft in find_grafts(load(grafted))]
+
+
+def generated(text, dtype):
+    constants = {"one": ints(1), "axis": np.array(1)}
+    used = {name: array for name, array in constants.items() if f" {name})" in text}
+    return Case(parse(text.replace("T[", f"{dtype}["), 22, 10, **used), GENERATED)
+
+
+def most_reductions():
+    """As many as one kernel takes, which is the most shared memory that it can need."""
+    chain = " ".join(f"m{k} = ReduceMax(t{k}, one)  t{k + 1} = Sub(t{k}, m{k})" for k in range(12))
+    return f"(T[r, 16384] t0) => (T[r, 16384] t12) {{ {chain} }}"
+
+
+# The models of each schedule, and the types whose device code differs in it.
+SCHEDULES = {
+    "pointwise": ("(T[r, c] x, T[c] b, bool[r, c] m) => (T[r, c] y) { y = Where(m, x, b) }", TYPES),
+    "arithmetic": (
+        "(T[n] x, T[n] b) => (T[n] y) { g = Gelu(x)  p = Pow(g, b)  r = Mod<fmod=1>(p, b)  y = Min(r, x) }",
+        FLOATS,
+    ),
+    "gather": ("(T[r, 64] x, int64[n] i) => (T[n, 64] y) { y = Gather(x, i) }", ["float16"]),
+    "transpose": ("(T[r, c] x) => (T[c, r] y) { y = Transpose(x) }", ["uint8", "bfloat16", "float", "double"]),
+    "sampler": ("(T[b, c, h, w] x, T[b, p, q, 2] g) => (T[b, c, p, q] y) { y = GridSample(x, g) }", ["float"]),
+    "boxes": (
+        "(T[b, 8, h, w] x, T[k, 4] boxes, int64[k] i) => (T[k, 8, 1, 1] y) { y = RoiAlign(x, boxes, i) }",
+        ["float16"],
+    ),
+    "rows": ("(T[r, c] x) => (T[r, c] y) { y = Softmax(x) }", FLOATS),
+    "reduced rows": ("(T[r, c] x) => (T[r, 1] y) { y = ReduceMax(x, one) }", ["int8", "uint32", "int64", "bool"]),
+    "most reductions": (most_reductions(), ["double"]),
+    "columns": ("(T[b, n, c] x) => (T[b, n, c] y) { y = Softmax<axis=1>(x) }", ["float16", "double"]),
+    "scanned rows": ("(T[r, c] x) => (T[r, c] y) { y = CumSum(x, axis) }", ["bfloat16", "int64"]),
+    "scanned columns": ("(T[b, n, c] x) => (T[b, n, c] y) { y = CumSum(x, axis) }", ["float"]),
+    **{
+        f"scatter {reduction}": (
+            f"(T[r, c] x, int64[n, 1] i, T[n, c] u) => (T[r, c] y) {{ y = ScatterND<reduction={reduction}>(x, i, u) }}",
+            types,
+        )
+        for reduction, types in {
+            '"add"': ["float", "double", "int64"],
+            '"max"': ["float", "int32", "uint64"],
+            '"mul"': ["double"],
+        }.items()
+    },
+}
+
+
+def sparse_network(dtype, channels, index_type):
+    """Has every kernel that is no convolution. The widths choose among the convolutions' shapes."""
+    net = Builder(dtype, index_type=index_type)
+    fine = net.norm_relu(net.submanifold(net.input(5, (9, 10, 11)), channels[0]))
+    coarse = net.strided(fine, channels[1], 2, 2)
+    joined = net.concat(net.inverse(coarse, fine, channels[0], 2, 2), fine)
+    return finish(net, net.rowwise("Relu", joined), dense=2)
+
+
+def sparse_cases():
+    for dtype, channels, index_type, tf32 in [
+        (np.float16, (16, 128), np.int32, False),
+        (BFLOAT16, (32, 64), np.int64, False),
+        (np.float32, (16, 40), np.int32, False),
+        (np.float32, (16, 40), np.int32, True),
+    ]:
+        plans = ("mma", "plain") if dtype is np.float32 else ("hopper", "mma", "plain")
+        name = f"{np.dtype(dtype).name}{' tf32' * tf32}"
+        yield f"sparse network {name}", Case(sparse_network(dtype, channels, index_type), plans, "sparse_conv", tf32)
+        if not tf32:
+            yield (
+                f"sparse pool {name}",
+                Case(Sparse("pool", dtype=dtype, index_type=index_type).model(), ("plain",), "sparse_conv"),
+            )
+    # Its weights go round a ring, where the others' stay in shared memory.
+    wide = Sparse("submanifold", channels=(128, 128), dtype=np.float16)
+    yield "sparse wide float16", Case(wide.model(), ("hopper", "mma", "plain"), "sparse_conv")
+
+
+def recurrent_cases():
+    lstm = Recurrent("LSTM", width=8, optional="b lengths initial_h initial_c", outputs="y y_h y_c")
+    both_ways = {"direction": "bidirectional"}
+    for layer, plans, tf32 in [
+        (replace(lstm, dtype="float16", hidden=128), ("cluster", "block"), False),
+        (replace(lstm, dtype="float16", hidden=1024, constant_weights=False), ("cudnn", "grid"), False),
+        (Recurrent("GRU", "bfloat16", 128, attributes=both_ways), ("cluster", "block"), False),
+        (Recurrent("RNN", "bfloat16", 1024, attributes=both_ways), ("cudnn", "cluster", "grid"), False),
+        (Recurrent("GRU", "float32", 96), ("cluster", "grid"), False),
+        (replace(lstm, dtype="float32", hidden=30), ("block",), False),
+        (replace(lstm, dtype="float32", hidden=600), ("cudnn", "grid"), False),
+        (replace(lstm, dtype="float32", hidden=64), ("cluster", "block"), True),
+        (Recurrent("GRU", "float32", 600, attributes={"linear_before_reset": 1}), ("cudnn", "grid"), True),
+        (replace(lstm, dtype="float64", hidden=200), ("cudnn",), False),
+    ]:
+        name = f"recurrent {layer.op_type} {layer.hidden} {layer.dtype}{' tf32' * tf32}"
+        yield name, Case(layer.model, (*plans, "plain"), "recurrent", tf32)
+
+
+def attention_cases():
+    # Heads of 128 and 256 need the most shared memory.
+    for layer in [
+        Attention(head_size=128, block=64, rotary_pairs=64),
+        Attention(head_size=256, block=128, dtype=BFLOAT16, packed=True),
+        Attention(head_size=48, rotary_pairs=16, interleaved=True),
+        Attention(head_size=40, dtype=np.float32, rotary_pairs=8),
+    ]:
+        plans = ("plain",) if layer.dtype is np.float32 else ("decode", "hopper", "mma", "plain")
+        yield (
+            f"attention {layer.head_size} {np.dtype(layer.dtype).name}",
+            Case(layer.model(), plans, "sparse_attention"),
+        )
+
+
+CASES = {
+    **{
+        f"{name} {dtype}".replace('"', ""): generated(text, dtype)
+        for name, (text, types) in SCHEDULES.items()
+        for dtype in types
+    },
+    # Where sizes are known to need 64 bits, that plan gets every version of a kernel.
+    **{
+        f"huge softmax {shape}": replace(
+            generated(f"(T[{shape}] x) => (T[{shape}] y) {{ y = Softmax<axis=1>(x) }}", "float16"), plans=GENERATED[1:]
+        )
+        for shape in ("1048576,4097", "32,134217728", "4096,64,16384")
+    },
+    **dict(sparse_cases()),
+    **dict(recurrent_cases()),
+    **dict(attention_cases()),
+}
