@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import importlib.util
+import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from ._grafts import Graft
 from ._toolchain import cache_folder, find_cxx
 
 _EMULATOR = "the emulator"
-_NVIDIA_LIBRARIES = ("libcublasLt.so.1[23]", "libcudnn.so.9")
+# What a Program's call of each library opens. cuDNN itself opens cuBLASLt.
+_LIBRARY_FILES = {"cublaslt": ["libcublasLt.so.1[23]"], "cudnn": ["libcublasLt.so.1[23]", "libcudnn.so.9"]}
 
 _built_here: set[bytes] = set()
 
@@ -37,23 +39,26 @@ class Device:
 
 def open_device(kind: str | None, grafts: Sequence[Graft]) -> Device:
     kind, title = choose_device(kind, grafts)
-    return open_emulator() if kind == "emulator" else Device(kind, title, open_gpu())
+    return open_emulator() if kind == "emulator" else Device(kind, title, open_gpu(graft.program for graft in grafts))
 
 
-def open_gpu() -> _core.Device:
-    load_nvidia_libraries()
+def open_gpu(programs: Iterable[_core.Program]) -> _core.Device:
+    """Also loads the libraries that the Programs call, which the system's loader does not find in NVIDIA's wheels."""
+    for program in programs:
+        for step in (step for plan in json.loads(program.manifest()[0])["plans"] for step in plan["steps"]):
+            if step["kind"] == "library":
+                for file in _LIBRARY_FILES.get(step["function"].partition(".")[0], []):
+                    _load_from_wheels(file)
     return _core.cuda_device(0)
 
 
 @cache
-def load_nvidia_libraries() -> None:
-    """Some plans call cuBLASLt or cuDNN, which the system's loader does not find inside NVIDIA's wheels."""
+def _load_from_wheels(file: str) -> None:
     wheels = importlib.util.find_spec("nvidia")
     for root in (wheels.submodule_search_locations or []) if wheels else []:
-        for name in _NVIDIA_LIBRARIES:
-            for path in Path(root).glob(f"*/lib/{name}"):
-                with suppress(OSError):  # the plan is then passed over
-                    ctypes.CDLL(str(path))
+        for path in Path(root).glob(f"*/lib/{file}"):
+            with suppress(OSError):  # the plan is then passed over
+                ctypes.CDLL(str(path))
 
 
 def open_emulator(*, find_races: bool = False) -> Device:

@@ -105,4 +105,4 @@ def _plan_grafts(
     try:
         return _core.plan_grafts(graph, chosen, options, takes_fused_nodes, left)
     except _core.Refused as refusal:
-        raise _core.Error(f"{refusal} Leave it out of the chosen nodes, and the host will run it.") from refusal
+        raise _core.Error(f"{refusal} If you leave it out of the chosen nodes, the host will run it.") from refusal

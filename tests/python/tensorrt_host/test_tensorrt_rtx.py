@@ -57,7 +57,7 @@ def test_it_finds_the_creators_and_makes_plugins(models):
     assert found["plugins"] == [
         {"identity": ["Graft0", "1", "dev.opgraft"], "outputs": 2, **common},
         {"identity": ["Graft1", "1", "dev.opgraft"], "outputs": 1, **common},
-        {"identity": ["Graft0", "1", "dev.opgraft"], "outputs": 1, **common},
+        {"identity": [f"Graft{_core.GRAFT_NAMES - 1}", "1", "dev.opgraft"], "outputs": 1, **common},
     ]
 
 

@@ -85,8 +85,8 @@ class Rig:
             return HostCall(host, outputs, buffers)
         if target.device not in self._runners:
             if target.payload:
-                device = emulator.core if emulator else open_gpu()
-                runner = _core.Runner(_core.Program(target.payload), device, target.name)
+                program = _core.Program(target.payload)
+                runner = _core.Runner(program, emulator.core if emulator else open_gpu([program]), target.name)
             else:
                 runner = library_runner(target, [buffers.inputs[name] for name in target.node.input])
             self._runners[target.device] = runner
