@@ -103,8 +103,8 @@ def convert(
         raise Error("Choose nodes with at least one of -n (node_names), -t (node_types) and -p (plugin_name_dict).")
 
     grafted = _files.load_copy(build(source, nodes=names, op_types=node_types, host="tensorrt"))
-    earlier = {graft.name for graft in find_grafts(original)}
-    grafts = [graft for graft in find_grafts(grafted) if graft.name not in earlier]
+    earlier = {graft.name for graft in find_grafts(original, to_run=False)}
+    grafts = [graft for graft in find_grafts(grafted, to_run=False) if graft.name not in earlier]
     _rename(grafted.proto, grafts, wanted)
     _files.save(grafted, output)
     trtexec = ["trtexec", f"--onnx={output}", f"--dynamicPlugins={library}", "--stronglyTyped"]
