@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "opgraft/scratch.hpp"
 #include "program/library_calls.hpp"
 #include "program/shape_rules.hpp"
 #include "runtime/cuda/scopes.hpp"
@@ -247,7 +248,7 @@ class Recurrence final : public LibraryFunction {
 
     // The workspace starts with room for this call's own copy of the weights.
     const LibraryBuffer& workspace = buffers[call::Workspace];
-    const std::size_t reserved = (packer_->bytes() + 255) / 256 * 256;
+    const std::size_t reserved = ScratchAllocator::room_for(packer_->bytes());
     if (reserved > workspace.bytes) Network::invalid();
     const std::scoped_lock lock(handles_.mutex());
     const void* weights = kept_ ? kept_->get(*packer_, buffers, device_, stream, !is_capturing && !is_trial) : nullptr;

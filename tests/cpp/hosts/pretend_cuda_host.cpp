@@ -87,10 +87,10 @@ Table pretend_table(bool lends_shapes) {
 
 constexpr OrtApiBase kPretendHost{
     [](std::uint32_t version) noexcept -> const OrtApi* {
-      static const Table older = pretend_table(false);
-      static const Table newer = pretend_table(true);
+      // The library tells hosts apart by their tables.
+      static const std::array tables{pretend_table(false), pretend_table(true), pretend_table(true)};
       if (version > pretence.host_version) return nullptr;
-      return pretence.host_version >= 24 ? &newer.api : &older.api;
+      return &tables[pretence.host_version >= 28 ? 2 : pretence.host_version >= 24 ? 1 : 0].api;
     },
     []() noexcept { return (version_text = "1." + std::to_string(pretence.host_version) + ".0").c_str(); }};
 
