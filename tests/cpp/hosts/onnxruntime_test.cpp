@@ -7,8 +7,10 @@
 
 #include "hosts/mock_cuda.hpp"
 #include "hosts/pretend_cuda_host.hpp"
+#include "program/allowed_list.hpp"
 #include "program/payload.hpp"
 #include "program/sample_programs.hpp"
+#include "program/sha256.hpp"
 
 extern "C" {
 void opgraft_set_session_tag(std::uint64_t tag);
@@ -157,6 +159,17 @@ TEST(OnnxRuntime, AnUnusableNodeFailsTheSession) {
   Program hopper = increment();
   hopper.modules[0].images.pop_back();
   EXPECT_THAT(opening(model_of(hopper), {.device_id = 1}), FailsWith("node 'graft'", "sm_90", "--arch sm_80"));
+}
+
+TEST(OnnxRuntime, OnlyListedPayloadsAreLoaded) {
+  const GraftModel model = model_of();
+  const std::string hash = sha256(*model.payload);
+  {
+    const AllowedList others(sha256("another payload"));
+    EXPECT_THAT(opening(model), FailsWith("node 'graft'", hash, "not in OPGRAFT_ALLOWED_PAYLOADS", "add that hash"));
+  }
+  const AllowedList ours(hash);
+  EXPECT_THAT(Session(model).run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
 }
 
 TEST(OnnxRuntime, ABadCallIsAnErrorAndTheNextOneWorks) {

@@ -18,7 +18,7 @@ add_library(nvinfer_alias SHARED nvinfer_alias.cpp)
 target_link_libraries(nvinfer_alias PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(nvinfer_alias PROPERTIES OUTPUT_NAME nvinfer SOVERSION 11)
 
-add_executable(tensorrt_test scratch_bound_test.cpp $<TARGET_OBJECTS:opgraft_tensorrt_grafts>)
+add_executable(tensorrt_test graft_layer_test.cpp scratch_bound_test.cpp $<TARGET_OBJECTS:opgraft_tensorrt_grafts>)
 target_link_libraries(tensorrt_test PRIVATE opgraft_tensorrt_adapter)
 opgraft_add_test(tensorrt_test)
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <limits>
 #include <random>
 
@@ -105,6 +106,13 @@ TEST(ScratchBound, StaysSmallWhenFewRowsAreSplitOverManyBlocks) {
   const std::size_t bytes = bound({{.guard = less(1, parts), .scratch = {kRows * parts * 4}}}, 1LL << 40);
   EXPECT_GE(bytes, 1023 * 2 * 4);
   EXPECT_LE(bytes, 1023 * 2 * 4 * 33 / 32);
+}
+
+TEST(ScratchBound, AHugeFormulaGetsALooserBoundAndNotMinutes) {
+  const Expr always_zero = kRows * kColumns - kColumns * kRows;  // which no range can show
+  const std::clock_t start = std::clock();
+  EXPECT_GT(bound(std::vector(1000, program::Plan{.scratch = std::vector(1000, always_zero)}), 1000, 1000), 0);
+  EXPECT_LT(std::clock() - start, 10 * CLOCKS_PER_SEC);
 }
 
 TEST(ScratchBound, CountsIn64BitsAndRefusesMore) {

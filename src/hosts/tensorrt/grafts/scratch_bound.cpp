@@ -56,6 +56,13 @@ class ScratchFormula {
     return most;
   }
 
+  /// In proportion to the time of one `most`, and at least to the size of a box.
+  [[nodiscard]] std::size_t cost() const {
+    std::size_t cost = table_.rows().size();
+    for (const Plan& plan : plans_) cost += plan.scratch.size();
+    return cost;
+  }
+
  private:
   struct Plan {
     Slot guard;
@@ -132,8 +139,9 @@ Box corner(Box box) {
 // Intervals overstate a formula that uses an axis twice, and less so on a smaller box. So the box with the highest
 // bound is halved until some shape comes close to that bound. Stopping at any time leaves a true one.
 std::size_t scratch_bound(const program::Program& program, std::span<const ShapeRange> inputs) {
-  constexpr int kMostCuts = 4096;
-  constexpr std::size_t kCloseEnough = 32;  // within one part in this many
+  constexpr std::size_t kMostCuts = 4096;
+  constexpr std::size_t kMostCost = kMostCuts * 2048;  // a huge formula gets fewer cuts, or it could take minutes
+  constexpr std::size_t kCloseEnough = 32;             // within one part in this many
 
   struct Part {
     std::size_t bound;
@@ -149,7 +157,8 @@ std::size_t scratch_bound(const program::Program& program, std::span<const Shape
   };
 
   add(formula.box_of(inputs));
-  for (int cuts = 0; cuts < kMostCuts && parts.top().bound > reached + reached / kCloseEnough; ++cuts) {
+  const std::size_t most_cuts = std::min(kMostCuts, kMostCost / formula.cost());
+  for (std::size_t cuts = 0; cuts < most_cuts && parts.top().bound > reached + reached / kCloseEnough; ++cuts) {
     const auto [lower, upper] = halve(parts.top().box);
     parts.pop();
     add(lower);
