@@ -1,7 +1,7 @@
 """Pools and their inverses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,11 @@ def _average_pool(x: Tensor, *, attributes: Attributes) -> Tensor:
 
 def _lp_pool(x: Tensor, *, attributes: Attributes, p: int) -> Tensor:
     windows = _Windows(x.shape[2:], attributes["kernel_shape"], attributes)
-    sums = windows.sum(power(absolute(x), x.like(p)))
+    return _norm(x, p, windows.sum)
+
+
+def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    sums = add_up(power(absolute(x), x.like(p)))
     return apply(lambda data: np.abs(data) ** (1 / p), sums, error=EXPONENTIAL)
 
 
@@ -144,6 +148,7 @@ def _max_unpool(
 FORMULAS: dict[str, Formula] = {
     "AveragePool": _average_pool,
     "Col2Im": _columns_to_image,
+    "GlobalLpPool": lambda x, *, p: _norm(x, p, lambda terms: total(terms, tuple(range(2, x.rank)))),
     "LpPool": _lp_pool,
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,

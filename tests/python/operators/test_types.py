@@ -56,6 +56,12 @@ def test_softmax_and_gelu(device, dtype):
     check(device, dtype, "g = Gelu(a)  s = Add(g, b)  y0 = Softmax(s)", [dtype])
 
 
+@pytest.mark.parametrize(("dtype", "p"), [("float16", 2), ("double", 3)])
+def test_a_global_norm(device, dtype, p):
+    text = f"({dtype}[n, 3, h, w] x) => ({dtype}[n, 3, 1, 1] y) {{ y = GlobalLpPool<p={p}>(x) }}"
+    verified(graft_all(text, device, 21), device)
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, "bool"])
 def test_casts(device, dtype):
     names = ["float", "uint8", "int8", "uint16", "int16", "int32", "int64", "bool", "float16", "double", "uint32"]
