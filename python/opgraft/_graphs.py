@@ -134,6 +134,16 @@ def sorted_nodes(nodes: Sequence[NodeProto], given: set[str]) -> list[NodeProto]
     return order
 
 
+def needed_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
+    """Of sorted nodes, those that the outputs depend on."""
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if wanted.intersection(filter(None, node.output)):
+            wanted.update(reads(node))
+            kept.append(node)
+    return kept[::-1]
+
+
 def operators_of(graph: GraphProto) -> list[NodeProto]:
     """The graph's nodes, sorted and without its Constant nodes."""
     return [node for node in sorted_nodes(graph.node, given_names(graph)) if not is_constant(node)]

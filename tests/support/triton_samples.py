@@ -1,7 +1,6 @@
 """Triton kernels, models and helpers that the tests with and without a GPU share."""
 
 import os
-import re
 import runpy
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnx
 import pytest
 
 import opgraft
+from tests.support.manual import code_blocks
 from tests.support.paths import ROOT
 
 triton = pytest.importorskip("triton")
@@ -60,7 +60,7 @@ def assert_like_reference(kernel, feeds, outputs, tolerance=1e-5, **attributes):
 
 def run_manual_page(name, folder):
     """Runs a page's Python as a file, since Triton reads its functions' source."""
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    (code,) = code_blocks(name, "python")
     (folder / "page.py").write_text(code)
     return runpy.run_path(str(folder / "page.py"), run_name="__main__")
 

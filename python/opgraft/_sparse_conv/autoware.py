@@ -15,10 +15,9 @@ from .._arrays import Array
 from .._attributes import given_attributes
 from .._constants import constants, values
 from .._files import Model
-from .._graphs import reads
+from .._graphs import needed_nodes, reads
 from .operators import CONV, TO_DENSE, node_error
 from .rewriting import Rewriting, required
-from .writer import needed_nodes
 
 _DOMAIN = "autoware"
 _MAPS = {"GetIndicePairsImplicitGemm": 4, "GetIndicePairs": 3}

@@ -12,8 +12,9 @@ from functools import cache
 from onnx import FunctionProto, NodeProto, TensorProto
 
 from .._arrays import HALF_TYPES
+from .._graphs import needed_nodes
 from .operators import INVERSE, POOL, TO_DENSE, WEIGHT_INPUT, Axes, Geometry, attributes_of, is_sparse
-from .writer import Writer, needed_nodes
+from .writer import Writer
 
 LOWEST_OPSET = 11
 

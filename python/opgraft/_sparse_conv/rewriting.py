@@ -8,10 +8,9 @@ import onnx
 from onnx import GraphProto, NodeProto, helper
 
 from .._attributes import given_attributes
-from .._graphs import drop, given_names, names_within, reads, sorted_nodes
+from .._graphs import drop, given_names, names_within, needed_nodes, reads, sorted_nodes
 from .._pool import DOMAIN
 from .operators import DEFAULTS, node_error
-from .writer import needed_nodes
 
 
 class Rewriting:

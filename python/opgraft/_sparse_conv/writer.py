@@ -8,8 +8,6 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from .._graphs import reads
-
 Operand = str | int | float | Sequence[Any]
 """A tensor's name, or a constant: int64 for integers, and float32 for floats."""
 
@@ -84,12 +82,3 @@ class Writer:
 
     def _new_name(self) -> str:
         return f"{self._prefix}{next(self._numbers)}"
-
-
-def needed_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
-    wanted, kept = set(outputs), []
-    for node in reversed(nodes):
-        if wanted.intersection(filter(None, node.output)):
-            wanted.update(reads(node))
-            kept.append(node)
-    return kept[::-1]

@@ -1,48 +1,43 @@
 """Declared kernels in whole models: finding their nodes, references, and mixing with generated grafts."""
 
-import re
 import runpy
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 
 import opgraft
+from opgraft import _devices
 from opgraft._files import load
 from opgraft._grafts import find_grafts
+from opgraft._kernels import origin
 from opgraft._kernels.origin import declaration_of
 from opgraft._kernels.reference import python_reference
+from opgraft.cli import main
+from tests.support.custom_op import MODELS, custom_op_case
 from tests.support.declared_kernels import (
     SCALE,
     X,
     build,
-    custom_op_case,
-    custom_op_model,
     emulate,
     launch,
     model,
     scale,
 )
+from tests.support.manual import code_blocks
 from tests.support.paths import ROOT
 from tests.support.small_models import graft_nodes, stock_run
 
-ORIGINAL = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"
 FUNCTION = """<domain: "my", opset_import: ["": 18]>
     Scale<factor>(x) => (y) { f = Constant<value_float: float = @factor>() y = Mul(x, f) }"""
 CHAIN = """(float[n, 3] a) => (float[n, 3] d) {
     b = my.Scale<factor = 2.0>(a) c = my.Scale<factor = 3.0>(b) d = my.Scale<factor = 2.0>(c) }"""
 
 
-@pytest.mark.parametrize("original", [False, True])
+@pytest.mark.parametrize("original", MODELS)
 def test_the_custom_op_example(original):
-    if original and not ORIGINAL.exists():
-        pytest.skip("needs ONNX Runtime's custom_op_test.onnx")
-    grafted = opgraft.build(
-        ORIGINAL if original else custom_op_model(), kernels=ROOT / "examples/custom_op/kernels.py", arch=[]
-    )
+    grafted = opgraft.build(original, kernels=ROOT / "examples/custom_op/kernels.py", arch=[])
     onnx.checker.check_model(grafted, full_check=True)
     assert len(graft_nodes(grafted)) == len(grafted.graph.node) == 2
     feeds, expected = custom_op_case()
@@ -55,17 +50,19 @@ def test_the_cuda_kernel_example():
         runpy.run_path(str(ROOT / "examples/cuda_kernel/main.py"))
 
 
-def test_the_manuals_examples(tmp_path):
-    page = (ROOT / "docs/cuda-kernels.md").read_text()
-    declaration, first_use, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+@pytest.mark.usefixtures("one_architecture")
+def test_the_manuals_examples(tmp_path, monkeypatch, capsys):
+    declaration, first_use, *others = code_blocks("cuda-kernels.md", "python")
     names = {}
     exec(declaration + first_use, names)
-    onnx.save(names["model"], tmp_path / "model.onnx")
+    monkeypatch.chdir(tmp_path)
+    onnx.save(names["model"], "model.onnx")
     (tmp_path / "kernels.py").write_text(declaration)
-    for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
-        command = [sys.executable, "-m", *shlex.split(line, comments=True)]
-        printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
-    assert printed.splitlines()[-1].startswith("PASSED")
+    for line in code_blocks("cuda-kernels.md", "sh")[0].splitlines():
+        for module, nothing in ((origin, {}), (_devices, set())):  # as in a new process
+            monkeypatch.setattr(module, "_built_here", nothing)
+        assert main(shlex.split(line, comments=True)[1:]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].startswith("PASSED")
     exec("\n".join(others), names)
 
 

@@ -133,6 +133,7 @@ def test_two_declarations_of_one_name_are_refused():
         opgraft.export(Calls(lambda x: swiglu(without_reference(swiglu)(x))), torch.zeros(8), arch=[])
 
 
+@pytest.mark.usefixtures("one_architecture")
 def test_the_manual_and_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run_manual_page("pytorch.md", tmp_path)

@@ -11,6 +11,7 @@ import pytest
 import opgraft
 from opgraft._kernels import origin
 from opgraft.cli import main
+from tests.support.manual import code_blocks
 from tests.support.paths import ROOT
 from tests.support.triton_samples import (
     BY_DESCRIPTOR,
@@ -160,9 +161,7 @@ def test_the_manual(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     folder = ROOT / "examples" / "triton_kernels"
-    first, *commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "triton.md").read_text(), re.DOTALL)[
-        1
-    ].splitlines()
+    first, *commands = code_blocks("triton.md", "sh")[0].splitlines()
     runpy.run_path(str(folder / first.split()[1]), run_name="__main__")
     for command in commands:
         assert main([str(folder / word) if word.endswith(".py") else word for word in shlex.split(command)[1:]]) == 0

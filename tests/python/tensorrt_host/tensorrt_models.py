@@ -1,13 +1,11 @@
 """Models whose grafts meet TensorRT's limits, each with the nodes to graft and inputs to run it on."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 import opgraft
-from tests.support.paths import ROOT
 from tests.support.small_models import normal, parse
 
 X, MASK = normal(5, 6), normal(5, 6, seed=1) > 0
@@ -23,12 +21,6 @@ class Example:
 
     def build(self, output=None, arch=()):
         return opgraft.build(self.model, output, op_types=self.op_types.split(), arch=arch, host="tensorrt")
-
-
-def manual_block(page, language):
-    """The first example in that language."""
-    text = (ROOT / "docs" / page).read_text()
-    return re.search(f"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 
 def one_hot(columns):

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from tensorrt_models import manual_block, one_hot
+from tensorrt_models import one_hot
 
 import opgraft
 from opgraft._tools.onnx2plugin import main
+from tests.support.manual import code_blocks
 from tests.support.small_models import assert_same, graft_nodes, layers, stock_run
 
 
@@ -121,8 +122,8 @@ def test_names_of_fused_plugins_and_external_data(command):
 
 
 def test_the_manuals_examples(capsys):
-    assert main(shlex.split(manual_block("tpat.md", "sh"))[1:]) == 0
+    assert main(shlex.split(code_blocks("tpat.md", "sh")[0])[1:]) == 0
     printed = capsys.readouterr().out.replace(opgraft.library_path("tensorrt"), ".../libopgraft_tensorrt.so")
-    assert printed == manual_block("tpat.md", "text")
-    exec(manual_block("tpat.md", "python"), {})
+    assert printed == code_blocks("tpat.md", "text")[0]
+    exec(code_blocks("tpat.md", "python")[0], {})
     assert plugin_names("plugins.onnx") == ["my_one_hot"]

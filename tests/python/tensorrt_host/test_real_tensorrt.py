@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from tensorrt_models import EXAMPLES, manual_block, one_hot
+from tensorrt_models import EXAMPLES, one_hot
 
 import opgraft
 from opgraft._files import load
@@ -20,6 +20,7 @@ from opgraft._tensorrt.execution import Execution
 from opgraft._tensorrt.gpu import Gpu
 from opgraft._tools.bench import bench
 from opgraft._tpat import convert
+from tests.support.manual import code_blocks
 from tests.support.small_models import assert_same, graft_nodes, layers, stock_run
 
 pytestmark = [
@@ -64,7 +65,7 @@ def test_verify_and_bench():
 def test_the_manuals_engine_serves_a_range_of_batches(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     opgraft.build(one_hot(COLUMNS), "grafted.onnx", op_types="OneHot", host="tensorrt")
-    subprocess.run([sys.executable, "-c", manual_block("tensorrt.md", "python")], check=True)
+    subprocess.run([sys.executable, "-c", code_blocks("tensorrt.md", "python")[0]], check=True)
 
     package.load_plugins(opgraft.library_path("tensorrt"), "Graft0", "dev.opgraft")
     engine = package.tensorrt().Runtime(package.logger()).deserialize_cuda_engine(Path("model.engine").read_bytes())

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import onnx
 import pytest
-from tensorrt_models import EXAMPLES, declared, manual_block, one_hot
+from tensorrt_models import EXAMPLES, declared, one_hot
 
 import opgraft
 from opgraft import _core, cli
 from opgraft._core import supported_operators
 from opgraft._hosts.tensorrt_support import MISSING_OPERATORS
+from tests.support.manual import code_blocks
 from tests.support.paths import ROOT
 from tests.support.small_models import parse
 
@@ -77,8 +78,8 @@ def test_a_function_in_the_plugins_place_is_noticed(models):
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(one_hot(314721), "model.onnx")
-    assert cli.main(manual_block("tensorrt.md", "sh").splitlines()[0].split()[1:]) == 0
-    probe("script", manual_block("tensorrt.md", "python"))
+    assert cli.main(code_blocks("tensorrt.md", "sh")[0].splitlines()[0].split()[1:]) == 0
+    probe("script", code_blocks("tensorrt.md", "python")[0])
     assert Path("model.engine").stat().st_size > 1000
 
 
