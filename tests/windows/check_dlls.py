@@ -193,9 +193,8 @@ def test_only_listed_payloads_are_read(program, folder):
 
 def test_the_cpp_tests(program, folder):
     """Each has a process of its own, as under CTest."""
-    wine(program, "--gtest_list_tests", "--gtest_output=json:tests.json")
-    suites = json.loads((folder / "tests.json").read_text())["testsuites"]
-    names = [f"{suite['name']}.{test['name']}" for suite in suites for test in suite["testsuite"]]
+    suites = re.findall(r"^(\w+\.)((?:\s+\w+\r)+)", wine(program, "--gtest_list_tests"), re.MULTILINE)
+    names = [suite + test for suite, tests in suites for test in tests.split()]
     assert "OnnxRuntime.RunsOnTheHostsStreamInOldAndNewHosts" in names
     skipped = [name for name in names if f"OK ] {name}" not in wine(program, f"--gtest_filter={name}")]
     if skipped:
