@@ -1,47 +1,78 @@
 # Every target does its own set-up, starting from a fresh Debian machine.
 #
-#   make demo        build, verify and time a model; needs no GPU
-#   make test        C++ tests, Python tests and linters; needs no GPU
-#   make test-gpu    the tests that need a GPU; fails without one
-#   make bench       a benchmark (GROUP=models, sparse_conv, ... picks it; ARGS="--help" lists its options)
-#   make build       incremental build; TARGET=name builds one CMake target
-#   make format      reformat C++ and Python
+#   make demo                 build, verify and time a model; needs no GPU
+#   make test                 C++ tests, Python tests, the wheel and linters; needs no GPU
+#   make test-gpu             the tests that need a GPU; fails without one
+#   make bench                all benchmarks, then docs/performance.md (GROUP=models, ... runs one; ARGS=--help)
+#   make wheel                a wheel in dist/
+#   make build                incremental build; TARGET=name builds one CMake target
+#   make format               reformat C++ and Python
+#
+# Too long for `make test`, and none needs a GPU:
+#
+#   make test-git-url         pip installs the last commit from its git URL, and it does its main job
+#   make test-architectures   compile every plan for every GPU architecture
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 TARGET ?= all
 BIN := .venv/bin
 BUILD := build/dev
+PYTEST = $(BIN)/pytest --numprocesses $(JOBS)
 
 BUILD_PACKAGES := g++ ninja-build ccache libfmt-dev nlohmann-json3-dev libzstd-dev libgtest-dev libgmock-dev
-CXX_FILES = $(shell find include src kernels tests examples -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' -o -name '*.cu')
+CXX_FILES = $(shell find cmake include src kernels tests examples -regex '.*\.\(cpp\|hpp\|cuh?\)')
 
-.PHONY: demo test test-cpp test-python test-gpu lint tidy bench build format clean build-packages
+# Every build folder is two levels down and has the same flags, so ccache compiles each file once for all of them.
+export CCACHE_BASEDIR := $(CURDIR)
+LIKE_BUILD := --config-settings build-dir=build/wheel --config-settings cmake.define.CMAKE_CXX_COMPILER=c++
+
+# pip compiles no Python: most of PyTorch is never imported. The rest is compiled at its first import, and must be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo bench wheel build build-packages lint tidy format clean
+.PHONY: test test-cpp test-python test-wheel test-gpu test-git-url test-architectures
 .NOTPARALLEL:
+
+# Running
 
 demo: TARGET = _core opgraft_onnxruntime
 demo: build
 	$(BIN)/opgraft demo
 
-test: test-cpp test-python lint tidy
+bench: TARGET = _core opgraft_onnxruntime opgraft_tensorrt tensorrt_driver
+bench: build .venv/installed-bench
+	$(BIN)/python -m benchmarks$(GROUP:%=.%) $(ARGS)
+
+# Testing
+
+test: test-cpp test-python test-wheel lint tidy
 
 test-cpp: build
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 test-python: build
-	$(BIN)/pytest --numprocesses $(JOBS)
+	$(PYTEST)
+
+test-wheel: wheel
+	tests/install/try-install $(PYTHON) dist/opgraft-*.whl
 
 test-gpu: build
 	@$(BIN)/python -c "from opgraft import _core; raise SystemExit(0 if _core.gpus() else 'No NVIDIA GPU was found.')"
 	$(MAKE) .venv/installed-cuda
 	$(BIN)/pytest -m gpu
 
-bench: TARGET = _core opgraft_onnxruntime
-bench: build .venv/installed-bench
-	$(BIN)/python -m benchmarks$(GROUP:%=.%) $(ARGS)
+test-git-url: | $(BIN)/pip build-packages
+	tests/install/try-install $(PYTHON) "git+file://$(CURDIR)" $(LIKE_BUILD)
+
+test-architectures: TARGET = _core
+test-architectures: build
+	$(PYTEST) tests/python/architectures/sweep.py
+
+# Style
 
 lint: .venv/installed-dev
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -50,13 +81,20 @@ tidy: $(BUILD)/build.ninja
 	$(BIN)/run-clang-tidy.py -quiet -j $(JOBS) -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) '^$(CURDIR)/(src|tests|examples)/'
 
 format: .venv/installed-dev
-	$(BIN)/clang-format -i $(CXX_FILES)
+	@$(BIN)/clang-format -i $(CXX_FILES)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
+
+# Building
 
 # The lock lets several terminals share one build folder.
 build: $(BUILD)/build.ninja
 	flock $(BUILD)/lock ninja -C $(BUILD) -j $(JOBS) -k 0 $(TARGET)
+
+wheel: .venv/installed-dev
+	rm -f dist/opgraft-*.whl
+	$(BIN)/pip wheel . --wheel-dir dist --no-deps --no-build-isolation $(LIKE_BUILD) \
+	  --config-settings cmake.define.OPGRAFT_DEPENDENCIES="$(CURDIR)/.deps"
 
 $(BUILD)/build.ninja: | .venv/installed-dev
 	mkdir -p $(BUILD)
@@ -64,9 +102,14 @@ $(BUILD)/build.ninja: | .venv/installed-dev
 	  -DOPGRAFT_TESTS=ON -DOPGRAFT_IN_PLACE=ON -DOPGRAFT_DEPENDENCIES="$(CURDIR)/.deps" \
 	  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
+clean:
+	rm -rf build dist python/opgraft/*.so python/opgraft/lib python/opgraft/include
+
+# Set-up
+
 # Installs the package with one of its extras. It points at python/opgraft, where `make build` puts the binaries.
 .venv/installed-%: pyproject.toml | $(BIN)/pip build-packages
-	$(BIN)/pip install --quiet --editable '.[$*]' \
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]' \
 	  --config-settings wheel.cmake=false --config-settings wheel.py-api=py3 --config-settings editable.mode=inplace
 	touch $@
 
@@ -77,6 +120,3 @@ $(BIN)/pip:
 
 build-packages:
 	@tools/install-packages $(BUILD_PACKAGES)
-
-clean:
-	rm -rf build python/opgraft/*.so python/opgraft/lib python/opgraft/include

@@ -1,4 +1,5 @@
-# Read by find_package(opgraft). Defines opgraft_add_operator_library.
+# Read by find_package(opgraft). Defines opgraft_add_operator_library, and opgraft::onnxruntime and opgraft::tensorrt,
+# the libraries that run grafts.
 
 if(CMAKE_VERSION VERSION_LESS 3.24)
   set(opgraft_FOUND FALSE)
@@ -17,6 +18,16 @@ if(NOT TARGET opgraft::core)
     IMPORTED_LOCATION "${_opgraft_prefix}/lib/libopgraft_core.a"
     INTERFACE_INCLUDE_DIRECTORIES "${_opgraft_prefix}/include")
   set_target_properties(opgraft::entry PROPERTIES IMPORTED_LOCATION "${_opgraft_prefix}/lib/libopgraft_entry.a")
+
+  # The component `sdk` comes without these, and Windows has only the first.
+  foreach(_opgraft_host onnxruntime tensorrt)
+    foreach(_opgraft_file lib/libopgraft_${_opgraft_host}.so bin/opgraft_${_opgraft_host}.dll)
+      if(EXISTS "${_opgraft_prefix}/${_opgraft_file}")
+        add_library(opgraft::${_opgraft_host} SHARED IMPORTED)
+        set_target_properties(opgraft::${_opgraft_host} PROPERTIES IMPORTED_LOCATION "${_opgraft_prefix}/${_opgraft_file}")
+      endif()
+    endforeach()
+  endforeach()
   unset(_opgraft_prefix)
 endif()
 

@@ -8,7 +8,9 @@ namespace opgraft::onnxruntime {
 std::optional<Provider> graft_provider() { return Provider::Cpu; }
 
 std::shared_ptr<runtime::Device> graft_device(const Api& /*api*/, const OrtKernelInfo& /*info*/) {
-  return emulator::emulator_device("c++", platform::environment_path("OPGRAFT_CACHE").value_or(""));
+  const emulator::Options options;
+  options.heap->beside_foreign_memory = true;
+  return emulator::emulator_device("g++", platform::environment_path("OPGRAFT_CACHE").value_or(""), options);
 }
 
 }  // namespace opgraft::onnxruntime
