@@ -34,7 +34,8 @@ def onnxruntime() -> Any:
         import onnxruntime as module
     except ImportError as error:
         raise Error(
-            f"ONNX Runtime cannot be imported ({error}). Install onnxruntime-gpu, or onnxruntime where there is no GPU."
+            f"ONNX Runtime cannot be imported ({error}). Install onnxruntime-gpu, or onnxruntime where there is no "
+            "GPU. Releases before 1.19 need NumPy 1."
         ) from error
     _require_version(module, _OLDEST, "opgraft")
     return module

@@ -27,8 +27,14 @@ class Nvrtc:
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("OPGRAFT_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "opgraft"
+        folder = Path(chosen).absolute()
+    else:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "opgraft"
+    try:
+        str(folder).encode()
+    except UnicodeError:
+        raise Error(f"The cache folder {os.fsencode(folder)!r} is not UTF-8. Set OPGRAFT_CACHE to another.") from None
+    return folder
 
 
 def find_cxx() -> str:

@@ -16,7 +16,7 @@ import pytest
 
 import opgraft
 from tests.support.hosts import run_cpp_example, softmax, softmax_model
-from tests.support.paths import ROOT
+from tests.support.paths import BUILD, ROOT
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
@@ -46,6 +46,8 @@ assert len(opgraft._core.gpus()) == 2
 session = opgraft.session(sys.argv[1], providers=["CPUExecutionProvider"])
 print(json.dumps(session.run(None, {"x": numpy.arange(8, dtype=numpy.float32).reshape(2, 4)})[0].tolist()))
 """
+
+ON_CUDA = "import sys, opgraft; opgraft.session(sys.argv[1], ['CUDAExecutionProvider'])"
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +109,13 @@ def test_a_cpu_session_beside_a_gpu_is_told_the_fix(grafted: str, mock_gpus: dic
     assert re.search(r"node 'graft_.*on the CPU.*Add CUDAExecutionProvider.*opgraft\.session", result.stderr)
 
 
+@pytest.mark.skipif(bool(opgraft._core.gpus()), reason="CUDA's libraries may start here")
+def test_a_cuda_provider_that_does_not_start_is_named_as_the_cause(tmp_path: Path, mock_gpus: dict[str, str]) -> None:
+    opgraft.build(softmax_model(), tmp_path / "grafted.onnx", op_types="Softmax", arch=90)
+    result = python(ON_CUDA, str(tmp_path / "grafted.onnx"), environment=mock_gpus)
+    assert "could not start its CUDA provider" in result.stderr.splitlines()[-1]
+
+
 def test_a_wrong_config_entry_is_refused_even_without_a_gpu(grafted: str) -> None:
     result = by_hand(grafted, NO_GPU, "Softmax")
     assert result.returncode == 1
@@ -121,6 +130,13 @@ def test_only_the_entry_points_are_exported() -> None:
         "opgraft_set_session_tag",
         "opgraft_take_fault",
     }
+
+
+def test_the_emulator_is_not_in_it() -> None:
+    test_build = BUILD / "tests" / "cpp" / "onnxruntime" / "libonnxruntime_emulated.so"
+    assert b"-fsanitize" in test_build.read_bytes()
+    for host in ("onnxruntime", "tensorrt"):
+        assert b"-fsanitize" not in Path(opgraft.library_path(host)).read_bytes()
 
 
 def test_it_links_to_neither_cuda_nor_a_host() -> None:

@@ -1,4 +1,4 @@
-"""NVRTC 12 from NVIDIA's wheels, and which NVRTC and architectures a machine gets. All other tests use NVRTC 13."""
+"""NVRTC 12 from NVIDIA's wheels, and which NVRTC, architectures and cache a machine gets. Other tests use NVRTC 13."""
 
 from types import SimpleNamespace
 
@@ -105,3 +105,9 @@ def test_nvrtc_11_is_refused(monkeypatch):
     monkeypatch.setenv("OPGRAFT_NVRTC", str(library))
     with pytest.raises(opgraft.Error, match=r"is NVRTC 11\.8, but opgraft needs 12 or later"):
         SAMPLES["generated"]().build()
+
+
+def test_a_cache_folder_that_is_not_utf8_is_refused(monkeypatch):
+    monkeypatch.setenv("OPGRAFT_CACHE", "caf\udce9")
+    with pytest.raises(opgraft.Error, match=r"caf.xe9' is not UTF-8"):
+        SAMPLES["generated"]().build(arch=90)
