@@ -1,7 +1,7 @@
 # Every target does its own set-up, starting from a fresh Debian machine.
 #
 #   make demo                 build, verify and time a model; needs no GPU
-#   make test                 C++ tests, Python tests, the wheel and linters; needs no GPU
+#   make test                 C++ and Python tests, the wheel, a short fuzzing run and linters; needs no GPU
 #   make test-gpu             the tests that need a GPU; fails without one
 #   make bench                all benchmarks, then docs/performance.md (GROUP=models, ... runs one; ARGS=--help)
 #   make wheel                a wheel in dist/
@@ -12,6 +12,8 @@
 #
 #   make test-git-url         pip installs the last commit from its git URL, and it does its main job
 #   make test-architectures   compile every plan for every GPU architecture
+#   make test-windows         cross-compile the DLLs with MinGW, and run them under Wine
+#   make fuzz                 fuzz the Program reader with 11 million inputs; about half an hour
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -31,7 +33,7 @@ LIKE_BUILD := --config-settings build-dir=build/wheel --config-settings cmake.de
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo bench wheel build build-packages lint tidy format clean
-.PHONY: test test-cpp test-python test-wheel test-gpu test-git-url test-architectures
+.PHONY: test test-cpp test-python test-wheel test-fuzz test-gpu test-git-url test-architectures test-windows fuzz
 .NOTPARALLEL:
 
 # Running
@@ -46,7 +48,7 @@ bench: build .venv/installed-bench
 
 # Testing
 
-test: test-cpp test-python test-wheel lint tidy
+test: test-cpp test-python test-wheel test-fuzz lint tidy
 
 test-cpp: build
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
@@ -56,6 +58,9 @@ test-python: build
 
 test-wheel: wheel
 	tests/install/try-install $(PYTHON) dist/opgraft-*.whl
+
+test-fuzz: | .venv/installed-dev
+	tests/fuzz/run short
 
 test-gpu: build
 	@$(BIN)/python -c "from opgraft import _core; raise SystemExit(0 if _core.gpus() else 'No NVIDIA GPU was found.')"
@@ -68,6 +73,14 @@ test-git-url: | $(BIN)/pip build-packages
 test-architectures: TARGET = _core
 test-architectures: build
 	$(PYTEST) tests/python/architectures/sweep.py
+
+test-windows: TARGET = _core
+test-windows: build
+	PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tests/windows/set-up
+	$(BIN)/pytest tests/windows/check_dlls.py
+
+fuzz: | .venv/installed-dev
+	tests/fuzz/run long
 
 # Style
 

@@ -21,10 +21,12 @@ if(NOT TARGET opgraft::core)
 
   # The component `sdk` comes without these, and Windows has only the first.
   foreach(_opgraft_host onnxruntime tensorrt)
-    foreach(_opgraft_file lib/libopgraft_${_opgraft_host}.so bin/opgraft_${_opgraft_host}.dll)
-      if(EXISTS "${_opgraft_prefix}/${_opgraft_file}")
+    foreach(_opgraft_file "${_opgraft_prefix}/lib/libopgraft_${_opgraft_host}.so"
+                          "${_opgraft_prefix}/bin/opgraft_${_opgraft_host}.dll")
+      if(EXISTS "${_opgraft_file}")
         add_library(opgraft::${_opgraft_host} SHARED IMPORTED)
-        set_target_properties(opgraft::${_opgraft_host} PROPERTIES IMPORTED_LOCATION "${_opgraft_prefix}/${_opgraft_file}")
+        set_target_properties(opgraft::${_opgraft_host} PROPERTIES
+          IMPORTED_LOCATION "${_opgraft_file}" IMPORTED_IMPLIB "${_opgraft_file}")  # MinGW links to the DLL itself
       endif()
     endforeach()
   endforeach()
