@@ -91,7 +91,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 tidy: $(BUILD)/build.ninja
-	$(BIN)/run-clang-tidy.py -quiet -j $(JOBS) -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) '^$(CURDIR)/(src|tests|examples)/'
+	$(BIN)/run-clang-tidy.py -quiet -j $(JOBS) -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) \
+	  '^$(CURDIR)/(src|tests|examples)/'
 
 format: .venv/installed-dev
 	@$(BIN)/clang-format -i $(CXX_FILES)

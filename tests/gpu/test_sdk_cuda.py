@@ -11,16 +11,8 @@ import pytest
 import opgraft
 from opgraft._library import launch_count
 from opgraft._onnxruntime import CPU, CUDA, has_cuda_provider
-from tests.support.sdk import (
-    EXAMPLES,
-    build_project,
-    calls,
-    check_custom_op,
-    check_select,
-    parse,
-    select_model,
-    session_of,
-)
+from tests.support.hosts import parse
+from tests.support.sdk import EXAMPLES, build_project, calls, check_custom_op, check_select, select_model, session_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import onnx
 
+from tests.support.custom_op import custom_op_model
 from tests.support.hosts import run_from_cpp
 from tests.support.paths import BUILD, ROOT
-from tests.support.sdk import EXAMPLES, cmake, custom_op_model
+from tests.support.sdk import EXAMPLES, cmake
 
 NO_PYTHON = ["-DOPGRAFT_PYTHON=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"]
 

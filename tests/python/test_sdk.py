@@ -13,8 +13,9 @@ import pytest
 
 import opgraft
 from opgraft._onnxruntime import CPU
+from tests.support.hosts import parse
 from tests.support.paths import BUILD, ROOT
-from tests.support.sdk import EXAMPLES, build_project, check_custom_op, check_select, cmake, parse, session_of
+from tests.support.sdk import EXAMPLES, build_project, check_custom_op, check_select, cmake, session_of
 
 OPERATORS = BUILD / "tests" / "cpp" / "sdk" / "libtest_operators.so"
 X = np.array([3, -1, 4, -1, 5], np.float32)

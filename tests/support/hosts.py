@@ -14,8 +14,9 @@ import opgraft
 from tests.support.paths import BUILD
 
 
-def parse(graph: str) -> onnx.ModelProto:
-    return onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 17]>' + graph)
+def parse(graph: str, *domains: str) -> onnx.ModelProto:
+    imports = "".join(f', "{domain}" : 1' for domain in domains)
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17{imports}]>{graph}')
 
 
 def softmax_model() -> onnx.ModelProto:

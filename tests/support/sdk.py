@@ -14,12 +14,12 @@ import onnxruntime
 
 import opgraft
 from opgraft._onnxruntime import CPU
-from tests.support.hosts import run_from_cpp
+from tests.support.custom_op import UPSTREAM, custom_op_model
+from tests.support.hosts import parse, run_from_cpp
 from tests.support.paths import ROOT
 
 CMAKE = shutil.which("cmake", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])) or "cmake"
 EXAMPLES = ROOT / "examples" / "cpp"
-UPSTREAM_MODEL = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"
 
 
 def cmake(*arguments: str | Path) -> None:
@@ -34,11 +34,6 @@ def build_project(source: Path, folder: Path, *, cuda: bool, package: str | None
     cmake("--build", folder, "--parallel")
     (library,) = folder.glob("lib*.so")
     return library
-
-
-def parse(graph: str, *domains: str) -> onnx.ModelProto:
-    imports = "".join(f', "{domain}" : 1' for domain in domains)
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17{imports}]>{graph}')
 
 
 def session_of(
@@ -59,16 +54,6 @@ def calls(library: Path) -> int:
     return ctypes.CDLL(str(library)).opgraft_launch_count()
 
 
-def custom_op_model(shape: str = "3, 5") -> onnx.ModelProto:
-    """As ONNX Runtime's custom_op_test.onnx, it neither imports the domain nor types the tensor in the middle."""
-    return onnx.parser.parse_model(f"""
-        <ir_version: 3, opset_import: ["" : 7]>
-        g (float[{shape}] input_1, float[{shape}] input_2) => (int32[{shape}] output) {{
-            middle = test.customop.CustomOpOne(input_1, input_2)
-            output = test.customop.CustomOpTwo(middle)
-        }}""")
-
-
 def rounded(x: np.ndarray) -> np.ndarray:
     return np.trunc(x.astype(np.float64) + np.copysign(0.5, x)).astype(np.int32)
 
@@ -83,7 +68,7 @@ def check_custom_op(library: Path, folder: Path, provider: str) -> None:
         assert calls(library) == before + 2
 
     onnx.save(custom_op_model(), folder / "model.onnx")
-    for model in filter(Path.is_file, [folder / "model.onnx", UPSTREAM_MODEL]):
+    for model in map(Path, filter(None, [folder / "model.onnx", UPSTREAM])):
         check(session_of(model, library, provider=provider), (3, 5))
         result = run_from_cpp(library, model, **({"CUDA_VISIBLE_DEVICES": ""} if provider == CPU else {}))
         assert ("No CUDA provider" in result.stderr) == (provider == CPU), result.stderr

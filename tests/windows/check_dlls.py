@@ -15,9 +15,10 @@ import pytest
 import opgraft
 from opgraft._files import load
 from opgraft._grafts import find_grafts
+from tests.support.custom_op import custom_op_model
 from tests.support.hosts import softmax, softmax_model
 from tests.support.paths import ROOT
-from tests.support.sdk import custom_op_model, rounded
+from tests.support.sdk import rounded
 
 BUILT = ROOT / "build" / "windows"
 GRAFTS = BUILT / "installed" / "bin" / "opgraft_onnxruntime.dll"

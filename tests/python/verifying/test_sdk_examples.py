@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 import opgraft
-from tests.support.sdk import EXAMPLES, build_project, custom_op_model, select_model
+from tests.support.custom_op import custom_op_model
+from tests.support.sdk import EXAMPLES, build_project, select_model
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 

@@ -9,8 +9,8 @@ import opgraft
 from opgraft import Launch
 from opgraft._arrays import cut_to_count
 from opgraft._verify.child import operators
+from tests.support.hosts import parse
 from tests.support.paths import BUILD
-from tests.support.sdk import parse
 
 SOURCE = """
 #define EACH const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; if (i < n)
