@@ -34,7 +34,7 @@ class SmallCall final : public Context {
     return lend(byte_size(program_.outputs.at(index).dtype, shape));
   }
   void* scratch(std::size_t bytes) override {
-    require(bytes <= promised_scratch, "a call takes no more scratch than was promised");
+    require(bytes <= promised_scratch, "a call takes no more scratch than either host was promised");
     return lend(bytes);
   }
 
@@ -79,10 +79,8 @@ void call_with(const Program& program, const Operator& loaded, std::int64_t free
     ranges.push_back({input.dtype, shape, shape});
   }
   SmallCall call(program, shapes);
-  call.promised_scratch = loaded.scratch_bytes(call.inputs());
-  if (call.promised_scratch > 0) {
-    require(call.promised_scratch <= tensorrt::scratch_bound(program, ranges), "TensorRT's workspace is enough");
-  }
+  const std::size_t most = loaded.scratch_bytes(call.inputs());
+  call.promised_scratch = most == 0 ? 0 : std::min(most, tensorrt::scratch_bound(program, ranges));
   loaded.run(call);
 }
 
