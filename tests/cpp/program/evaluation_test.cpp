@@ -20,7 +20,8 @@ TEST(Evaluation, RandomExpressionsMatchWideArithmeticAcrossTapes) {
   for (int round = 0; round < 300; ++round) {
     const std::vector<std::int64_t> shape{static_cast<std::int64_t>(random() % 100), std::int64_t{1} << (round % 63)};
     std::vector<std::pair<Expr, Exact>> pool{{Expr::axis(0, 0), shape[0]}, {Expr::axis(0, 1), shape[1]}};
-    for (const std::int64_t constant : {kMin, kMax, -7L, -1L, 0L, 1L, 3L}) pool.emplace_back(constant, constant);
+    for (const std::int64_t constant : std::initializer_list<std::int64_t>{kMin, kMax, -7, -1, 0, 1, 3})
+      pool.emplace_back(constant, constant);
     while (pool.size() < (round == 0 ? 5000 : 80)) {  // the first is too large for the stack
       const auto op = static_cast<Op>(static_cast<int>(Op::Add) + (random() % 9));
       const auto [a, exact_a] = pool[random() % pool.size()];
