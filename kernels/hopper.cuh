@@ -1,4 +1,4 @@
-// Hopper's asynchronous units: the copy engine (TMA) and warpgroup products (wgmma).
+// Hopper's asynchronous units: barriers in shared memory, the copy engine (TMA) and warpgroup products (wgmma).
 //
 // It follows shared_memory.cuh, and needs sm_90a.
 namespace og::hopper {
@@ -45,6 +45,38 @@ struct SwizzledTile {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
 // Barriers.
+
+/// A phase ends when its arrivals have come, and all the bytes that were announced.
+struct Barrier {
+  uint64 state;
+
+  /// One thread does this, then `fence_barrier_init`, and then the block meets at `__syncthreads`.
+  OG_INLINE void init(uint32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+  OG_INLINE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  OG_INLINE void arrive_expecting(uint32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+  /// Until the phase of this parity has ended. A new barrier counts as having ended one of parity 1.
+  OG_INLINE void wait(uint32 parity) {
+    while (!has_ended(parity)) {
+    }
+  }
+
+ private:
+  OG_INLINE bool has_ended(uint32 parity) {
+    uint32 ended;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(shared_address(this)), "r"(parity)
+                 : "memory");
+    return ended != 0;
+  }
+};
 
 /// A place in a ring of buffers. Readers wait for `parity` on its "full" barrier, writers for `parity ^ 1` on "empty".
 template <int Stages>

@@ -64,19 +64,20 @@ class Exchange<Team, Reach::Cluster> {
   struct Shared {
     typename Team::State states[2][Team::kSequences];
     Chunk outgoing[Team::kCells][Team::kWarps * kChunksOfWarp];
-    Barrier arrivals[2];
+    uint64 arrivals[2];
   };
 
   OG_INLINE Exchange(Shared& shared, const Job& job, Chunk* /*history*/, int /*batch*/, uint32 /*rounds*/)
       : shared_(shared), count_(job.count) {
     for (auto& states : shared.states) clear_padding<Team>(states, count_);
     if (threadIdx.x == 0) {
-      for (Barrier& arrivals : shared.arrivals) arrivals.init(1);
+      for (uint64& arrivals : shared.arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(&arrivals)) : "memory");
+      }
       fence_barrier_init();
     }
     __syncthreads();
     tell_cluster_ready();
-
     // A warp's values are gathered into chunks, and each lane takes one chunk to a few of the blocks.
     const uint32 maker = threadIdx.x / 32 * 32 + Team::lane() % kChunksOfWarp * Team::kLanes;
     const uint32 column = (Team::first_unit() + Team::unit_of(maker)) / Team::kLanes;
@@ -86,8 +87,8 @@ class Exchange<Team, Reach::Cluster> {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int block = min(peer(turn), Team::kBlocks - 1);
-      targets_[turn] = pinned(address_in_block(&shared.states[0][sequence_ % Team::kSequences][column], block));
-      arrivals_[turn] = pinned(address_in_block(shared.arrivals, block));
+      targets_[turn] = pinned(in_block(&shared.states[0][sequence_ % Team::kSequences][column], block));
+      arrivals_[turn] = pinned(in_block(shared.arrivals, block));
     }
   }
 
@@ -113,10 +114,20 @@ class Exchange<Team, Reach::Cluster> {
 
   template <class Product>
   OG_INLINE void receive(uint32 round, int /*wave*/, const Product& product, typename Team::Sums& sums) {
-    Barrier& arrivals = shared_.arrivals[round % 2];
+    const uint32 arrivals = shared_address(&shared_.arrivals[round % 2]);
     // The last thread is the least likely to have cells.
-    if (threadIdx.x == Team::kThreads - 1) arrivals.arrive_expecting(count_ * Team::kChunks * uint32(sizeof(Chunk)));
-    arrivals.wait(round / 2 % 2);
+    if (threadIdx.x == Team::kThreads - 1) {
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(arrivals),
+                   "r"(count_ * Team::kChunks * uint32(sizeof(Chunk)))
+                   : "memory");
+    }
+    uint32 is_complete;
+    do {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                   : "=r"(is_complete)
+                   : "r"(arrivals), "r"(round / 2 % 2)
+                   : "memory");
+    } while (is_complete == 0);
     product.multiply(shared_.states[round % 2], count_, sums);
   }
 
@@ -124,6 +135,11 @@ class Exchange<Team, Reach::Cluster> {
   static constexpr int kTurns = (Team::kBlocks + Team::kLanes - 1) / Team::kLanes;
 
   static OG_INLINE int peer(int turn) { return turn * Team::kLanes + Team::lane() / kChunksOfWarp; }
+  static OG_INLINE uint32 in_block(const void* pointer, int block) {
+    uint32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(pointer)), "r"(block));
+    return remote;
+  }
 
   Shared& shared_;
   int count_;

@@ -36,7 +36,7 @@ struct Shared {
   Selection selection;
   Label labels[kStages][kPieces];
   Item items[2];
-  Barrier full[kStages], empty[kStages], queries_full, queries_empty;
+  hopper::Barrier full[kStages], empty[kStages], queries_full, queries_empty;
 };
 static_assert(sizeof(Shared) <= kHopperSharedBytes);
 
@@ -140,7 +140,7 @@ class Producer {
 
   OG_INLINE void send_piece(const Label& label, int cache_head) {
     const uint32 stage = ring_.stage;
-    Barrier& full = shared_.full[stage];
+    hopper::Barrier& full = shared_.full[stage];
     shared_.empty[stage].wait(ring_.parity ^ 1);
     shared_.labels[stage][lane()] = label;
     full.arrive_expecting(2 * Keys::kBytes / kPieces);
@@ -198,7 +198,7 @@ class Consumer {
   }
   OG_INLINE void sync_warpgroup() const { hopper::sync_threads<128>(1 + warp_ / 4); }
 
-  static OG_INLINE void release(Barrier& barrier) {
+  static OG_INLINE void release(hopper::Barrier& barrier) {
     __syncwarp();
     if (lane() == 0) barrier.arrive();
   }

@@ -9,7 +9,7 @@ struct WeightRing {
   static constexpr bool kIsResident = Stages == S::kSteps;
 
   alignas(16) char tiles[Stages][S::kStepBytes];
-  Barrier full[Stages], empty[Stages];
+  hopper::Barrier full[Stages], empty[Stages];
 
   /// Of how often a stage was filled before.
   static OG_INLINE uint32 parity(uint32 pass, uint32 round, int stage) {
