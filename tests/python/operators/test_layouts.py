@@ -2,21 +2,11 @@
 
 import numpy as np
 import pytest
+from launches import noise, steps
 
 import opgraft
 from tests.support.generated import graft_all, ints, run, verified
 from tests.support.small_models import parse
-
-
-def noise(*shape, dtype="f2"):
-    return np.random.default_rng(0).standard_normal(shape).astype(dtype)
-
-
-def steps(model, device, **shapes):
-    """Checks the values too."""
-    (case,) = verified(model, device, shapes=shapes)
-    assert case.plan == "expected shapes, 32-bit indices"
-    return case.steps
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("float16", "f2"), ("double", "f8"), ("uint8", "u1")])

@@ -1,21 +1,11 @@
 """That each class of sizes gets the kernel that was made for it, in as few launches as fusion promises."""
 
-import numpy as np
 import pytest
+from launches import noise, steps
 
 from tests.support.generated import graft_all, ints, verified
 
 SOFTMAX = "(float16[r, c] x) => (float16[r, c] y) { y = Softmax(x) }"
-
-
-def noise(*shape):
-    return np.random.default_rng(0).standard_normal(shape).astype("f2")
-
-
-def steps(model, device, **shapes):
-    (case,) = verified(model, device, shapes=shapes)
-    assert case.plan == "expected shapes, 32-bit indices"
-    return case.steps
 
 
 @pytest.mark.parametrize(

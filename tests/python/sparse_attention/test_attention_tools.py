@@ -21,14 +21,12 @@ from opgraft._verify.compare import Tolerance
 from tests.support.paths import ROOT
 
 SMALL = Layer(rotary_pairs=16)
-on_both = pytest.mark.parametrize("device", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 def plans_of(report):
     return {case.plan for graft in report.grafts for case in graft.cases if case.compared}
 
 
-@on_both
 def test_verify_needs_no_options(device):
     layer = Layer(heads=2, cache_heads=1, head_size=32, block=32, rotary_pairs=8) if device == "emulator" else SMALL
     report = opgraft.verify(layer.graft(device), device=device)
@@ -177,7 +175,6 @@ def test_a_forced_plan_has_only_its_own_kernels_compiled():
     assert sum(compiled) == 2 < len(compiled), "the attention, and the append that goes before it"
 
 
-@on_both
 def test_the_triton_example(device):
     example = runpy.run_path(str(ROOT / "examples" / "sparse_attention" / "main.py"))
     grafted = example["main"](device, [] if device == "emulator" else None)
@@ -186,7 +183,6 @@ def test_the_triton_example(device):
     assert report.passed, str(report)
 
 
-@on_both
 def test_the_manuals_examples(device, monkeypatch):
     """The last needs a GPU."""
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sparse-attention.md").read_text(), re.DOTALL)
