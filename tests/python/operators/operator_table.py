@@ -31,7 +31,7 @@ What `opgraft build` does with each operator of {release}, and with the built-in
 | Generated | {Generated} | A kernel is [generated](operators.md) from its formula, and fuses with its neighbours |
 | Expanded | {Expanded} | The same, from the [function](operators.md#functions) that ONNX defines it as |
 | Built-in | {Built} | It has tuned kernels of its own |
-| Host | {Host} | It stays with the host, unless you give it [a kernel of your own](cuda-kernels.md) |
+| Host | {Host} | The host keeps it, unless you [write its kernel](getting-started.md#a-kernel-of-your-own) |
 
 An input that *decides a shape* must be a constant, or be computed from constants and shapes.
 [What is refused](operators.md#what-is-refused) lists the types and the few attributes that keep a node with the host.
