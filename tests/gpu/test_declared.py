@@ -6,7 +6,8 @@ import pytest
 
 import opgraft
 from opgraft._library import launch_count
-from tests.support.declared_kernels import SCALE, SOURCE, X, build, custom_op_case, custom_op_model, launch, scale
+from tests.support.custom_op import MODELS, custom_op_case
+from tests.support.declared_kernels import SCALE, SOURCE, X, build, launch, scale
 from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.gpu
@@ -20,12 +21,9 @@ def run_in_host(grafted, launches, **feeds):
     return output
 
 
-@pytest.mark.parametrize("original", [False, True])
+@pytest.mark.parametrize("original", MODELS)
 def test_the_custom_op_example(original):
-    path = ROOT.parent / "shared" / "data" / "custom_op_test.onnx"
-    if original and not path.exists():
-        pytest.skip("needs ONNX Runtime's custom_op_test.onnx")
-    grafted = opgraft.build(path if original else custom_op_model(), kernels=ROOT / "examples/custom_op/kernels.py")
+    grafted = opgraft.build(original, kernels=ROOT / "examples/custom_op/kernels.py")
     feeds, expected = custom_op_case()
     np.testing.assert_array_equal(run_in_host(grafted, 2, **feeds), expected, strict=True)
 

@@ -36,20 +36,3 @@ def build(kernels, text=SCALE, **options):
 
 def emulate(grafted, **feeds):
     return opgraft.run(grafted, feeds, device="emulator")
-
-
-def custom_op_model():
-    """As old as ONNX Runtime's own custom_op_test.onnx, and like it without an import of its domain."""
-    return onnx.parser.parse_model("""
-        <ir_version: 3, opset_import: ["": 7]>
-        CustomOpTest (float[3, 5] input_1, float[3, 5] input_2) => (int32[3, 5] output) {
-            sum = test.customop.CustomOpOne(input_1, input_2)
-            output = test.customop.CustomOpTwo(sum)
-        }
-    """)
-
-
-def custom_op_case():
-    """Feeds whose sums include halves of both signs, and the right output."""
-    feeds = {"input_1": X.reshape(3, 5) * 0.75, "input_2": X.reshape(3, 5) * -0.25}
-    return feeds, np.array([-4, -3, -3, -2, -2, -1, -1, 0, 1, 1, 2, 2, 3, 3, 4], np.int32).reshape(3, 5)
