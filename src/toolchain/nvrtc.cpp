@@ -14,8 +14,10 @@ using platform::SharedLibrary;
 
 namespace {
 
-constexpr int kOldestMajor = 12;
-constexpr const char* kRemedy = "Install it with `pip install nvidia-cuda-nvrtc`.";
+/// The first that knows st.async and vector atomics, which the plans for sm_90 use.
+constexpr std::pair kOldest{12, 1};
+constexpr const char* kRemedy =
+    "Install it with `pip install nvidia-cuda-nvrtc`, or nvidia-cuda-nvrtc-cu12 for a driver older than 580.";
 
 /// NVRTC opens its builtins by bare name, which finds them beside it only in some packages, or once they are loaded.
 void load_builtins(const std::filesystem::path& library, Nvrtc::Version version) {
@@ -99,9 +101,9 @@ Nvrtc::Nvrtc(const std::filesystem::path& library) {
   } catch (const Error& error) {
     throw Error(fmt::format("cannot load NVRTC: {}. {}", error.what(), kRemedy));
   }
-  if (version_.major < kOldestMajor) {
-    throw Error(fmt::format("{} is NVRTC {}.{}, but opgraft needs {} or later. {}", library.string(), version_.major,
-                            version_.minor, kOldestMajor, kRemedy));
+  if (std::pair(version_.major, version_.minor) < kOldest) {
+    throw Error(fmt::format("{} is NVRTC {}.{}, but opgraft needs {}.{} or later. {}", library.string(), version_.major,
+                            version_.minor, kOldest.first, kOldest.second, kRemedy));
   }
 }
 

@@ -11,7 +11,7 @@ from opgraft._files import load
 from opgraft._grafts import find_grafts
 from opgraft._tools.doctor import diagnose
 from tests.install.packages import installed
-from tests.install.samples import SAMPLES
+from tests.install.samples import SAMPLES, parse
 from tests.python.recurrent import recurrent_layers
 from tests.python.sparse_attention import attention_layers
 from tests.python.sparse_conv import sparse_cases
@@ -30,7 +30,7 @@ def wheels(minor):
     return installed(*pinned, "nvidia-cuda-cccl-cu12")
 
 
-@pytest.fixture(params=[0, 9], ids="12.{}".format)
+@pytest.fixture(params=[1, 9], ids="12.{}".format)
 def minor(request, monkeypatch):
     monkeypatch.setenv("OPGRAFT_NVRTC", str(wheels(request.param) / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"))
     return request.param
@@ -63,6 +63,18 @@ def test_builtins(op_type, minor):
     model = BUILTINS[op_type].model
     grafted = opgraft.build(model() if callable(model) else model, op_types=op_type, arch=90)
     assert images_of(grafted) == images_for([90], minor)
+
+
+def test_the_newest_instructions_of_generated_kernels(minor):
+    """Rows that a cluster shares, and vector atomics."""
+    graph = """(float[n, 100000] x, float[rows, 64] table, int64[m, 1] ids, float[m, 64] terms)
+        => (float[n, 100000] y, float[rows, 64] sums) {
+        y = Softmax(x)
+        sums = ScatterND<reduction = "add">(table, ids, terms)
+    }"""
+    grafts = find_grafts(load(opgraft.build(parse(graph), op_types=["Softmax", "ScatterND"], arch=90)))
+    modules = [module for graft in grafts for module in graft.description["modules"]]
+    assert len(grafts) == 2 and all(module["images"] for module in modules)
 
 
 def test_a_toolkit_lends_headers_only_to_its_own_major_version(minor, tmp_path, monkeypatch):
@@ -100,10 +112,10 @@ def test_a_driver_for_cuda_12_is_told_of_the_extra(monkeypatch):
     assert not finding.ok and "opgraft[cuda12]" in finding.detail
 
 
-def test_nvrtc_11_is_refused(monkeypatch):
-    (library,) = installed("nvidia-cuda-nvrtc-cu11").glob("nvidia/cuda_nvrtc/lib/libnvrtc.so.*")
+def test_an_older_nvrtc_is_refused(monkeypatch):
+    (library,) = installed("nvidia-cuda-nvrtc-cu12==12.0.*").glob("nvidia/cuda_nvrtc/lib/libnvrtc.so.*")
     monkeypatch.setenv("OPGRAFT_NVRTC", str(library))
-    with pytest.raises(opgraft.Error, match=r"is NVRTC 11\.8, but opgraft needs 12 or later"):
+    with pytest.raises(opgraft.Error, match=r"is NVRTC 12\.0, but opgraft needs 12\.1 or later"):
         SAMPLES["generated"]().build()
 
 
