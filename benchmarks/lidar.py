@@ -17,7 +17,7 @@ from opgraft._sparse_conv.operators import is_sparse
 
 from .harness.files import ROOT
 
-_FOLDERS = (ROOT.parent / "shared" / "data", ROOT / "shared" / "data")
+_FOLDERS = (ROOT / ".deps" / "scans", ROOT.parent / "shared" / "data", ROOT / "shared" / "data")
 SCANS = {
     "nuscenes": ("nuscenes_10sweep_ff9eff43.f16x5.bin.xz", scans.NUSCENES),
     "kitti": ("kitti_000008.f32x4.bin.xz", scans.KITTI),
@@ -82,7 +82,7 @@ def relative_error(got: Array, expected: Array) -> float:
 
 def _points(scan: str) -> Array:
     if (path := scan_path(scan)) is None:
-        raise FileNotFoundError(f"Put {SCANS[scan][0]} in shared/data, beside the checkout or in it.")
+        raise FileNotFoundError(f"Put {SCANS[scan][0]} in the checkout's .deps/scans.")
     return scans.read_scan(path)
 
 

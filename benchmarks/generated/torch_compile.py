@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from unittest.mock import patch
@@ -21,6 +22,22 @@ from .formulas import FORMULAS
 from .problem import FormulaProblem
 
 _SECONDS_TO_TUNE = 600
+_KEPT_CORES = 2
+
+
+@dataclass(frozen=True)
+class _Cores:
+    """Some are kept for the process that is on the GPU. If it is late with a launch, it misjudges a short kernel."""
+
+    every: set[int]
+    for_compiling: set[int]
+    for_timing: set[int]
+
+    @classmethod
+    def divide(cls) -> "_Cores":
+        every = os.sched_getaffinity(0)
+        kept = set(sorted(every)[: min(len(every) // 4, _KEPT_CORES)])
+        return cls(every, every - kept, kept or every)
 
 
 class Tuners:
@@ -33,10 +50,13 @@ class Tuners:
         context.set_forkserver_preload([__name__, "torch._dynamo", "torch._inductor.compile_fx", "triton"])
         self._lock = tempfile.TemporaryDirectory()
         self._processes = []
+        self._cores = _Cores.divide()
+        os.sched_setaffinity(0, self._cores.for_compiling)  # new processes and threads inherit this
         self._pipes: dict[str, Connection] = {}
         for name in names:
             self._pipes[name], theirs = context.Pipe()
-            self._processes.append(context.Process(target=_serve, args=(name, theirs, Path(self._lock.name))))
+            arguments = name, theirs, Path(self._lock.name), self._cores
+            self._processes.append(context.Process(target=_serve, args=arguments))
             self._processes[-1].start()
             theirs.close()
         self._deadline = time.monotonic() + _SECONDS_TO_TUNE
@@ -55,6 +75,7 @@ class Tuners:
             if not pipe.poll(max(self._deadline - time.monotonic(), 0)):
                 process.kill()
                 del self._pipes[name]
+        os.sched_setaffinity(0, self._cores.every)
 
     def time(self, name: str) -> Timing:
         if name not in self._pipes:
@@ -72,8 +93,8 @@ class Tuners:
 class _Turn:
     """A process's turn to be alone on the GPU."""
 
-    def __init__(self, lock: Path) -> None:
-        self._lock = lock
+    def __init__(self, lock: Path, cores: _Cores) -> None:
+        self._lock, self._cores = lock, cores
         self._held: ExitStack | None = None
 
     @contextmanager
@@ -89,6 +110,8 @@ class _Turn:
         if holds and self._held is None:
             self._held = ExitStack()
             self._held.enter_context(locked(self._lock))
+            os.sched_setaffinity(0, self._cores.for_timing)
+            self._held.callback(os.sched_setaffinity, 0, self._cores.for_compiling)
         elif not holds and self._held is not None:
             with self._held:
                 self._held = None
@@ -96,7 +119,7 @@ class _Turn:
 
 
 @contextmanager
-def _taking_turns(lock: Path) -> Iterator[None]:
+def _taking_turns(turn: _Turn) -> Iterator[None]:
     """Candidates compile at the same time, but only one process at a time runs any.
 
     Otherwise the processes would disturb each other's timings, and keep a slower kernel than the peer deserves.
@@ -104,7 +127,6 @@ def _taking_turns(lock: Path) -> Iterator[None]:
     from torch._inductor.output_code import CompiledFxGraph
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    turn = _Turn(lock)
     with ExitStack() as patches:
         for owner, method, holds in [
             (CompiledFxGraph, "__call__", True),
@@ -115,7 +137,7 @@ def _taking_turns(lock: Path) -> Iterator[None]:
         yield
 
 
-def _serve(name: str, pipe: Connection, lock: Path) -> None:
+def _serve(name: str, pipe: Connection, lock: Path, cores: _Cores) -> None:
     """Sends None when it has tuned, and then a Timing when it is asked; or the text of an error."""
     try:
         case = CASES[name]
@@ -126,11 +148,12 @@ def _serve(name: str, pipe: Connection, lock: Path) -> None:
             problem = FormulaProblem(case)
             torch.cuda.synchronize()
         call = TorchCall(formula, *problem.arguments.values())
-        with _taking_turns(lock):
+        with _taking_turns(_Turn(lock, cores)):
             call()
         with locked(lock):
             call.forget()
             torch.cuda.empty_cache()
+        os.sched_setaffinity(0, cores.every)
         pipe.send(None)
         pipe.recv()
         timing = time_on_gpu(call, problem.check)
