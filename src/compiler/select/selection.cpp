@@ -52,6 +52,12 @@ std::vector<bool> find_on_sizes(const Model& model) {
   return on_sizes;
 }
 
+/// Measured on an H100. The cost model cannot see it, because the work depends on the values of the boxes.
+bool is_faster_on_host(const Model& model, const Node& node) {
+  return node.op_type == "RoiAlign" && attribute_or<std::int64_t>(node, "sampling_ratio", 0) == 0 &&
+         model.shapes.tensors.at(node.outputs[0]).tensor->dtype == DType::Float32;
+}
+
 }  // namespace
 
 Selection choose_nodes(const Model& model, bool takes_fused_nodes) {
@@ -63,6 +69,7 @@ Selection choose_nodes(const Model& model, bool takes_fused_nodes) {
     if (!facts.refusal.empty() || facts.builtin != nullptr) return facts.refusal;
     if (is_fixed[at]) return "it reads only constants, so the host computes it once";
     if (on_sizes[at]) return "it only works on sizes, which the host does without a kernel";
+    if (is_faster_on_host(model, model.graph.nodes[at])) return "the host's own kernel is faster";
     return fusions[at].is_free || !takes_fused_nodes ? fusions[at].reason : "";
   };
   Selection selection;

@@ -70,6 +70,13 @@ def test_a_bias_that_the_host_cannot_fuse_is_taken(tmp_path):
     assert left(build(model)) == ["MatMul"]
 
 
+@pytest.mark.parametrize(("ratio", "stays"), [(0, ["RoiAlign"]), (2, [])])
+def test_a_node_that_the_host_runs_faster_is_left(ratio, stays):
+    model = parse(f"""(float[b, 8, h, w] x, float[n, 4] boxes, int64[n] images) => (float[n, 8, 1, 1] y) {{
+        y = RoiAlign<sampling_ratio={ratio}>(x, boxes, images) }}""")
+    assert left(build(model)) == stays
+
+
 def bert_block(opset, norm, value_bias="Add(v0, bias)"):
     text = f"""(float[b, s, 8] x, int64[b, s] mask) => (float[b, s, 8] y) {{
         s0 = Sin(x)  in = Cos(s0)  {norm}
