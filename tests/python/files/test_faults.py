@@ -107,6 +107,32 @@ def test_a_model_and_its_data_stay_a_pair_whatever_step_fails(versions, output, 
     assert (seen, version_of(output), names_in(output.parent)) == ({1, 2}, 2, PAIR)
 
 
+@pytest.mark.parametrize("keep", [shutil.copy, shutil.move, save], ids=["copied", "renamed", "built from it"])
+def test_data_that_another_model_reads_is_not_replaced(versions, output, keep):
+    save(versions[1], output)
+    keep(output, kept := output.with_name("kept.onnx"))
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"kept\.onnx.* reads out\.onnx\.data.* out\.onnx\.data_"):
+            save(versions[2], output)
+        assert (version_of(kept), version_of(output)) == (1, 2)
+        assert names_in(output.parent) == ["kept.onnx", *PAIR, "out.onnx.data_"]
+
+
+def test_a_link_to_the_output_is_no_other_model(versions, output):
+    save(versions[1], output)
+    (link := output.with_name("latest.onnx")).symlink_to(output.name)
+    save(versions[2], output)
+    assert (version_of(link), names_in(output.parent)) == (2, ["latest.onnx", *PAIR])
+
+
+def test_a_private_pair_stays_private(versions, output):
+    save(versions[1], output)
+    for path in output.parent.iterdir():
+        path.chmod(0o600)
+    save(versions[2], output)
+    assert [path.stat().st_mode & 0o777 for path in output.parent.iterdir()] == [0o600, 0o600]
+
+
 def test_one_kill_after_another_leaves_no_more_litter(versions, output):
     save(versions[1], output)
     for position in itertools.count():
