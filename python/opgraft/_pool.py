@@ -22,6 +22,7 @@ DOMAIN = "dev.opgraft"
 OP_TYPE_PREFIX = "Graft"
 
 _POOL_NAME = re.compile(rf"{OP_TYPE_PREFIX}(0|[1-9][0-9]*)")
+_OUR_DOC_STRING = re.compile(r"graft [0-9a-f]{16}")
 
 
 def is_graft(node: NodeProto) -> bool:
@@ -128,11 +129,12 @@ def _pairs(
 
     def own_function(node: NodeProto, record: dict[str, Any]) -> FunctionProto | None:
         stamp, functions = record.get("function", ""), named[node.op_type]
-        found = [function for function in functions if not record or _stamp_of(function) == stamp]
+        found = [function for function in functions if not record or (stamp and _stamp_of(function) == stamp)]
         if not found and stamp and stamp in by_stamp:
             return by_stamp[stamp]
-        if not found and stamps_using[node.op_type] == {stamp}:
-            found = functions  # no other graft claims it, so it was rewritten on purpose
+        if not found and (not stamp or stamps_using[node.op_type] == {stamp}):
+            # An earlier opgraft built it, or another tool has rewritten the function's doc string.
+            found = [function for function in functions if not _is_claimed(function, stamps_using[node.op_type])]
         # With no stamp, a declared kernel may never have had a function. It shares none with a generated graft.
         if "declared" in record and not stamp and len(functions) == 1 and (not found or node.op_type in generated):
             return None
@@ -144,6 +146,11 @@ def _pairs(
         return found[0] if found else None
 
     return [(node, own_function(node, record)) for node, record in records]
+
+
+def _is_claimed(function: FunctionProto, stamps: set[str]) -> bool:
+    """By a graft with one of these stamps, or by one that has since been removed."""
+    return _stamp_of(function) in stamps - {""} or bool(_OUR_DOC_STRING.fullmatch(str(function.doc_string)))
 
 
 def _stamp_of(function: FunctionProto) -> str:

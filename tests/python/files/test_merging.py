@@ -35,6 +35,13 @@ def unstamped(model):
     return model
 
 
+def old_with_a_doc_string():
+    """As version 1 wrote a sparse convolution, whose function had one already."""
+    model = unstamped(first())
+    model.functions[0].doc_string = "layers"
+    return model
+
+
 def by_hand(one, other, functions):
     """What people do once merge_models has refused the two functions of one name."""
     graph = onnx.compose.merge_graphs(one.graph, other.graph, [("h", "g")])
@@ -79,6 +86,11 @@ def test_with_two_functions_of_one_name(version):
     assert_repaired(by_hand(one, other, [*one.functions, *other.functions]), -abs(X))
 
 
+def test_an_unstamped_graft_gets_the_function_that_no_other_claims():
+    one, other = old_with_a_doc_string(), second()
+    assert_repaired(by_hand(one, other, [*one.functions, *other.functions]), -abs(X))
+
+
 def test_equal_functions_become_one():
     one, other = unstamped(first("Neg")), unstamped(second())
     assert_repaired(by_hand(one, other, [*one.functions, *other.functions]), X)
@@ -86,11 +98,15 @@ def test_equal_functions_become_one():
 
 def test_a_function_that_is_lost_or_in_doubt_is_an_error():
     one, other, old, older = first(), second(), unstamped(first()), unstamped(second())
+    cut_out_again = first()  # so the graft that the function is for has gone
+    cut_out_again.functions[0].CopyFrom(other.functions[0])
     for merged in (
+        cut_out_again,
         by_hand(one, other, one.functions),
         by_hand(old, other, old.functions),
         by_hand(old, other, other.functions),
         by_hand(old, older, [*old.functions, *older.functions]),
+        by_hand(documented := old_with_a_doc_string(), older, [*documented.functions, *older.functions]),
     ):
         for use in (opgraft.build, opgraft.session, opgraft.verify):
             with pytest.raises(opgraft.Error, match=r"another graft's nodes.*with prefixes"):

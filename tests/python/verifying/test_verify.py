@@ -118,6 +118,7 @@ def test_indices_are_valid_and_include_negative_ones():
     assert report.passed, report
     assert all(case.shapes[0][0] == 0 for case in report.grafts[0].cases if case.skipped)
     model.functions[0].CopyFrom(graft(parse(text)).functions[0])
+    model.functions[0].ClearField("doc_string")  # or it would be refused as another graft's
     assert not verify(model).passed
 
 
