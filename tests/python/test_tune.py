@@ -38,6 +38,7 @@ def prices(monkeypatch):
 
     @contextmanager
     def open_model(model, feeds, host, with_grafts=True):
+        model = load(model.proto)  # as `session` does
         yield SimpleNamespace(outputs=lambda: stock_run(model.proto, feeds), run=lambda _: price(model, with_grafts))
 
     for module in (tune, grafts):
@@ -69,6 +70,13 @@ def test_the_original_stays_if_nothing_wins(prices):
     with pytest.warns(UserWarning, match="Tuning found no graft|Nothing was grafted") as warned:
         assert replaced(op_types="Sin") == []
     assert "Tuning" in str(warned[0].message)
+
+
+@pytest.mark.usefixtures("prices")
+def test_a_new_graft_may_share_the_function_of_an_earlier_one():
+    model = parse("(float[n, 8] x) => (float[n, 8] y) { a = Erf(x)  p = MatMul(a, w)  y = Erf(p) }", w=normal(8, 8))
+    grafted = opgraft.build(opgraft.build(model, nodes="a", arch=[]), nodes="y", arch=[], tune=True)
+    assert [node.op_type for node in graft_nodes(grafted)] == ["Graft0", "Graft0"]
 
 
 def test_inspect_names_tuning_as_a_reason(prices):

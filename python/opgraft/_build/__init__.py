@@ -13,7 +13,7 @@ from .._graphs import STANDARD_DOMAINS, label, operators_of, standard_opset
 from .._kernels.loading import Kernels, load_kernels
 from .._library import check_host
 from .._messages import warn
-from .._pool import is_graft, stamp_grafts
+from .._pool import is_graft
 from .._samples import Inputs, Shapes
 from .._sparse_conv.prepare import prepare as prepare_sparse_nodes
 from .._tensorrt.limits import require_statable
@@ -92,9 +92,7 @@ def build(
     edited, grafted = tuned(edited, generator, shapes, inputs) if tune else (edited, generator.graft(edited))
     for note in grafted.notes:
         warn(note)
-    if grafted.count or declared:
-        stamp_grafts(edited.proto)
-    else:
+    if not grafted.count and not declared:
         warn("Nothing was grafted this time." if earlier else "Nothing was grafted, so the model is unchanged.")
     if plan:
         _check_plan(plan, [graft for graft in find_grafts(edited, to_run=False) if graft.node.name not in earlier])

@@ -25,7 +25,7 @@ from .._kernels.launches import compile_launches
 from .._kernels.origin import remember
 from .._kernels.sizes import Size
 from .._messages import listed, progress
-from .._pool import Pool
+from .._pool import Pool, stamp_grafts
 from .convert import to_core_graph
 from .edit import allow_functions, describe_tensors, drop_uncalled_functions, new_graft_name
 from .functions import function_of_model, unused_prefix
@@ -74,6 +74,7 @@ def graft_declared(
             raise Error(f"Cannot graft the {node.op_type} node {label(node)!r}: {error}") from error
         report(done, len(declared))
     drop_uncalled_functions(model.proto, called)
+    stamp_grafts(model.proto)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from .._graphs import (
     sorted_nodes,
     unused_name,
 )
-from .._pool import DOMAIN, is_graft
+from .._pool import DOMAIN, is_graft, stamp_grafts
 from .._tensorrt.casts import is_boundary_cast
 
 _FUNCTIONS_IR_VERSION = 8
@@ -67,6 +67,7 @@ def insert_grafts(
     existing = given_names(graph) | {name for node in graph.node for name in node.output}
     drop(graph.value_info, lambda value: value.name not in existing)
     describe_tensors(graph, [output for graft in grafts for output in graft.outputs])
+    stamp_grafts(model)
 
 
 def _end(end: _core.End, node: NodeProto) -> End:
