@@ -18,6 +18,8 @@ from .subjects import BrokenReference, Expected, Subject
 
 # A session that captures a graph takes a while to open, and TensorRT builds an engine for each set of shapes.
 _SLOW_HOST_CASES = 2
+# A race can give the same wrong value several times in a row.
+_REPEATS_OF_A_WRONG_RUN = 16
 _BEYOND_THE_EMULATOR = "could not compile it|only a GPU can run|The emulator needs"
 _OUTSIDE_THE_FORCED_PLAN = "it was built with only the plan"
 _RACE = "two runs on the same inputs differ: it has a race, such as a missing barrier, or keeps state"
@@ -94,8 +96,10 @@ class Check:
 
         # These come before a wrong value, because they name its cause.
         if thorough or wrong:
-            self._repeat()
-            if self._subject.target.device != "emulator":
+            is_emulated = self._subject.target.device == "emulator"
+            for _ in range(_REPEATS_OF_A_WRONG_RUN if wrong and not is_emulated else 1):
+                self._repeat()
+            if not is_emulated:
                 fenced = self._try("fenced", Trial("fenced"))
                 if not wrong:
                     self._require_same(fenced, "the result depends on where the tensors are")
