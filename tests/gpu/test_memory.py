@@ -167,9 +167,11 @@ def test_200_sessions_opened_and_closed_leave_memory_as_flat_as_stock_sessions_d
     stock = growth([replace(kinds[0], model=centring_model())], launches=False)
     grafted = growth(kinds, launches=True)
     print(f"Growth of the heap, the process and the GPU's use. Stock: {stock}. Grafted: {grafted}")
-    heap, resident, gpu = grafted - stock
-    # The driver hands out GPU memory in pieces of 2 MiB.
-    assert heap < MIB // 2 and resident < 8 * MIB and gpu <= 2 * MIB
+    (heap, resident, gpu), (stock_heap, _, stock_gpu) = grafted, stock
+    assert heap < stock_heap + MIB // 2
+    # The stock sessions may fill pages that the process already has, so their heap is the measure here too.
+    assert resident < stock_heap + 8 * MIB
+    assert gpu <= stock_gpu + 2 * MIB  # the driver hands it out in pieces of that size
 
 
 def test_eight_threads_share_a_session_in_flat_memory() -> None:
