@@ -24,13 +24,21 @@ function(opgraft_fetch_conda prefix)
 endfunction()
 
 # Defines opgraft::<name> with the folder that holds HEADER, and sets <name>_UPSTREAM when the release was needed.
+# A system's copy is too old, and is passed over, when its HEADER lacks the name DECLARES.
 function(opgraft_find_headers name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;URL;SHA256" "CONDA;SUFFIXES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;DECLARES;URL;SHA256" "CONDA;SUFFIXES")
   set(prefix ${OPGRAFT_DEPENDENCIES}/${name})
   set(search NAMES ${arg_HEADER} PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
   set(in_our_folders ${search} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH PATHS)
 
   find_path(folder ${search})
+  if(folder AND arg_DECLARES)
+    file(STRINGS ${folder}/${arg_HEADER} declarations REGEX ${arg_DECLARES})
+    if(NOT declarations)
+      message(STATUS "${folder}/${arg_HEADER} is too old to build with")
+      unset(folder)
+    endif()
+  endif()
   if(NOT folder AND arg_CONDA)
     find_path(folder ${in_our_folders} ${prefix}/include)
     if(NOT folder AND MICROMAMBA)
@@ -62,6 +70,9 @@ target_include_directories(opgraft_fmt SYSTEM PRIVATE ${fmt_INCLUDE})
 # A namespace of its own, because an SDK library may also link its author's fmt.
 target_compile_definitions(opgraft_fmt PUBLIC
   "FMT_BEGIN_NAMESPACE=namespace fmt { inline namespace for_opgraft {" "FMT_END_NAMESPACE=}}")
+if(EXISTS ${fmt_INCLUDE}/fmt/base.h)  # fmt 11 or later. From 12.2, fmt/core.h has fmt::format only on request
+  target_compile_definitions(opgraft_fmt PUBLIC FMT_DEPRECATED_HEAVY_CORE)
+endif()
 target_link_libraries(opgraft::fmt INTERFACE opgraft_fmt)
 
 opgraft_find_headers(json
@@ -73,6 +84,7 @@ opgraft_find_headers(json
 set(ONNXRUNTIME_VERSION 1.24.2)
 opgraft_find_headers(onnxruntime_headers
   HEADER onnxruntime_c_api.h
+  DECLARES GetTensorElementTypeAndShapeDataReference  # since 1.24
   SUFFIXES onnxruntime onnxruntime/core/session
   CONDA "onnxruntime-cpp=${ONNXRUNTIME_VERSION}=*cpu*"
   URL https://github.com/microsoft/onnxruntime/releases/download/v${ONNXRUNTIME_VERSION}/onnxruntime-linux-x64-${ONNXRUNTIME_VERSION}.tgz

@@ -1,6 +1,7 @@
 #include "builtins/sparse_conv/constants.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

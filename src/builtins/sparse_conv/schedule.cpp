@@ -1,6 +1,7 @@
 #include "builtins/sparse_conv/schedule.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
@@ -59,7 +60,7 @@ std::string Parameters::fault(int code) {
 }
 
 std::string call(const std::string& function, std::initializer_list<std::string> arguments) {
-  return fmt::format("{}({})", function, fmt::join(arguments, ", "));
+  return fmt::format("{}({})", function, fmt::join(arguments.begin(), arguments.end(), ", "));
 }
 
 Expr blocks_for(const Expr& items, int per_multiprocessor) {

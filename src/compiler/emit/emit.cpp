@@ -1,6 +1,7 @@
 #include "compiler/emit/emit.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

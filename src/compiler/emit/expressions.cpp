@@ -1,6 +1,7 @@
 #include "compiler/emit/expressions.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <stdexcept>
 #include <utility>

@@ -1,6 +1,7 @@
 #include "compiler/ir/index.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iterator>
