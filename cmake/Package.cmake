@@ -24,6 +24,9 @@ file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/opgraft
 install(TARGETS opgraft_entry opgraft_core ARCHIVE DESTINATION lib COMPONENT sdk)
 install(FILES ${public_headers} DESTINATION include/opgraft COMPONENT sdk)
 install(FILES ${package_files} ${version_file} DESTINATION lib/cmake/opgraft COMPONENT sdk)
+if(NOT SKBUILD)  # a wheel has them in its metadata
+  install(FILES LICENSE THIRD-PARTY-LICENSES DESTINATION share/doc/opgraft)
+endif()
 
 # Builds all that the component `sdk` installs.
 if(OPGRAFT_IN_PLACE)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import files
 from pathlib import Path
 
 import onnx
@@ -60,6 +61,7 @@ def prove_that_all_came_from_the_environment():
         assert Path(path).resolve().is_relative_to(ENVIRONMENT), f"{path} is outside {ENVIRONMENT}"
 
 
+assert {"LICENSE", "THIRD-PARTY-LICENSES"} <= {file.name for file in files("opgraft")}
 use_the_command_line()
 use_python()
 prove_that_all_came_from_the_environment()
