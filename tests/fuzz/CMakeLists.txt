@@ -24,7 +24,8 @@ target_compile_definitions(fuzzer PRIVATE OPGRAFT_VERSION="fuzzed" _GLIBCXX_ASSE
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzzer PRIVATE
   ${sanitizers} -gline-tables-only -fsanitize-coverage-allowlist=${PROJECT_SOURCE_DIR}/coverage.txt)
-target_link_options(fuzzer PRIVATE ${sanitizers})
+# Where the kernel randomises 32 bits of an address, it may load a PIE where ASan before Clang 17 has its heap.
+target_link_options(fuzzer PRIVATE ${sanitizers} -no-pie)
 
 # Most of the time to compile a file goes to the headers that they all share.
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -15,7 +15,7 @@ endif()
 
 # ONNX Runtime's Python package carries the C library.
 find_package(Python REQUIRED COMPONENTS Interpreter)
-file(GLOB onnxruntime_library ${Python_SITEARCH}/onnxruntime/capi/libonnxruntime.so.*)
+file(GLOB onnxruntime_library CONFIGURE_DEPENDS ${Python_SITEARCH}/onnxruntime/capi/libonnxruntime.so.*)
 if(NOT onnxruntime_library)
   message(FATAL_ERROR "The tests need onnxruntime: run `${Python_EXECUTABLE} -m pip install onnxruntime`")
 endif()
