@@ -99,6 +99,7 @@ lint: .venv/installed-dev
 tidy: $(BUILD)/build.ninja
 	$(BIN)/run-clang-tidy.py -quiet -j $(JOBS) -clang-tidy-binary $(BIN)/clang-tidy -p $(BUILD) \
 	  '^$(CURDIR)/(src|tests|examples)/'
+	tools/tidy-the-rest $(BIN)/clang-tidy $(JOBS)
 
 format: .venv/installed-dev
 	@$(BIN)/clang-format -i $(CXX_FILES)

@@ -49,8 +49,8 @@ TEST(WindowsLibraries, AnInstalledOneIsFoundBesideTheProgramButADriverIsNot) {
 }
 
 TEST(WindowsLibraries, OneOpenedByPathIsUnloadedOnlyIfAsked) {
-  SharedLibrary(plant(L"\u03b1/brief.dll"), SharedLibrary::Unload::WhenUnused);
-  SharedLibrary(plant(L"\u03b1/lasting.dll"), SharedLibrary::Unload::Never);
+  { const SharedLibrary opened(plant(L"\u03b1/brief.dll"), SharedLibrary::Unload::WhenUnused); }
+  { const SharedLibrary opened(plant(L"\u03b1/lasting.dll"), SharedLibrary::Unload::Never); }
   EXPECT_FALSE(SharedLibrary::loaded("brief.dll"));
   EXPECT_THAT([] { (void)SharedLibrary::loaded("lasting.dll").value().symbol<void>("absent"); }, FailsWith("absent"));
   EXPECT_THAT([] { SharedLibrary(L"\u03b1/absent.dll", SharedLibrary::Unload::Never); },
