@@ -20,6 +20,7 @@ from .subjects import BrokenReference, Expected, Subject
 _SLOW_HOST_CASES = 2
 # A race can give the same wrong value several times in a row.
 _REPEATS_OF_A_WRONG_RUN = 16
+_ROUNDS_OF_POISON = 4
 _BEYOND_THE_EMULATOR = "could not compile it|only a GPU can run|The emulator needs"
 _OUTSIDE_THE_FORCED_PLAN = "it was built with only the plan"
 _RACE = "two runs on the same inputs differ: it has a race, such as a missing barrier, or keeps state"
@@ -159,8 +160,14 @@ class Check:
             ):
                 raise _Failed(_describe_unwritten(name, unwritten))
         if difference := self._difference(second):
-            steady = not self._difference(self._try("repeat", self._base))
-            raise _Failed(f"{_UNINITIALISED if steady else _RACE} ({difference})")
+            raise _Failed(f"{_UNINITIALISED if self._follows_the_poison() else _RACE} ({difference})")
+
+    def _follows_the_poison(self) -> bool:
+        """Whether runs differ from the first when the poison does, and only then. A race may do so by chance."""
+        return all(
+            bool(self._difference(self._try("repeat", trial))) == (trial != self._base)
+            for trial in [self._base, replace(self._base, poison=OTHER_POISON)] * _ROUNDS_OF_POISON
+        )
 
     def _try(self, name: str, trial: Trial) -> Outcome:
         self._report.trials.append(name)

@@ -64,6 +64,12 @@ def test_state_that_outlasts_a_run(device, arch):
     assert "two runs on the same inputs differ" in verify(model, device).verdict()
 
 
+def test_one_odd_run_is_not_blamed_on_what_the_outputs_held(device, arch):
+    """The second run, which is also the first with other poison."""
+    model = grafted("y[i] = x[i]; z[i] = atomicAdd(&runs, 1) / n == 1;", arch, prologue="__device__ int runs = 0;")
+    assert "two runs on the same inputs differ" in verify(model, device).verdict()
+
+
 def test_tolerances_are_fair_by_default_and_can_be_given_for_each_output():
     model = grafted("y[i] = x[i] * 1.00002f; z[i] = x[i] * 1.002f;", reference=copies)
     assert "Node 'graft_op': output 'z'" in verify(model).verdict()
