@@ -1,7 +1,6 @@
 """Chooses and opens a GPU or the emulator, and runs a Program on arrays there."""
 
 import ctypes
-import hashlib
 import importlib.util
 import json
 from collections.abc import Iterable, Sequence
@@ -15,19 +14,19 @@ import numpy as np
 from . import _core
 from ._arrays import Array, cut_to_count, numpy_type, onnx_type
 from ._core import Error
-from ._grafts import Graft
+from ._grafts import Graft, payload_hash
 from ._toolchain import cache_folder, find_cxx
 
 _EMULATOR = "the emulator"
 # What a Program's call of each library opens. cuDNN itself opens cuBLASLt.
 _LIBRARY_FILES = {"cublaslt": ["libcublasLt.so.1[23]"], "cudnn": ["libcublasLt.so.1[23]", "libcudnn.so.9"]}
 
-_built_here: set[bytes] = set()
+_built_here: set[str] = set()
 
 
 def trust(payloads: Iterable[bytes]) -> None:
     """Marks Programs that this process has generated, so that the emulator may run them unasked."""
-    _built_here.update(hashlib.sha256(payload).digest() for payload in payloads)
+    _built_here.update(map(payload_hash, payloads))
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def choose_device(kind: str | None, grafts: Sequence[Graft]) -> tuple[str, str]:
         kind = "cuda" if _core.gpus() else "emulator"
         # Triton's interpreter runs the user's own declaration, and nothing that the model carries.
         native = (graft for graft in grafts if graft.emulable)
-        if kind == "emulator" and any(hashlib.sha256(graft.payload).digest() not in _built_here for graft in native):
+        if kind == "emulator" and any(graft.sha256 not in _built_here for graft in native):
             raise Error(
                 "There is no GPU here. The emulator can run the kernels on the CPU, but it runs the source that the "
                 "model carries as native code, so it starts only when asked. If you trust the model, pass "

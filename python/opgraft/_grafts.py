@@ -64,8 +64,7 @@ class Graft:
 
     @cached_property
     def sha256(self) -> str:
-        """Of the payload, as OPGRAFT_ALLOWED_PAYLOADS lists it."""
-        return hashlib.sha256(self.payload).hexdigest()
+        return payload_hash(self.payload)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -130,6 +129,11 @@ def make_graft_node(
 
 def read_graft(model: Model, node: NodeProto) -> Graft:
     return _Reader(model, 1, to_run=True).read(node)
+
+
+def payload_hash(payload: bytes) -> str:
+    """As OPGRAFT_ALLOWED_PAYLOADS lists it."""
+    return hashlib.sha256(payload).hexdigest()
 
 
 def find_grafts(model: Model, *, to_run: bool = True) -> list[Graft]:

@@ -1,20 +1,19 @@
 """Leads from a graft back to the declaration that it was built from."""
 
-import hashlib
 from collections.abc import Sequence
 
 from .._arrays import Array, onnx_type
 from .._core import Error
-from .._grafts import Graft
+from .._grafts import Graft, payload_hash
 from .binding import Bound, InputType
 from .declaration import Declaration
 from .digest import digest_of
 
-_built_here: dict[tuple[bytes, str], Declaration] = {}
+_built_here: dict[tuple[str, str], Declaration] = {}
 
 
 def remember(payload: bytes, digest: str, kernel: Declaration) -> None:
-    _built_here[hashlib.sha256(payload).digest(), digest] = kernel
+    _built_here[payload_hash(payload), digest] = kernel
 
 
 def declaration_of(graft: Graft, kernels: Sequence[Declaration] = ()) -> Declaration | None:
@@ -24,7 +23,7 @@ def declaration_of(graft: Graft, kernels: Sequence[Declaration] = ()) -> Declara
     domain, _, op_type = graft.declared.op.rpartition("::")
     candidates = [kernel for kernel in kernels if kernel.declares(domain, op_type)]
     if not candidates:
-        own = _built_here.get((hashlib.sha256(graft.payload).digest(), graft.declared.digest))
+        own = _built_here.get((graft.sha256, graft.declared.digest))
         if own is None or graft.emulable:
             return own
         candidates = [own]  # the globals that a Triton function reads may have changed since
