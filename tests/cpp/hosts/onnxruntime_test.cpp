@@ -1,10 +1,9 @@
 // libopgraft_onnxruntime.so and an SDK library inside a real ONNX Runtime, on the mock driver.
-#include <malloc.h>
-
 #include <algorithm>
 #include <random>
 #include <thread>
 
+#include "heap_bytes.hpp"
 #include "hosts/mock_cuda.hpp"
 #include "hosts/pretend_cuda_host.hpp"
 #include "program/allowed_list.hpp"
@@ -111,8 +110,9 @@ TEST(OnnxRuntime, EndingTheLastSessionUnloadsItsCode) {
   EXPECT_EQ(mock_cuda()->loaded_modules[0], 0);
 }
 
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#ifdef __GLIBC__  // under Wine, a skip would be reported for the whole suite
 TEST(OnnxRuntime, SessionsLeaveNothingOnTheHeap) {
+  if (!heap_bytes()) GTEST_SKIP() << "needs glibc's heap";
   Program program = increment();
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): only there to defeat compression
   std::generate_n(std::back_inserter(program.modules[0].source), 100'000, [&] { return static_cast<char>(random()); });
@@ -120,8 +120,7 @@ TEST(OnnxRuntime, SessionsLeaveNothingOnTheHeap) {
   const auto heap_after_200 = [&] {
     for (int session = 0; session < 200; ++session)
       EXPECT_THAT(Session(model).run({rows_of(1, 1)}), ElementsAre(rows_of(1, 2)));
-    const auto heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
+    return heap_bytes().value();
   };
   const std::size_t before = heap_after_200();
   EXPECT_LT(heap_after_200(), before + 100'000);

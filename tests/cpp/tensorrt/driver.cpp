@@ -1,7 +1,5 @@
 // Does one job with a plugin library: `tensorrt_driver build|run|soak|time < JOB.json`, and prints the result as JSON.
 // tests/support/plugin_driver.py writes the jobs.
-#include <malloc.h>
-
 #include <algorithm>
 #include <chrono>
 #include <future>
@@ -11,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "heap_bytes.hpp"
 #include "opgraft/error.hpp"
 #include "tensorrt/engine.hpp"
 
@@ -128,8 +127,7 @@ Json soak(const Loaded& loaded, const Json& job) {
       must_enqueue(*context, bindings);
     }
     static_cast<void>(context->finish(bindings));
-    const auto heap = mallinfo2();
-    return std::pair<std::int64_t, std::int64_t>(heap.uordblks + heap.hblkhd, loaded.machine.used_gpu_bytes());
+    return std::pair<std::int64_t, std::int64_t>(samples::heap_bytes().value(), loaded.machine.used_gpu_bytes());
   };
   constexpr std::int64_t kWarmUp = 1000;
   const std::int64_t third = job.at("calls").get<std::int64_t>() / 3;
