@@ -20,7 +20,7 @@ from .._kernels.binding import Bound, InputType, fixed_shape_text, fixed_sizes
 from .._kernels.declaration import Declaration
 from .._kernels.digest import digest_of
 from .._kernels.fallback import fallback_model
-from .._kernels.language import Step, Target
+from .._kernels.language import MachineError, Step, Target
 from .._kernels.launches import compile_launches
 from .._kernels.origin import remember
 from .._kernels.sizes import Size
@@ -128,6 +128,8 @@ class _Grafter:
         graph = to_core_graph(self._model, earlier, self._grafted_outputs)
         try:
             return self._build(node, kernels, self._input_types(node, graph, proven=True))
+        except MachineError:
+            raise
         except Error:
             return self._build(node, kernels, self._input_types(node, graph, proven=False))
 

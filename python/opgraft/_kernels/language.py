@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .._core import Error
 from .declaration import Fill
 from .sizes import Integer
 from .tensors import Tensor
@@ -13,6 +14,10 @@ Extent3 = tuple[Integer, Integer, Integer]
 NULL = bytes(8)
 FIRST_SPECIFIC_ARCHITECTURE = 90
 """From here on, code may be for one architecture alone, as for sm_90a."""
+
+
+class MachineError(Error):
+    """Compiling failed through no fault of the kernel, so it is no reason to settle for another form of it."""
 
 
 @dataclass(frozen=True)

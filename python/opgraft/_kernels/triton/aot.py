@@ -1,6 +1,9 @@
 """Compiles one specialisation of a Triton function for one architecture. This needs no GPU and no PyTorch."""
 
 import re
+import signal
+import subprocess
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +16,8 @@ from triton.compiler import ASTSource
 
 from ..._arrays import round_up
 from ..._core import Error
-from .cache import guarded_cache
+from ..language import MachineError
+from .cache import guarded_cache, widened_key
 
 WARP_THREADS = 32
 POINTER_BYTES = 8
@@ -24,6 +28,12 @@ OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion",
 
 # The most that one block may have, in KiB. Architectures that are not listed are left for the driver to refuse.
 _SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
+
+_KILLED = (-signal.SIGINT, -signal.SIGTERM, -9)  # Windows has no name for SIGKILL
+
+# Before Python 3.11.8, `ast.parse` fails at random when two threads are in it. Only Triton's front end parses, and it
+# holds the GIL anyway.
+_FRONT_END = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,30 @@ class Binary:
     hidden_pointers: int
 
 
+class _Source(ASTSource):  # type: ignore[misc, unused-ignore]
+    def __init__(self, function: Any, specialisation: Specialisation, description: str | None) -> None:
+        types = dict(specialisation.types)
+        super().__init__(
+            function,
+            signature={name: types.get(name, "constexpr") for name in function.arg_names},
+            constexprs=dict(specialisation.constants),
+            attrs={
+                (index,): [["tt.divisibility", DIVISIBILITY]]
+                for index, name in enumerate(function.arg_names)
+                if name in specialisation.divisible
+            },
+        )
+        with _FRONT_END:
+            self._key = widened_key(super().hash, description)
+
+    def hash(self) -> str:
+        return self._key
+
+    def make_ir(self, *arguments: Any, **named: Any) -> Any:
+        with _FRONT_END:
+            return super().make_ir(*arguments, **named)
+
+
 def type_bytes(name: str) -> int:
     return POINTER_BYTES if name.startswith("*") else max(1, int(name.lstrip("fpbiu")) // 8)
 
@@ -66,22 +100,18 @@ def settings() -> Iterator[None]:
         yield
 
 
-def compile_binary(function: Any, specialisation: Specialisation, architecture: int) -> Binary:
-    types, constants = dict(specialisation.types), dict(specialisation.constants)
-    source = ASTSource(
-        function,
-        signature={name: types.get(name, "constexpr") for name in function.arg_names},
-        constexprs=constants,
-        attrs={
-            (index,): [["tt.divisibility", DIVISIBILITY]]
-            for index, name in enumerate(function.arg_names)
-            if name in specialisation.divisible
-        },
-    )
+def compile_binary(function: Any, specialisation: Specialisation, architecture: int, description: str | None) -> Binary:
+    """`description` is that of the function's code, for the cache's key."""
+    source = _Source(function, specialisation, description)
     target = GPUTarget("cuda", architecture, WARP_THREADS)
     try:
         compiled = triton.compile(source, target, _compiler_options(dict(specialisation.options)))
     except Exception as error:  # Triton's front end, MLIR and ptxas share no other base
+        if fault := _fault_of_machine(error):
+            raise MachineError(
+                f"compiling for sm_{architecture} was cut short ({type(fault).__name__}: {fault}). Check the machine's "
+                "memory and the room in TMPDIR, and build again"
+            ) from error
         cause = f"\n{error.__cause__}" if error.__cause__ else ""
         raise Error(f"Triton cannot compile it for sm_{architecture}: {error}{cause}") from error
 
@@ -105,8 +135,18 @@ def compile_binary(function: Any, specialisation: Specialisation, architecture: 
         cluster=metadata.num_ctas,
         shared_bytes=metadata.shared,
         scratch_bytes=round_up(metadata.global_scratch_size, metadata.global_scratch_align or 1),
-        hidden_pointers=_count_hidden_pointers(ptx, [type_bytes(name) for name in types.values()]),
+        hidden_pointers=_count_hidden_pointers(ptx, [type_bytes(name) for _, name in specialisation.types]),
     )
+
+
+def _fault_of_machine(error: BaseException | None) -> BaseException | None:
+    """Triton wraps whatever goes wrong in errors of its own, which blame the kernel."""
+    while error is not None:
+        is_killed = isinstance(error, subprocess.CalledProcessError) and error.returncode in _KILLED
+        if is_killed or isinstance(error, OSError | MemoryError | SystemError):
+            return error
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _compiler_options(chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""Holds Triton's cache to the rules of ours: a damaged entry is compiled again, and no failure to write is an error."""
+"""Holds Triton's cache to our rules: no stale or damaged entry is used, and no failure to write is an error."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,17 @@ def guarded_cache() -> Iterator[None]:
         if triton.knobs.cache.manager_class is None:
             triton.knobs.cache.manager_class = type("Entry", (_Entry,), {"spare": spare})
         yield
+
+
+def widened_key(tritons_key: Callable[[], str], description: str | None) -> str:
+    """Triton's own key misses a constant read through a module, and the whole source once making the key has failed.
+
+    Code that cannot be described gets a key that is never used again.
+    """
+    if description is not None:
+        with suppress(Exception):  # it refuses some kernels that compile, and compiling reports the others
+            return hashlib.sha256((tritons_key() + description).encode()).hexdigest()
+    return secrets.token_hex(32)
 
 
 class _Entry(FileCacheManager):  # type: ignore[misc, unused-ignore]

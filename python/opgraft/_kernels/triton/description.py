@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import json
+from collections.abc import Mapping
 from enum import Enum
 from numbers import Real
 from typing import Any
@@ -25,9 +27,17 @@ def describe_launch(launch: Launch, bound: Bound) -> list[Any]:
     return [describer.describe([triton_launch.function, triton_launch.keys, cases]), describer.definitions]
 
 
+def describe_code(function: Any, constants: Mapping[str, Any]) -> str | None:
+    """The function, and all that it calls and reads. None if it calls plain Python, whose result could be anything."""
+    describer = _Describer()
+    description = [describer.describe([function, constants]), describer.definitions]
+    return None if describer.met_plain_function else json.dumps(description)
+
+
 class _Describer:
     def __init__(self) -> None:
         self.definitions: list[Any] = []
+        self.met_plain_function = False
         self._positions: dict[int, int] = {}
 
     def describe(self, value: Any) -> Any:
@@ -52,6 +62,8 @@ class _Describer:
                 return float(value)
             case JITCallable() if not _is_tritons(value.__module__):
                 return {"function": self._define(value)}
+        if callable(value) and not inspect.isclass(value) and not inspect.isbuiltin(value):
+            self.met_plain_function |= not _is_tritons(getattr(value, "__module__", None) or "")
         return value.__name__ if callable(value) and hasattr(value, "__name__") else None
 
     def _define(self, function: Any) -> int:

@@ -17,6 +17,7 @@ from ..language import (
     Compiled,
     Condition,
     Image,
+    MachineError,
     Module,
     Target,
     Variant,
@@ -26,6 +27,7 @@ from ..sizes import Integer, Size, negation, product
 from . import aot
 from .calls import Call, TooLarge, TritonLaunch
 from .cases import Case, axes_in, split
+from .description import describe_code
 from .promises import Promise, arguments_for, fits_32_bits, promises_for, specialise
 from .tuning import Contest, by_preference, can_time, tune
 
@@ -135,18 +137,21 @@ class _Compiler:
         return variants, first_error
 
     def _compile_all(self, calls: Iterable[tuple[Call, Promise]], architecture: int) -> None:
-        def attempt(specialisation: aot.Specialisation) -> aot.Binary | Error:
+        def attempt(specialisation: aot.Specialisation, description: str | None) -> aot.Binary | Error:
             try:
-                return aot.compile_binary(self._launch.function, specialisation, architecture)
+                return aot.compile_binary(self._launch.function, specialisation, architecture, description)
+            except MachineError:
+                raise
             except Error as error:
                 return error
 
         wanted = dict.fromkeys(specialise(self._launch, call, promise) for call, promise in calls)
         if not (missing := [each for each in wanted if (each, architecture) not in self._binaries]):
             return
+        descriptions = [describe_code(self._launch.function, dict(each.constants)) for each in missing]
         report = progress(f"Compiling {self._launch.function.__name__} for sm_{architecture}")
         with aot.settings(), ThreadPoolExecutor(os.cpu_count()) as pool:
-            for done, binary in enumerate(pool.map(attempt, missing)):
+            for done, binary in enumerate(pool.map(attempt, missing, descriptions)):
                 self._binaries[missing[done], architecture] = binary
                 report(done + 1, len(missing))
 
