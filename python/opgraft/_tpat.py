@@ -103,6 +103,7 @@ def convert(
         raise Error("Choose nodes with at least one of -n (node_names), -t (node_types) and -p (plugin_name_dict).")
 
     grafted = _files.load_copy(build(source, nodes=names, op_types=node_types, host="tensorrt"))
+    original.data_as_loaded.require_unchanged()
     earlier = {graft.name for graft in find_grafts(original, to_run=False)}
     grafts = [graft for graft in find_grafts(grafted, to_run=False) if graft.name not in earlier]
     _rename(grafted.proto, grafts, wanted)

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from .._core import Error
 from .._devices import require_served
@@ -39,7 +40,7 @@ def tuned(model: Model, generator: Generator, shapes: Shapes | None, inputs: Inp
 
 
 def _grafted(model: Model, generator: Generator, *, takes_fused_nodes: bool, slower: set[str]) -> _Candidate:
-    edited = Model(copy.deepcopy(model.proto), model.folder)
+    edited = replace(model, proto=copy.deepcopy(model.proto), path=None)
     return edited, generator.graft(edited, takes_fused_nodes=takes_fused_nodes, slower=slower)
 
 

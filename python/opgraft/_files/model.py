@@ -1,7 +1,7 @@
 """A model, and where it came from."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ from onnx import ModelProto, TensorProto
 
 from .._arrays import Array, numpy_type
 from .._core import Error
-from .external import as_text, external_tensors, is_external, locate, plain_size
+from .external import as_text, external_tensors, is_external, locate, plain_size, real
+from .snapshot import Snapshot
 
 FilePath = str | os.PathLike[str]
 ModelLike = FilePath | ModelProto
@@ -27,6 +28,8 @@ class Model:
     """What the locations of external data are relative to."""
     path: Path | None = None
     """A file that a host may read in the place of `proto`."""
+    data_as_loaded: Snapshot = field(default_factory=Snapshot)
+    """The offsets in `proto` hold only for the data files as they were then."""
 
     @property
     def title(self) -> str:
@@ -34,6 +37,9 @@ class Model:
 
     def external_tensors(self) -> list[TensorProto]:
         return external_tensors(self.proto)
+
+    def data_files(self) -> set[Path]:
+        return set(map(real, {locate(tensor, self.folder).path for tensor in self.external_tensors()}))
 
     def array(self, tensor: TensorProto) -> Array:
         """The tensor's values, wherever they are stored."""

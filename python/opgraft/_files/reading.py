@@ -17,6 +17,7 @@ from .encoding import escape_invalid_names, has_invalid_names, is_utf_8
 from .external import follow_links, linked_folder, real
 from .formats import POINTER_BYTES, absence, model_problem
 from .model import FOLDER_KEY, Model, ModelLike
+from .snapshot import Snapshot
 
 _OPSETS_IR_VERSION = 3
 
@@ -34,6 +35,7 @@ def load_copy(source: ModelLike) -> Model:
 
 
 def _load(source: ModelLike, *, to_edit: bool) -> Model:
+    model_file = Snapshot([Path(source)] if isinstance(source, str | os.PathLike) else [])
     given = _open(source)
     proto, folder = given.proto, given.folder
     path = given.path if given.path and is_utf_8(given.path) else None  # ONNX Runtime opens no other
@@ -53,7 +55,10 @@ def _load(source: ModelLike, *, to_edit: bool) -> Model:
         untangle(proto)
         advice = "" if to_edit else " Hosts need the same: run `opgraft build` on it, and deploy the result."
         warn(f"{given.title} has grafts whose op types were changed or mixed up by a merge. They get new ones.{advice}")
-    return Model(proto, folder, path)
+    data = Snapshot(data_files := Model(proto, folder).data_files())
+    if data_files:
+        model_file.require_unchanged()  # or that data may be the next model's
+    return Model(proto, folder, path, data)
 
 
 def _open(source: ModelLike) -> Model:

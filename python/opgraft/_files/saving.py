@@ -24,7 +24,7 @@ def save(model: Model, output: FilePath) -> Model:
     """Returns the model as it now is."""
     path = Path(output)
     folder = path.absolute().parent
-    sources = _data_files(model)
+    sources = model.data_files()
     if real(path) in sources:
         raise Error(f"Cannot write {path}: it holds the model's external data.")
     with sole_writer_of(path):
@@ -37,6 +37,7 @@ def save(model: Model, output: FilePath) -> Model:
         else:
             with replacing(path) as file:
                 file.write(content)
+                model.data_as_loaded.require_unchanged()
     return Model(model.proto, folder, path)
 
 
@@ -71,6 +72,7 @@ def _write_pair(model: Model, tensors: Sequence[TensorProto], path: Path, data: 
             point_at(tensor, PurePath(data.name), offset, data_file.tell() - offset)
         file.write(serialise(model.proto))
         file.flush()
+        model.data_as_loaded.require_unchanged()
 
 
 def _copy_mode(source: Path, target: Path) -> None:
@@ -105,13 +107,9 @@ def _other_than(in_use: set[Path], path: Path, ending: str) -> Path:
     return path
 
 
-def _data_files(model: Model) -> set[Path]:
-    return set(map(real, {locate(tensor, model.folder).path for tensor in model.external_tensors()}))
-
-
 def _data_files_at(path: Path) -> set[Path]:
     """Empty for a file that is not a whole model."""
     try:
-        return _data_files(Model(parse(path), path.absolute().parent))
+        return Model(parse(path), path.absolute().parent).data_files()
     except Error:
         return set()

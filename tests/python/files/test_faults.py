@@ -189,6 +189,28 @@ def test_two_builds_of_one_output_take_turns(versions, output):
     assert names_in(output.parent) == PAIR
 
 
+@pytest.mark.parametrize("target", ["out/out.onnx", "out/beside.onnx", "elsewhere.onnx"])
+@pytest.mark.parametrize("after", ["opgraft._files.reading.parse", "opgraft._files.load_copy"])
+def test_a_build_whose_weights_are_replaced_meanwhile_writes_nothing(versions, output, monkeypatch, target, after):
+    module, _, name = after.rpartition(".")
+    step = getattr(sys.modules[module], name)
+
+    def overtaken(source):
+        monkeypatch.undo()
+        result = step(source)
+        save(versions[2], output)
+        return result
+
+    save(versions[1], output)
+    for path in output.parent.iterdir():
+        os.utime(path, (0, 0))  # two writes may fall within one tick of the clock
+    monkeypatch.setattr(after, overtaken)
+    with pytest.raises(opgraft.Error, match=r"out\.onnx.* changed while it was in use"):
+        graft(output, output.parent.parent / target)
+    assert (version_of(output), names_in(output.parent)) == (2, PAIR)
+    assert names_in(output.parent.parent) == ["1", "2", "out"]
+
+
 def wrong_graft():
     return with_program_of(*(graft(parse(f"(float[n] x) => (float[n] y) {{ y = {op}(x) }}")) for op in ("Abs", "Neg")))
 
