@@ -31,6 +31,17 @@ def digest_of(bound: Bound) -> str:
     return hashlib.sha256(json.dumps([tensors, kernel.conditions, steps], sort_keys=True).encode()).hexdigest()
 
 
+def untracked_by_digest(bound: Bound) -> list[str]:
+    """The names of what its Triton functions read, but an edit to which leaves the digest as it is."""
+    names = []
+    for step in bound.kernel.launches:
+        if isinstance(step, Launch) and not step.is_cuda and bound.truth(step.when) != 0:
+            from .triton.description import describe_launch  # it imports Triton
+
+            names += describe_launch(step, bound)[1]
+    return list(dict.fromkeys(names))
+
+
 def _describe(launch: Launch, bound: Bound) -> list[Any]:
     # Every object among these is a function, or one that only Triton takes. Its effect is described below.
     given = [launch.arguments, launch.keywords, launch.grid, launch.block, launch.shared_bytes, launch.when]
@@ -40,4 +51,4 @@ def _describe(launch: Launch, bound: Bound) -> list[Any]:
         return [written, launch.kernel, source, repr([bound.extent(launch.grid), bound.extent(launch.block or 0)])]
     from .triton.description import describe_launch  # it imports Triton
 
-    return [written, describe_launch(launch, bound)]
+    return [written, describe_launch(launch, bound)[0]]

@@ -26,7 +26,7 @@ class InterpretedRunner:
                 f"Graft {graft.name!r} is compiled Triton, which needs a GPU. Triton's interpreter can run its source, "
                 "which the model does not carry: give verify the declaring file, with --kernels FILE.py."
             )
-        self._kernel = declaration
+        self.kernel = declaration
 
     def run(
         self, inputs: Sequence[Array], *, poison: int = POISON, timeout: float | None = None
@@ -37,7 +37,7 @@ class InterpretedRunner:
         graft = self._graft
         try:
             graft.program.output_shapes([array.shape for array in inputs])  # for the sizes that it refuses
-            bound = bound_to(graft, self._kernel, inputs)
+            bound = bound_to(graft, self.kernel, inputs)
             return interpret(bound, inputs, poison, [*graft.node.input], [*graft.node.output], timeout)
         except Error as error:
             raise Error(f"node {graft.name!r}: {error}") from error
@@ -48,5 +48,5 @@ class InterpretedRunner:
 
         dtypes = map(numpy_type, self._graft.program.input_dtypes)
         arrays = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
-        bound = bound_to(self._graft, self._kernel, arrays)
+        bound = bound_to(self._graft, self.kernel, arrays)
         return count_programs(bound)

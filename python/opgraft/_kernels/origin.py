@@ -7,7 +7,7 @@ from .._core import Error
 from .._grafts import Graft, payload_hash
 from .binding import Bound, InputType
 from .declaration import Declaration
-from .digest import digest_of
+from .digest import digest_of, untracked_by_digest
 
 _built_here: dict[tuple[str, str], Declaration] = {}
 
@@ -27,12 +27,10 @@ def declaration_of(graft: Graft, kernels: Sequence[Declaration] = ()) -> Declara
         if own is None or graft.emulable:
             return own
         candidates = [own]  # the globals that a Triton function reads may have changed since
-    shapes = [tensor["shape"] for tensor in graft.description["inputs"]]
-    inputs = list(zip(graft.program.input_dtypes, shapes, strict=True))
     refusals = []
     for kernel in candidates:
         try:
-            if digest_of(_bind(graft, kernel, inputs)) == graft.declared.digest:
+            if digest_of(_as_built(graft, kernel)) == graft.declared.digest:
                 return kernel
         except Error as error:
             refusals.append(error)
@@ -44,8 +42,18 @@ def declaration_of(graft: Graft, kernels: Sequence[Declaration] = ()) -> Declara
     )
 
 
+def untracked_in(graft: Graft, kernel: Declaration) -> list[str]:
+    """What may have been edited since the build, though `declaration_of` accepts the declaration."""
+    return untracked_by_digest(_as_built(graft, kernel))
+
+
 def bound_to(graft: Graft, kernel: Declaration, arrays: Sequence[Array]) -> Bound:
     return _bind(graft, kernel, [(onnx_type(array), array.shape) for array in arrays])
+
+
+def _as_built(graft: Graft, kernel: Declaration) -> Bound:
+    shapes = [tensor["shape"] for tensor in graft.description["inputs"]]
+    return _bind(graft, kernel, list(zip(graft.program.input_dtypes, shapes, strict=True)))
 
 
 def _bind(graft: Graft, kernel: Declaration, present: Sequence[InputType]) -> Bound:

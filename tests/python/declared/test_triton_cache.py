@@ -9,13 +9,20 @@ import opgraft
 from opgraft._kernels.loading import load_kernels
 from tests.support.triton_samples import model_of
 
-HELPERS = """import triton, triton.language as tl
+HELPERS = """import collections, types, triton, triton.language as tl
+from triton.language import exp
+import triton.language as maths
+SETTINGS = tl.constexpr(types.SimpleNamespace(factor=4))
+PAIR = tl.constexpr(collections.namedtuple("Pair", "a b")(2, 3))
 FACTOR = tl.constexpr(2)
 def plain():
     return 3
 @triton.jit
 def scaled(x):
     return x * 5
+@triton.jit
+def powers(x):
+    return exp(x) + maths.exp(x + 1)
 """
 KERNELS = """import triton, triton.language as tl, opgraft
 import cached_helpers as helpers
@@ -26,27 +33,47 @@ opgraft.Kernel("Scale", inputs=dict(x="T[n]"), outputs=dict(y="T[n]"), launches=
 """
 
 
-@pytest.mark.parametrize(
-    ("value", "edit"),
-    [
-        ("tl.load(x) * helpers.FACTOR", ("constexpr(2)", "constexpr(7)")),
-        ("tl.load(x) * helpers.plain()", ("return 3", "return 7")),
-        ("tl.load(x) * helpers.plain() + 1", (" + 1", " + 7")),
-        ("FUNCTION(tl.load(x))", ("x * 5", "x * 7")),
-    ],
-)
-def test_a_build_after_an_edit_has_the_new_code(tmp_path, monkeypatch, value, edit):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def build(cache, old="", new=""):
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    def edited(value, cache, old="", new=""):
         monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / cache))
         (tmp_path / "cached_helpers.py").write_text(HELPERS.replace(old, new))
         (tmp_path / "kernels.py").write_text(KERNELS.format(value=value).replace(old, new))
         linecache.clearcache()
         (kernel,) = load_kernels(tmp_path / "kernels.py")
         del sys.modules["cached_helpers"]
-        (graft,) = opgraft.build(model_of(kernel, [1]), kernels=kernel, arch=90).graph.node
-        return next(attribute for attribute in graft.attribute if attribute.name == "program")
+        return opgraft.build(model_of(kernel, [1]), kernels=kernel, arch=90)
 
-    before = build("used")
-    assert before != build("used", *edit) == build("empty", *edit)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    return edited
+
+
+def program_of(model):
+    return next(attribute for attribute in model.graph.node[0].attribute if attribute.name == "program")
+
+
+@pytest.mark.parametrize(
+    ("value", "edit"),
+    [
+        ("tl.load(x) * helpers.FACTOR", ("constexpr(2)", "constexpr(7)")),
+        ("tl.load(x) * helpers.plain()", ("return 3", "return 7")),
+        ("tl.load(x) * helpers.plain() + 1", (" + 1", " + 7")),
+        ("tl.load(x) * getattr(helpers, 'FACTOR')", ("constexpr(2)", "constexpr(7)")),
+        ("tl.load(x) * helpers.SETTINGS.factor", ("factor=4", "factor=7")),
+        ("tl.load(x) * helpers.PAIR.a", ("a b", "b a")),
+        ("helpers.powers(tl.load(x))", ("language import exp", "language.extra.libdevice import exp")),
+        ("helpers.powers(tl.load(x))", ("language as maths", "language.extra.libdevice as maths")),
+        ("FUNCTION(tl.load(x))", ("x * 5", "x * 7")),
+    ],
+)
+def test_a_build_after_an_edit_has_the_new_code(build, value, edit):
+    before = program_of(build(value, "used"))
+    assert before != program_of(build(value, "used", *edit)) == program_of(build(value, "empty", *edit))
+
+
+@pytest.mark.parametrize(("value", "untracked"), [("helpers.FACTOR", None), ("helpers.plain()", "'plain'")])
+def test_what_an_edit_could_hide_in_is_not_cached_and_verify_names_it(build, tmp_path, value, untracked):
+    (graft,) = opgraft.verify(build(value, "cache"), "emulator").grafts
+    assert bool(list(tmp_path.rglob("*.cubin"))) == (untracked is None)
+    named = [note.split()[3] for note in graft.notes if note.startswith("An edit to")]
+    assert named == ([untracked] if untracked else [])

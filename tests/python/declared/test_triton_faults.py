@@ -13,6 +13,7 @@ import opgraft
 from tests.support.triton_samples import EXAMPLES, model_of, triton
 
 # isort: split
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.errors import PTXASError
 
 SOFTMAX = EXAMPLES["softmax"]
@@ -51,6 +52,7 @@ def test_two_threads_never_parse_at_once(monkeypatch):
         (MemoryError(), None, "MemoryError"),
         (RuntimeError("at 3:4"), SystemError("depth mismatch"), "depth mismatch"),
         (PTXASError("failed"), subprocess.CalledProcessError(-signal.SIGKILL, "ptxas"), "SIGKILL"),
+        (PTXASError("ptxas fatal   : Memory allocation failure"), None, "Memory allocation"),
     ],
 )
 def test_a_passing_fault_is_not_taken_for_a_kernel_with_no_64_bit_form(monkeypatch, fault, context, cause):
@@ -65,3 +67,15 @@ def test_a_passing_fault_is_not_taken_for_a_kernel_with_no_64_bit_form(monkeypat
     monkeypatch.setattr(triton, "compile", fail_once)
     with pytest.raises(opgraft.Error, match=rf"node 'node'.*softmax_kernel.*{cause}.*build again"):
         build()
+
+
+@pytest.mark.parametrize("end", [0, 1000, -1])
+def test_a_cubin_that_a_full_disk_cut_off_reaches_neither_model_nor_cache(tmp_path, monkeypatch, end):
+    assemble = CUDABackend.make_cubin
+    with monkeypatch.context() as patch:
+        patch.setattr(CUDABackend, "make_cubin", lambda *arguments: assemble(*arguments)[:end])
+        with pytest.raises(opgraft.Error, match=r"ptxas wrote only .* TMPDIR"):
+            build()
+    after_the_fault = build()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "empty"))
+    assert after_the_fault == build()

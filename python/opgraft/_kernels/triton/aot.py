@@ -13,11 +13,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
+from triton.runtime.errors import PTXASError
 
 from ..._arrays import round_up
 from ..._core import Error
 from ..language import MachineError
-from .cache import guarded_cache, widened_key
+from .cache import guarded_cache, require_whole, widened_key
 
 WARP_THREADS = 32
 POINTER_BYTES = 8
@@ -93,9 +94,9 @@ def type_bytes(name: str) -> int:
 
 
 @contextmanager
-def settings() -> Iterator[None]:
+def settings(*, cached: bool) -> Iterator[None]:
     """For all compilation: line tables would triple a model's code, and put the builder's paths in it."""
-    with triton.knobs.compilation.scope(), guarded_cache():
+    with triton.knobs.compilation.scope(), guarded_cache(keep=cached):
         triton.knobs.compilation.disable_line_info = True
         yield
 
@@ -106,6 +107,7 @@ def compile_binary(function: Any, specialisation: Specialisation, architecture: 
     target = GPUTarget("cuda", architecture, WARP_THREADS)
     try:
         compiled = triton.compile(source, target, _compiler_options(dict(specialisation.options)))
+        require_whole(compiled.asm["cubin"])  # the cache manager may be the user's
     except Exception as error:  # Triton's front end, MLIR and ptxas share no other base
         if fault := _fault_of_machine(error):
             raise MachineError(
@@ -143,7 +145,8 @@ def _fault_of_machine(error: BaseException | None) -> BaseException | None:
     """Triton wraps whatever goes wrong in errors of its own, which blame the kernel."""
     while error is not None:
         is_killed = isinstance(error, subprocess.CalledProcessError) and error.returncode in _KILLED
-        if is_killed or isinstance(error, OSError | MemoryError | SystemError):
+        is_starved = isinstance(error, PTXASError) and "Memory allocation failure" in str(error)
+        if is_killed or is_starved or isinstance(error, OSError | MemoryError | SystemError):
             return error
         error = error.__cause__ or error.__context__
     return None

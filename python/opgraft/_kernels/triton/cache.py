@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,12 +14,15 @@ from triton.runtime.cache import FileCacheManager
 from ..._files import scratch_folder
 
 _SEAL = "opgraft.seal"
+_ELF_TABLES = struct.Struct("<32x 2Q 6x 4H")
 
 
 @contextmanager
-def guarded_cache() -> Iterator[None]:
-    """A cache manager that the user has chosen stays in force."""
+def guarded_cache(*, keep: bool) -> Iterator[None]:
+    """`keep` is whether the entries could serve again. A cache manager that the user has chosen stays in force."""
     with scratch_folder() as spare, triton.knobs.cache.scope():
+        if not keep:
+            triton.knobs.cache.dir = str(spare)
         if triton.knobs.cache.manager_class is None:
             triton.knobs.cache.manager_class = type("Entry", (_Entry,), {"spare": spare})
         yield
@@ -35,6 +39,15 @@ def widened_key(tritons_key: Callable[[], str], description: str | None) -> str:
     return secrets.token_hex(32)
 
 
+def require_whole(cubin: bytes) -> None:
+    """On a full disk ptxas writes what fits, and reports success. It ends a cubin with ELF's two tables."""
+    if len(cubin) >= _ELF_TABLES.size:
+        segments_at, sections_at, segment_bytes, segments, section_bytes, sections = _ELF_TABLES.unpack_from(cubin)
+        if len(cubin) >= max(segments_at + segments * segment_bytes, sections_at + sections * section_bytes):
+            return
+    raise OSError(f"ptxas wrote only {len(cubin):,} bytes of its output")
+
+
 class _Entry(FileCacheManager):  # type: ignore[misc, unused-ignore]
     """The files of one compilation."""
 
@@ -46,6 +59,8 @@ class _Entry(FileCacheManager):  # type: ignore[misc, unused-ignore]
             super().__init__(key, override, dump)
 
     def put(self, data: Any, filename: str, binary: bool = True) -> str:
+        if filename.endswith(".cubin"):
+            require_whole(data)
         try:
             return str(super().put(data, filename, binary))
         except OSError:

@@ -19,25 +19,32 @@ from .calls import Call, TooLarge, TritonLaunch
 from .cases import split
 
 
-def describe_launch(launch: Launch, bound: Bound) -> list[Any]:
-    """Grid functions and heuristics count by what they compute, since they may have no source."""
+def describe_launch(launch: Launch, bound: Bound) -> tuple[list[Any], list[str]]:
+    """Also the names of what it reads, but an edit to which would not show.
+
+    Grid functions and heuristics count by what they compute, since they may have no source. Stored grafts hold a digest
+    of the description, so its form must stay.
+    """
     triton_launch = TritonLaunch(launch, bound)
     describer = _Describer()
     cases = [[list(case.ranges.items()), case.result] for case in split(triton_launch.calls)]
-    return [describer.describe([triton_launch.function, triton_launch.keys, cases]), describer.definitions]
+    description = [describer.describe([triton_launch.function, triton_launch.keys, cases]), describer.definitions]
+    return description, describer.untracked
 
 
 def describe_code(function: Any, constants: Mapping[str, Any]) -> str | None:
-    """The function, and all that it calls and reads. None if it calls plain Python, whose result could be anything."""
+    """The function, and all that it calls and reads. None if some edit would not show."""
     describer = _Describer()
-    description = [describer.describe([function, constants]), describer.definitions]
-    return None if describer.met_plain_function else json.dumps(description)
+    description = [describer.describe([function, constants]), describer.definitions, describer.homes]
+    return None if describer.untracked else json.dumps(description)
 
 
 class _Describer:
     def __init__(self) -> None:
         self.definitions: list[Any] = []
-        self.met_plain_function = False
+        self.untracked: list[str] = []
+        self.homes: list[str] = []
+        """The modules behind Triton's names, which tell tl.exp from libdevice's, but change between releases."""
         self._positions: dict[int, int] = {}
 
     def describe(self, value: Any) -> Any:
@@ -55,6 +62,8 @@ class _Describer:
             case dict():
                 return {str(name): self.describe(item) for name, item in value.items()}
             case list() | tuple():
+                if hasattr(value, "_fields"):
+                    self.untracked.append(type(value).__name__)
                 return [self.describe(item) for item in value]
             case None | int() | float() | str():
                 return value
@@ -62,9 +71,12 @@ class _Describer:
                 return float(value)
             case JITCallable() if not _is_tritons(value.__module__):
                 return {"function": self._define(value)}
-        if callable(value) and not inspect.isclass(value) and not inspect.isbuiltin(value):
-            self.met_plain_function |= not _is_tritons(getattr(value, "__module__", None) or "")
-        return value.__name__ if callable(value) and hasattr(value, "__name__") else None
+        home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or ""
+        if (callable(value) or inspect.ismodule(value)) and (_is_tritons(home) or home == "math"):
+            self.homes.append(home)
+        else:
+            self.untracked.append(getattr(value, "__name__", type(value).__name__))
+        return _name(value)
 
     def _define(self, function: Any) -> int:
         """Its position among the definitions, each of which is a syntax tree and the globals that it reads."""
@@ -75,10 +87,18 @@ class _Describer:
             code = function.fn.__code__
             scope = function.fn.__globals__ | inspect.getclosurevars(function.fn).nonlocals
             scope = {name: each for name, each in scope.items() if name not in code.co_varnames + code.co_cellvars}
-            used = {ast.unparse(node): found for node in ast.walk(tree) if (found := _global(node, scope)) is not None}
-            defaults = function.fn.__defaults__
-            self.definitions[position] = [_syntax(tree), self.describe([used, defaults])]
+            found = {node: value for node in ast.walk(tree) if (value := _global(node, scope)) is not None}
+            owners = {node.value for node in found if isinstance(node, ast.Attribute)}
+            used = {ast.unparse(node): value for node, value in found.items()}
+            whole = {ast.unparse(node) for node in found if node not in owners}
+            # Of a module or class that only lends its members, those members say all.
+            described = {name: self.describe(each) if name in whole else _name(each) for name, each in used.items()}
+            self.definitions[position] = [_syntax(tree), [described, self.describe(function.fn.__defaults__)]]
         return self._positions[id(function)]
+
+
+def _name(value: Any) -> str | None:
+    return value.__name__ if callable(value) and hasattr(value, "__name__") else None
 
 
 def _global(node: ast.AST, scope: dict[str, Any]) -> Any:

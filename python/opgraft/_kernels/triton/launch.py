@@ -150,7 +150,7 @@ class _Compiler:
             return
         descriptions = [describe_code(self._launch.function, dict(each.constants)) for each in missing]
         report = progress(f"Compiling {self._launch.function.__name__} for sm_{architecture}")
-        with aot.settings(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with aot.settings(cached=all(descriptions)), ThreadPoolExecutor(os.cpu_count()) as pool:
             for done, binary in enumerate(pool.map(attempt, missing, descriptions)):
                 self._binaries[missing[done], architecture] = binary
                 report(done + 1, len(missing))
