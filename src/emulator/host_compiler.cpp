@@ -1,6 +1,7 @@
 #include "emulator/host_compiler.hpp"
 
 #include <array>
+#include <regex>
 
 #include "emulator/prelude_headers.hpp"
 #include "emulator/translate.hpp"
@@ -39,6 +40,17 @@ const Flags kKernelFlags{
     "-shared", "-nostdlib", "-s", "-Wl,-z,noseparate-code", "-lm", "-lgcc"};
 // clang-format on
 
+/// Whether it includes a file by an absolute path or through a macro. The cache would not notice an edit to that.
+bool reads_other_files(std::string_view file) {
+  static constexpr std::string_view kWord = "include";
+  static const std::regex foreign(R"(#\s*include\s*([<"]/|[^<"\s]))");
+  for (std::size_t at = file.find(kWord); at != std::string_view::npos; at = file.find(kWord, at + 1)) {
+    const std::size_t start = file.rfind('\n', at) + 1;
+    if (std::regex_search(std::string(file.substr(start, file.find('\n', at) - start)), foreign)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 platform::SharedLibrary HostCompiler::load(std::string_view source, const std::string& entry) {
@@ -76,7 +88,8 @@ std::string HostCompiler::compile(std::string_view file, const Flags& flags, std
   ingredients.insert(ingredients.end(), kCommonFlags.begin(), kCommonFlags.end());
   ingredients.insert(ingredients.end(), flags.begin(), flags.end());
   const toolchain::Cache::Key key(ingredients);
-  if (auto cached = cache_.find(key)) return std::move(*cached);
+  const bool is_cacheable = !reads_other_files(file);
+  if (auto cached = is_cacheable ? cache_.find(key) : std::nullopt) return std::move(*cached);
 
   const toolchain::TemporaryFolder folder;
   const auto put = [&](const char* name, std::string_view bytes) {
@@ -94,7 +107,7 @@ std::string HostCompiler::compile(std::string_view file, const Flags& flags, std
   const platform::ProcessResult result = platform::run_process(std::move(command));
   auto compiled = toolchain::read_file(output);
   if (!result.succeeded || !compiled) throw Error("'" + command_ + "' could not compile it:\n" + result.output);
-  cache_.store(key, *compiled);
+  if (is_cacheable) cache_.store(key, *compiled);
   return std::move(*compiled);
 }
 

@@ -176,7 +176,13 @@ def test_a_source_file_brings_its_own_headers(tmp_path):
 
 @pytest.mark.parametrize(
     ("include", "option"),
-    [("#include <two.h>", "-I{}"), ("", "--pre-include={}/two.h"), ("#include <{}/two.h>", "-DNOTHING")],
+    [
+        ("#include <two.h>", "-I{}"),
+        ("", "--pre-include={}/two.h"),
+        ("#include <{}/two.h>", "-DNOTHING"),
+        ("#include TWO_H", '-DTWO_H="{}/two.h"'),
+        ('/* two */ #include "{}/two.h"', "-DNOTHING"),
+    ],
 )
 def test_an_edit_to_a_header_that_nvrtc_finds_itself_is_compiled(tmp_path, include, option):
     kernel = scale(
@@ -188,6 +194,14 @@ def test_an_edit_to_a_header_that_nvrtc_finds_itself_is_compiled(tmp_path, inclu
         bound = Bound(kernel, [(TensorProto.FLOAT, [None])], {})
         (variant,) = compile_launch(kernel.launches[0], bound, Target([90])).variants
         assert bits in variant.module.images[-1].code
+
+
+@pytest.mark.parametrize("include", ["#include <{}/two.h>", '#define TWO_H "{}/two.h"\n#include TWO_H'])
+def test_an_edit_to_such_a_header_reaches_the_emulator(tmp_path, include):
+    kernel = scale(source=include.format(tmp_path) + "\n" + SOURCE.replace("* factor", "* 0 + TWO"))
+    for value in (2, 3):
+        (tmp_path / "two.h").write_text(f"#define TWO {value}\n")
+        assert set(emulate(build(kernel), a=X)["b"].flat) == {value}
 
 
 def test_nvidias_headers_compile_beside_the_stand_ins():

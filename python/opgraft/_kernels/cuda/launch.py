@@ -136,9 +136,11 @@ def _instantiate(name: str, source: str, launch: Launch, target: Target) -> _Ins
 
 def _reads_other_files(source: str, launch: Launch) -> bool:
     """Whether NVRTC may open headers of the user's. The cache would not notice an edit to one."""
-    included = re.findall(r'^\s*#\s*include\s*[<"]([^>"\n]+)', source, re.MULTILINE)
+    included = re.findall(r'#\s*include\s*(?:[<"]([^>"\n]+))?', source)  # empty where a macro names the file
+    if not all(included) or any(map(os.path.isfile, included)):
+        return True
     options = launch.options.get("nvrtc_options", [])
-    return any(map(os.path.isfile, included)) or any(re.match(r"\s*(-I|--?(pre-)?include)", each) for each in options)
+    return any(re.match(r"\s*(-I|--?(pre-)?include)", each) for each in options)
 
 
 def _explain(log: str, name: str, source: str, nvrtc: Nvrtc) -> str:
