@@ -176,6 +176,8 @@ class Campaign:
         finding = look_for_overflow(subject, free_sizes, forms)
         if finding.unchecked:
             subject.notes.append(f"Indices beyond 32 bits were not checked: {finding.unchecked}.")
+            if self.huge:
+                report.warnings.append("indices beyond 32 bits were asked for, but could not be checked")
         elif finding.overflow and self.huge:
             report.cases.append(CaseReport([], trials=["huge"], failure=finding.overflow))
         elif finding.overflow:

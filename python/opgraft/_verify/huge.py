@@ -5,6 +5,7 @@ first asked of a small run, so that a kernel which the method does not suit is n
 """
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ _SMALL, _LIMITS = 18, (31, 32)  # powers of two
 _STEP = 256
 _ROWS = (1024, 64)  # the last size, of which a kernel may take only small values
 _SECONDS = 10
+_NO_ROOM = re.compile("no room|out.of.memory|cannot allocate", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Finding:
 
 
 def look_for_overflow(subject: Subject, free_sizes: int, forms: Forms) -> Finding:
+    try:
+        return _look(subject, free_sizes, forms)
+    except Error as error:  # no room, even for addresses
+        return Finding(unchecked=str(error).rstrip("."))
+
+
+def _look(subject: Subject, free_sizes: int, forms: Forms) -> Finding:
     node = subject.node
     labels = [*(f"input {name!r}" for name in node.input), *(f"output {name!r}" for name in node.output)]
 
@@ -43,10 +52,10 @@ def look_for_overflow(subject: Subject, free_sizes: int, forms: Forms) -> Findin
         large = [
             label for label, form in zip(labels, [*found[0], *found[1]], strict=False) if math.prod(form.shape) >> power
         ]
-        try:
-            return subject.run(found[0], Trial("sparse"), _SECONDS), list(dict.fromkeys(large))
-        except Error:  # no room, even for addresses
-            return None
+        outcome = subject.run(found[0], Trial("sparse"), _SECONDS)
+        if outcome.problem and _NO_ROOM.search(outcome.problem.text):
+            raise Error("there is too little memory or address space for a run at that size")
+        return outcome, list(dict.fromkeys(large))
 
     if not free_sizes or _grown(forms, free_sizes, 1 << _LIMITS[0]) is None:
         return Finding()

@@ -1,11 +1,14 @@
 """Each broken kernel of examples/gallery gets one line with its fault, node and tensor. Its repaired twin passes."""
 
+import math
 import re
 
 import pytest
 from gallery import KERNELS, model_of, verdict
 
 import opgraft
+from opgraft._verify.jobs import Trial
+from opgraft._verify.subjects import GraftSubject
 
 # What the emulator says, and what a GPU does.
 DECLARED = {
@@ -31,6 +34,12 @@ ON_GPU = {
     "WaitDuringCapture": r"output 'y'.*waits for the GPU during CUDA graph capture",
     "AllocationDuringCapture": r"output 'y'.*allocates or frees GPU memory during CUDA graph capture",
 }
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A busy machine must not turn an overflow into a run that takes too long."""
+    monkeypatch.setattr("opgraft._verify.huge._SECONDS", 100)
 
 
 def check_twins(name, pattern, **options):
@@ -78,6 +87,22 @@ def test_a_cuda_operator_gets_every_trial_and_is_compared_with_its_cpu_side(libr
     assert node.cases[0].compared
     assert node.cases[0].host_launches
     assert {"fenced", "misaligned", "busy stream", "graph", "onnxruntime, graph"} < set(node.cases[0].trials)
+
+
+@pytest.mark.parametrize("refused_from", [0, 2**31])
+def test_an_overflow_that_could_not_be_tried_is_not_passed_over_in_silence(monkeypatch, refused_from):
+    run = GraftSubject.run
+
+    def run_with_little_room(subject, inputs, trial, *arguments):
+        if trial == Trial("sparse") and math.prod(inputs[0].shape) >= refused_from:
+            raise opgraft.Error("too few addresses")
+        return run(subject, inputs, trial, *arguments)
+
+    monkeypatch.setattr(GraftSubject, "run", run_with_little_room)
+    model = opgraft.build(model_of("gallery", "IndexOverflow"), kernels=KERNELS["gallery::IndexOverflow"], arch=[])
+    report = opgraft.verify(model, "emulator", huge=True)
+    assert "could not be checked" in report.verdict()
+    assert "Indices beyond 32 bits were not checked: too few addresses." in report.grafts[0].notes
 
 
 def test_an_overflow_is_a_warning_unless_asked_for(device, arch):
