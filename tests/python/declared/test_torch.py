@@ -17,6 +17,11 @@ from tests.support.triton_samples import EXAMPLES, run_manual_page, tl, triton
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def without_reference(kernel):
     bare = copy.copy(kernel)
     bare.reference = None

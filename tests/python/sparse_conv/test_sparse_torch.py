@@ -84,6 +84,7 @@ def test_every_kind_of_layer(by_spconv):
 
 
 def test_2d_layers_on_a_tensor_made_in_forward(by_spconv):
+    torch.manual_seed(0)
     net, x = Flat().eval(), example(60, [1, *GRID[1:]])
     inputs, rows = (x.features, x.indices[:, [0, 2, 3]]), {0: torch.export.Dim.DYNAMIC}
     grafted = opgraft.export(net, tuple(each[:5].clone() for each in inputs), arch=[], dynamic_shapes=(rows, rows))
