@@ -99,10 +99,13 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def linked_folder(model: ModelProto, folder: Path) -> Path | None:
-    """Checks all external data. If any is reached through a symbolic link, the folder that holds all the real files."""
-    real_folder = real(folder)
-    paths = {locate(tensor, real_folder).path for tensor in external_tensors(model)}
+def data_paths(model: ModelProto, folder: Path) -> set[Path]:
+    """Checks all external data, and gives its files."""
+    return {locate(tensor, folder).path for tensor in external_tensors(model)}
+
+
+def linked_folder(paths: set[Path]) -> Path | None:
+    """If any of them leads through a symbolic link, the folder that holds all the real files."""
     if all(real(path) == path for path in paths):
         return None
     return Path(os.path.commonpath([real(path).parent for path in paths]))

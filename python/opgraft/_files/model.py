@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto
 
 from .._arrays import Array, numpy_type
 from .._core import Error
-from .external import as_text, external_tensors, is_external, locate, plain_size, real
+from .external import as_text, data_paths, external_tensors, is_external, locate, plain_size, real
 from .snapshot import Snapshot
 
 FilePath = str | os.PathLike[str]
@@ -39,7 +39,7 @@ class Model:
         return external_tensors(self.proto)
 
     def data_files(self) -> set[Path]:
-        return set(map(real, {locate(tensor, self.folder).path for tensor in self.external_tensors()}))
+        return set(map(real, data_paths(self.proto, self.folder)))
 
     def array(self, tensor: TensorProto) -> Array:
         """The tensor's values, wherever they are stored."""

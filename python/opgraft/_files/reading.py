@@ -14,7 +14,7 @@ from .._graphs import drop
 from .._messages import listed, warn
 from .._pool import is_tangled, untangle
 from .encoding import escape_invalid_names, has_invalid_names, is_utf_8
-from .external import follow_links, linked_folder, real
+from .external import data_paths, follow_links, linked_folder, real
 from .formats import POINTER_BYTES, absence, model_problem
 from .model import FOLDER_KEY, Model, ModelLike
 from .snapshot import Snapshot
@@ -39,10 +39,14 @@ def _load(source: ModelLike, *, to_edit: bool) -> Model:
     given = _open(source)
     proto, folder = given.proto, given.folder
     path = given.path if given.path and is_utf_8(given.path) else None  # ONNX Runtime opens no other
-    invalid, linked = has_invalid_names(proto), linked_folder(proto, folder)
+    data_files = data_paths(proto, real(folder))
+    data = Snapshot(map(real, data_files))
+    if data_files:
+        model_file.require_unchanged()  # or that data may be the next model's
+    invalid, linked = has_invalid_names(proto), linked_folder(data_files)
     if linked and not to_edit and not (given.path and linked.is_relative_to(real(given.path).parent)):
         linked = None  # the data is not beside the real model, and whether to read it there is the host's choice
-    if proto is source and (to_edit or invalid or linked or is_tangled(proto)):
+    if proto is source and (to_edit or invalid or linked):
         proto = copy.deepcopy(proto)
     if linked:
         follow_links(proto, folder, linked)
@@ -51,13 +55,10 @@ def _load(source: ModelLike, *, to_edit: bool) -> Model:
         path, names = None, listed(escape_invalid_names(proto), limit=3)
         warn(f"{given.title} has names that are not UTF-8, as ONNX requires. They are now spelled {names}.")
     if is_tangled(proto):
-        path = None
+        path, proto = None, copy.deepcopy(proto) if proto is source else proto
         untangle(proto)
         advice = "" if to_edit else " Hosts need the same: run `opgraft build` on it, and deploy the result."
         warn(f"{given.title} has grafts whose op types were changed or mixed up by a merge. They get new ones.{advice}")
-    data = Snapshot(data_files := Model(proto, folder).data_files())
-    if data_files:
-        model_file.require_unchanged()  # or that data may be the next model's
     return Model(proto, folder, path, data)
 
 

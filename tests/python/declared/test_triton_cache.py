@@ -7,6 +7,7 @@ import pytest
 
 import opgraft
 from opgraft._kernels.loading import load_kernels
+from tests.support.small_models import program_of
 from tests.support.triton_samples import model_of
 
 HELPERS = """import collections, types, triton, triton.language as tl
@@ -48,10 +49,6 @@ def build(tmp_path, monkeypatch):
     return edited
 
 
-def program_of(model):
-    return next(attribute for attribute in model.graph.node[0].attribute if attribute.name == "program")
-
-
 @pytest.mark.parametrize(
     ("value", "edit"),
     [
@@ -67,8 +64,9 @@ def program_of(model):
     ],
 )
 def test_a_build_after_an_edit_has_the_new_code(build, value, edit):
-    before = program_of(build(value, "used"))
-    assert before != program_of(build(value, "used", *edit)) == program_of(build(value, "empty", *edit))
+    models = build(value, "used"), build(value, "used", *edit), build(value, "empty", *edit)
+    before, after, afresh = (program_of(model.graph.node[0]) for model in models)
+    assert before != after == afresh
 
 
 @pytest.mark.parametrize(("value", "untracked"), [("helpers.FACTOR", None), ("helpers.plain()", "'plain'")])

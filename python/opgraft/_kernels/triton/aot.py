@@ -30,7 +30,7 @@ OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion",
 # The most that one block may have, in KiB. Architectures that are not listed are left for the driver to refuse.
 _SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
 
-_KILLED = (-signal.SIGINT, -signal.SIGTERM, -9)  # Windows has no name for SIGKILL
+_KILLED = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL)
 
 # Before Python 3.11.8, `ast.parse` fails at random when two threads are in it. Only Triton's front end parses, and it
 # holds the GIL anyway.
