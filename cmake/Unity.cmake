@@ -149,5 +149,6 @@ function(opgraft_compile_in_groups target)
       endif()
     endforeach()
   endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # Relative paths in the groups let ccache serve every checkout. CMake before 4.0 ignores that property.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
 endfunction()
