@@ -43,6 +43,12 @@ def _ints(*values: int) -> NDArray[np.int64]:
     return np.array(values, np.int64)
 
 
+def _boxes(count: int) -> NDArray[np.float32]:
+    random = np.random.default_rng(count)
+    corners = random.uniform(0, 1, (count, 2))
+    return np.hstack([corners, corners + random.uniform(0.2, 0.6, (count, 2))]).astype(np.float32)
+
+
 def _one_hot(batch: int) -> Case:
     return Case(
         f"OneHot, int64 [{batch}, 314721], depth 32",
@@ -136,6 +142,26 @@ def _roi_align(sides: tuple[int, int]) -> Case:
     )
 
 
+def _pool(formula: str, title: str, node: str, shape: list[int], side: int, *, channels_last: bool = False) -> Case:
+    """With `channels_last`, it is the kernel that a graft has between two convolutions. The result is a square."""
+    batch, channels, height, width = shape
+    if channels_last:
+        x, y = f"B,{height},{width},{channels}", f"B,{side},{side},{channels}"
+        nodes = f"t = Transpose<perm=[0,3,1,2]>(x)  p = {node}(t)  y = Transpose<perm=[0,2,3,1]>(p)"
+    else:
+        x, y, nodes = f"B,{channels},{height},{width}", f"B,{channels},{side},{side}", f"y = {node}(x)"
+    return Case(
+        f"{title}, {shape}{', channels last' * channels_last}",
+        formula + "_nhwc" * channels_last,
+        Workload(f"(float16[{x}] x) => (float16[{y}] y) {{ {nodes} }}", {"B": batch}),
+    )
+
+
+_HALVING = "max_pool_3", "MaxPool, 3 x 3 with stride 2", "MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>"
+_WIDENING = "max_pool_5", "MaxPool, 5 x 5", "MaxPool<kernel_shape=[5,5], pads=[2,2,2,2]>"
+_SMOOTHING = "average_pool", "AveragePool, 3 x 3", "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>"
+_SQUEEZING = "global_pool", "GlobalAveragePool", "GlobalAveragePool"
+
 CASES = {
     **{f"one_hot_b{batch}": _one_hot(batch) for batch in (1, 128, 256)},
     "vector_add": Case(
@@ -211,6 +237,52 @@ CASES = {
             "(float[B,82,128] x) => (float[B,128] y) { y = ReduceMax<keepdims=0>(x, axes) }",
             {"B": 256},
             {"axes": _ints(1)},
+        ),
+    ),
+    "max_pool": _pool(*_HALVING, [64, 64, 112, 112], 56),
+    "max_pool_odd": _pool(*_HALVING, [64, 64, 111, 111], 56),
+    "max_pool_nhwc": _pool(*_HALVING, [64, 64, 112, 112], 56, channels_last=True),
+    "max_pool_5": _pool(*_WIDENING, [32, 256, 20, 20], 20),
+    "max_pool_5_nhwc": _pool(*_WIDENING, [32, 256, 20, 20], 20, channels_last=True),
+    "average_pool": _pool(*_SMOOTHING, [32, 128, 56, 56], 56),
+    "global_pool_56_nhwc": _pool(*_SQUEEZING, [32, 144, 56, 56], 1, channels_last=True),
+    "global_pool_14_nhwc": _pool(*_SQUEEZING, [32, 672, 14, 14], 1, channels_last=True),
+    "box_overlaps": Case(
+        "The overlaps of 4,000 boxes with 5,000, float32",
+        "box_overlaps",
+        Workload(
+            """(float[N,1,4] a, float[1,M,4] b) => (float[N,M] y) {
+            a0, a1 = Split<axis=-1, num_outputs=2>(a)  b0, b1 = Split<axis=-1, num_outputs=2>(b)
+            low = Max(a0, b0)  high = Min(a1, b1)  sides = Sub(high, low)  s = Clip(sides, zero)
+            y = ReduceProd<keepdims=0>(s, last)
+        }""",
+            {"N": 4000, "M": 5000},
+            {"zero": np.array(0, np.float32), "last": _ints(-1)},
+        ),
+        given={"a": _boxes(4000)[:, None], "b": _boxes(5000)[None]},
+    ),
+    "point_differences": Case(
+        "The differences of 2,000 points from 5,000 in the plane, float32",
+        "differences",
+        Workload("(float[N,1,2] a, float[1,M,2] b) => (float[N,M,2] y) { y = Sub(a, b) }", {"N": 2000, "M": 5000}),
+        given={"a": _boxes(2000)[:, None, :2], "b": _boxes(5000)[None, :, 2:]},
+    ),
+    "group_norm_silu": Case(
+        "Group norm with 32 groups and SiLU, [1, 128, 512, 512]",
+        "group_norm_silu",
+        Workload(
+            """(float16[B,128,H,W] x) => (float16[B,128,H,W] y) {
+            g = Reshape(x, groups)  n = InstanceNormalization(g, ones, zeros)  dims = Shape(x)  r = Reshape(n, dims)
+            m = Mul(r, w)  a = Add(m, b)  s = Sigmoid(a)  y = Mul(a, s)
+        }""",
+            {"B": 1, "H": 512, "W": 512},
+            {
+                "groups": _ints(0, 32, -1),
+                "ones": np.ones(32, np.float16),
+                "zeros": np.zeros(32, np.float16),
+                "w": _noise(128, seed=0).reshape(-1, 1, 1),
+                "b": _noise(128, seed=1).reshape(-1, 1, 1),
+            },
         ),
     ),
     "cumsum": Case(

@@ -64,6 +64,42 @@ def reduce_max(x: Tensor) -> Outputs:
     return (x.amax(1),)
 
 
+def max_pool_3(x: Tensor) -> Outputs:
+    return (functional.max_pool2d(x, 3, 2, 1),)
+
+
+def max_pool_5(x: Tensor) -> Outputs:
+    return (functional.max_pool2d(x, 5, 1, 2),)
+
+
+def average_pool(x: Tensor) -> Outputs:
+    return (functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False),)
+
+
+def max_pool_3_nhwc(x: Tensor) -> Outputs:
+    return (max_pool_3(x.permute(0, 3, 1, 2))[0].permute(0, 2, 3, 1),)
+
+
+def max_pool_5_nhwc(x: Tensor) -> Outputs:
+    return (max_pool_5(x.permute(0, 3, 1, 2))[0].permute(0, 2, 3, 1),)
+
+
+def global_pool_nhwc(x: Tensor) -> Outputs:
+    return (x.mean((1, 2), keepdim=True),)
+
+
+def box_overlaps(a: Tensor, b: Tensor) -> Outputs:
+    return ((torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0).prod(-1),)
+
+
+def differences(a: Tensor, b: Tensor) -> Outputs:
+    return (a - b,)
+
+
+def group_norm_silu(x: Tensor, w: Tensor, b: Tensor) -> Outputs:
+    return (functional.silu(functional.group_norm(x, 32, w.flatten(), b.flatten())),)
+
+
 def cumsum(x: Tensor) -> Outputs:
     return (x.cumsum(1),)
 
@@ -116,6 +152,15 @@ FORMULAS: dict[str, Formula] = {
     "nchw_to_nhwc": nchw_to_nhwc,
     "resize": resize,
     "reduce_max": reduce_max,
+    "max_pool_3": max_pool_3,
+    "max_pool_5": max_pool_5,
+    "average_pool": average_pool,
+    "max_pool_3_nhwc": max_pool_3_nhwc,
+    "max_pool_5_nhwc": max_pool_5_nhwc,
+    "global_pool_nhwc": global_pool_nhwc,
+    "box_overlaps": box_overlaps,
+    "differences": differences,
+    "group_norm_silu": group_norm_silu,
     "cumsum": cumsum,
     "grid_sample": grid_sample,
     "roi_align": roi_align,

@@ -1,4 +1,4 @@
-"""The workloads: one recurrent node each, whose input is as wide as its state."""
+"""The workloads: one recurrent node each."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,16 +21,20 @@ class Layer:
     hidden: int
     resets_first: bool = False
     """A GRU with ONNX's default, `linear_before_reset=0`."""
-    ragged_both_ways: bool = False
+    ragged: bool = False
+    directions: int = 1
+    narrow_input: int | None = None
+    """By default the input is as wide as the state."""
 
     @property
-    def directions(self) -> int:
-        return 2 if self.ragged_both_ways else 1
+    def input_size(self) -> int:
+        return self.narrow_input or self.hidden
 
     @property
     def title(self) -> str:
         precision = "TF32 allowed" if self.precision == "tf32" else self.precision
-        extras = ", `linear_before_reset=0`" * self.resets_first + ", ragged, both ways" * self.ragged_both_ways
+        extras = ", `linear_before_reset=0`" * self.resets_first + ", ragged" * self.ragged
+        extras += ", both ways" * (self.directions - 1) + f", input {self.input_size}" * bool(self.narrow_input)
         return f"{self.cell}, {precision}{extras}: {self.steps}, {self.batch}, {self.hidden}"
 
     def workload(self) -> Workload:
@@ -43,13 +47,13 @@ class Layer:
 
         attributes = f"hidden_size={self.hidden}"
         attributes += ", linear_before_reset=1" * (self.cell == "GRU" and not self.resets_first)
-        attributes += ', direction="bidirectional"' * self.ragged_both_ways
-        declared, passed = (", int32[B] lengths", ", lengths") if self.ragged_both_ways else ("", "")
+        attributes += ', direction="bidirectional"' * (self.directions - 1)
+        declared, passed = (", int32[B] lengths", ", lengths") if self.ragged else ("", "")
         return Workload(
-            f"({kind}[T,B,{self.hidden}] x{declared}) => ({kind}[T,{self.directions},B,{self.hidden}] y)"
+            f"({kind}[T,B,{self.input_size}] x{declared}) => ({kind}[T,{self.directions},B,{self.hidden}] y)"
             f" {{ y = {self.cell}<{attributes}>(x, w, r, b{passed}) }}",
             {"T": self.steps, "B": self.batch},
-            {"w": noise(rows, self.hidden), "r": noise(rows, self.hidden), "b": noise(2 * rows)},
+            {"w": noise(rows, self.input_size), "r": noise(rows, self.hidden), "b": noise(2 * rows)},
         )
 
 
@@ -69,12 +73,11 @@ SIZED = {
 
 LARGE_BATCHES = {
     f"lstm_float16_t128_b{batch}_h1024": Layer("LSTM", "float16", 128, batch, 1024) for batch in (160, 192, 256)
-}
-"""Either side of where our own plans give way to cuDNN."""
+} | {"lstm_float16_t33_b2048_h128": Layer("LSTM", "float16", 33, 2048, 128, directions=2, narrow_input=64)}
 
 UNUSUAL = {
     "gru_reset_first": Layer("GRU", "float32", 128, 16, 256, resets_first=True),
-    "lstm_ragged_both_ways": Layer("LSTM", "float16", 128, 32, 256, ragged_both_ways=True),
+    "lstm_ragged_both_ways": Layer("LSTM", "float16", 128, 32, 256, ragged=True, directions=2),
     "rnn_tanh": Layer("RNN", "float16", 256, 8, 256),
 }
 

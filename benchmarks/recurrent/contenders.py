@@ -25,7 +25,7 @@ class CudnnCall:
         layer, x = problem.layer, problem.inputs["x"]
         self._layer = layer
         self._module = getattr(torch.nn, layer.cell)(
-            layer.hidden, layer.hidden, bidirectional=layer.ragged_both_ways, device=DEVICE, dtype=x.dtype
+            layer.input_size, layer.hidden, bidirectional=layer.directions == 2, device=DEVICE, dtype=x.dtype
         )
         self._module.requires_grad_(False).eval()
         ways = zip(*(problem.weights[name] for name in "wrb"), strict=True)
@@ -77,7 +77,7 @@ class GraphCall:
 def can_run(contender: str, layer: Layer) -> bool:
     if layer.resets_first:  # cuDNN has no such GRU
         return contender in (OURS, ONNXRUNTIME)
-    return not (contender == TORCH_GRAPH and layer.ragged_both_ways)  # PyTorch keeps the lengths on the host
+    return not (contender == TORCH_GRAPH and layer.ragged)  # PyTorch keeps the lengths on the host
 
 
 def build(contender: str, layer: Layer) -> onnx.ModelProto:

@@ -55,7 +55,7 @@ class LayerProblem(Problem):
                 else:
                     candidate = reset * recurrent[:, last]
                 hidden = torch.lerp((x[:, last] + candidate).tanh(), hidden, update)
-            if layer.ragged_both_ways:
+            if layer.ragged:
                 is_running = (time < self.inputs["lengths"])[:, None]
                 hidden, cell = hidden * is_running, cell * is_running
             y[time] = hidden
