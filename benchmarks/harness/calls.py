@@ -38,6 +38,22 @@ class TorchCall:
         self.outputs = ()
 
 
+class TorchGraphCall:
+    """Replays the function as a CUDA graph."""
+
+    def __init__(self, function: Callable[..., Outputs], *arguments: Tensor) -> None:
+        function(*arguments)  # a library's first call makes plans, which a capture forbids
+        self._graph, self._kept_alive = torch.cuda.CUDAGraph(), (function, arguments)
+        with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream()):
+            self.outputs = function(*arguments)
+
+    def __call__(self) -> None:
+        self._graph.replay()
+
+    def forget(self) -> None:
+        poison(self.outputs)
+
+
 class SessionCall:
     """ONNX Runtime, bound to PyTorch's memory."""
 
@@ -68,7 +84,7 @@ def session_call(session: Any, problem: Problem) -> SessionCall:
 
 def poison(outputs: Outputs) -> None:
     for output in outputs:
-        output.fill_(float("nan"))
+        output.fill_(float("nan") if output.is_floating_point() else -1)
 
 
 @contextmanager

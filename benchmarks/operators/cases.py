@@ -30,6 +30,8 @@ class Case:
     peers: tuple[str, ...]
     tolerance: float = 1e-5
     chooses_all: bool = True
+    peers_tolerance: float = 0
+    """Where that is the larger."""
 
 
 def _model(text: str, opset: int = 20, **weights: Any) -> onnx.ModelProto:
@@ -78,6 +80,34 @@ def _packed(rows: int) -> Case:
         y = com.microsoft.MatMulNBits<K=4096, N=14336, bits=4, block_size=128>(x, codes, scales) }"""
     model, x = _model(text, codes=codes, scales=scales), _normal(rows, 4096, dtype=torch.float16)
     return Case(model, [x], lambda x: x @ weights.to(x.dtype).T, (ONNXRUNTIME, TORCH), 5e-3)
+
+
+def _convolution(is_deformable: bool) -> Case:
+    """The plain one shows what sampling costs."""
+    random = np.random.default_rng(0)
+    weights = {"w": random.normal(0, 1 / 48, (256, 256, 3, 3)), "bias": random.normal(0, 0.1, 256)}
+    weights = {name: each.astype(np.float16) for name, each in weights.items()}
+    w, bias = (torch.tensor(each, device=DEVICE) for each in weights.values())
+    x, offsets, mask = (_normal(8, channels, 50, 84, dtype=torch.float16) for channels in (256, 18, 9))
+
+    def formula(x: Tensor, *sampling: Tensor) -> Any:
+        filters = w.to(x.dtype), bias.to(x.dtype)
+        if not sampling:
+            return torch.nn.functional.conv2d(x, *filters, padding=1)
+        return import_module("torchvision.ops").deform_conv2d(x, sampling[0], *filters, padding=1, mask=sampling[1])
+
+    further = ", float16[b, 18, 50, 84] offsets, float16[b, 9, 50, 84] mask" * is_deformable
+    node = (
+        "DeformConv<pads=[1, 1, 1, 1]>(x, w, offsets, bias, mask)"
+        if is_deformable
+        else "Conv<pads=[1, 1, 1, 1]>(x, w, bias)"
+    )
+    model = _model(
+        f"(float16[b, 256, 50, 84] x{further}) => (float16[b, 256, 50, 84] y) {{ y = {node} }}", 22, **weights
+    )
+    # The peers hold a sample's place in float16, which is coarse at the far side of an image.
+    inputs = [x, 2 * offsets, mask.sigmoid()] if is_deformable else [x]
+    return Case(model, inputs, formula, (ONNXRUNTIME, TORCH), 2e-3, peers_tolerance=0.05)
 
 
 def _stft() -> Case:
@@ -141,6 +171,8 @@ def _selective_scan() -> Case:
 CASES: dict[str, Callable[[], Case]] = {
     "integer_product": _integer_product,
     **{f"packed_{rows}": partial(_packed, rows) for rows in (1, 16, 2048)},
+    "deform_conv": partial(_convolution, is_deformable=True),
+    "plain_conv": partial(_convolution, is_deformable=False),
     "stft": _stft,
     **{f"dft_{length}": partial(_dft, length) for length in (10007, 100003, 131072)},
     "cumprod": _cumprod,

@@ -10,6 +10,8 @@ TITLES = {
     "minilm_int8": "MiniLM in int8, 64 x 256",
     "integer_product": "Dynamic quantisation and MatMulInteger, [16384, 384] x [384, 1536]",
     **{f"packed_{rows}": f"MatMulNBits, 4 bits, [{rows}, 4096] x [4096, 14336]" for rows in (1, 16, 2048)},
+    "deform_conv": "Modulated DeformConv, [8, 256, 50, 84], 3 x 3 to 256",
+    "plain_conv": "Conv of the same sizes",
     "stft": "STFT, float32 [32, 480000], window 400, step 160",
     **{f"dft_{length}": f"DFT, complex float32 [64, {length}]" for length in (10007, 100003, 131072)},
     "cumprod": "CumProd, float32 [4096, 16384]",

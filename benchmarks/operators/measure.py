@@ -9,7 +9,7 @@ from torch import Tensor
 
 import opgraft
 
-from ..harness.calls import Call, SessionCall, TorchCall, open_session, own_stream
+from ..harness.calls import Call, SessionCall, TorchGraphCall, open_session, own_stream
 from ..harness.clocks import time_contender
 from ..harness.problem import TYPES, Outputs
 from ..harness.record import OURS, Recorder, WrongResultError
@@ -31,7 +31,8 @@ def _measure_case(name: str, case: Case, recorder: Recorder) -> None:
     for who in (OURS, *case.peers):
         with recorder.step(f"{name}, {who}"):
             call = _call(who, case, expected)
-            timing = time_contender(who, call, partial(_check, expected, case.tolerance))
+            tolerance = case.tolerance if who == OURS else max(case.tolerance, case.peers_tolerance)
+            timing = time_contender(who, call, partial(_check, expected, tolerance))
             recorder.add_timing(name, who, timing)
             if who == OURS:
                 moved = sum(each.nbytes for each in (*case.inputs, *call.outputs))
@@ -40,7 +41,7 @@ def _measure_case(name: str, case: Case, recorder: Recorder) -> None:
 
 def _call(contender: str, case: Case, expected: Tensor) -> Call:
     if contender == TORCH:
-        return TorchCall(lambda *inputs: (case.formula(*inputs),), *case.inputs)
+        return TorchGraphCall(lambda *inputs: (case.formula(*inputs),), *case.inputs)
     graph = case.model.graph
     inputs = {value.name: each for value, each in zip(graph.input, case.inputs, strict=True)}
     first, *states = graph.output

@@ -55,11 +55,11 @@ def _suppression(boxes: int) -> Case:
         corners = random.uniform([0, 0, 40, 40], [500, 500, 140, 140], (objects, 4))[near]
         corners += random.normal(0, 8, corners.shape)
         corners[..., 2:] += corners[..., :2]
-        scores = random.uniform(0, SCORE_THRESHOLD / 2, (images, classes, boxes))
+        scores = random.random((images, classes, boxes), np.float32) * (SCORE_THRESHOLD / 2)
         image, box = np.nonzero(random.random((images, boxes)) < 1 / 8)
         kinds = random.integers(0, classes, objects)[near[image, box]]
         scores[image, kinds, box] = random.permutation(np.linspace(SCORE_THRESHOLD + 0.01, 1, len(box)))
-        return {"boxes": corners.astype(np.float32), "scores": scores.astype(np.float32)}
+        return {"boxes": corners.astype(np.float32), "scores": scores}
 
     return Case(f"NMS: {images} images, {boxes:,} boxes, {classes} classes", graph, feeds)
 
@@ -72,9 +72,10 @@ USUAL = {
     "sort": _top_k(1, 1 << 20, 1 << 20),
     "unique": _unique(1 << 20),
 }
-# Ten times the work, to show how the time grows.
-CASES = USUAL | {
+# Ten times the work, to show how our time and memory grow. No peer is timed on these.
+TENFOLD = {
     "nms_10x": _suppression(84_000),
     "top_50_10x": _top_k(8, 1_519_360, 50),
     "unique_10x": _unique(10 << 20),
 }
+CASES = USUAL | TENFOLD

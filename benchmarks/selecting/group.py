@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 
 from ..harness.group import Group, add_cases
 from ..harness.record import ONNXRUNTIME, OURS
-from ..harness.tables import SPEEDUP, Mean, Table, time
+from ..harness.tables import SPEEDUP, Mean, Table, figure, time
 from .cases import CASES, USUAL
 
 TORCH = "torch"
@@ -20,7 +20,13 @@ GROUP = Group(
         "times": Table(
             "Case",
             {name: case.title for name, case in CASES.items()},
-            [time("opgraft", OURS), time("ONNX Runtime", ONNXRUNTIME), time("PyTorch", TORCH), SPEEDUP],
+            [
+                time("opgraft", OURS),
+                time("ONNX Runtime", ONNXRUNTIME),
+                time("PyTorch", TORCH),
+                SPEEDUP,
+                figure("Scratch, MB", "scratch_megabytes", ",.2f"),
+            ],
         )
     },
     [Mean("NMS, TopK and Unique", USUAL, "ONNX Runtime, PyTorch, torchvision")],
