@@ -1,1 +1,1 @@
-"""A float32 model after `build --fp16` and `--bf16`."""
+"""Models as their users have them: in float32, optimised, quantised, and merged."""

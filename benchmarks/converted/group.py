@@ -1,28 +1,59 @@
-from ..harness.group import Group
+from ..harness.group import Group, add_cases
 from ..harness.record import ONNXRUNTIME, OURS
-from ..harness.tables import Table, error, ratio, time
+from ..harness.tables import SPEEDUP, Table, error, ratio, time
 
-BFLOAT16, UNGRAFTED = "opgraft-bf16", "onnxruntime-converted"
-CASE, BATCH, TOKENS = "minilm_float32", 64, 256
+UNMERGED, FLOAT16 = "opgraft-unmerged", "torch-float16"
+BATCH, TOKENS = 64, 256
+DEPTH, COLUMNS = 4096, 14336
+
+ENCODERS = {
+    "minilm_fp16": "Float32, built with `--fp16`",
+    "minilm_bf16": "Float32, built with `--bf16`",
+    "minilm_optimised": "Float16, from ONNX Runtime's optimiser",
+    "minilm_int8": "Int8, from ONNX Runtime's dynamic quantiser",
+}
+DECODERS = {"merged": "Llama, one step at a batch of 1"}
+PACKED = {f"packed_{block}_{rows}": (block, rows) for block in (32, 128) for rows in (1, 16, 128, 2048)}
+"""The size of a block of weights, and the rows."""
 
 GROUP = Group(
     __package__,
     "Converted models",
-    "Times a float32 MiniLM after `opgraft build --fp16` and `--bf16`, against ONNX Runtime. "
-    "It needs torch, onnxscript and transformers.",
+    "Times float32, optimised, quantised and merged models against ONNX Runtime. It needs torch and transformers.",
     {
-        "times": Table(
-            "Model",
-            {CASE: f"MiniLM, {BATCH} x {TOKENS}"},
+        "encoders": Table(
+            f"MiniLM, {BATCH} x {TOKENS}",
+            ENCODERS,
             [
-                time("`--fp16`", OURS, digits=0),
-                time("`--bf16`", BFLOAT16, digits=0),
-                time("ONNX Runtime, float32", ONNXRUNTIME, digits=0),
-                time("Converted, with no grafts", UNGRAFTED, digits=0),
-                ratio("`--fp16` over float32", OURS, ONNXRUNTIME),
-                error("Error", OURS, ".4f"),
-                error("In bfloat16", BFLOAT16, ".4f"),
+                time("opgraft", OURS, digits=0),
+                time("ONNX Runtime", ONNXRUNTIME, digits=0),
+                SPEEDUP,
+                error("Our error", OURS, ".4f"),
+                error("Its error", ONNXRUNTIME, ".4f"),
             ],
-        )
+        ),
+        "merged": Table(
+            "Decoder",
+            DECODERS,
+            [
+                time("opgraft, merged", OURS, digits=0),
+                time("opgraft, unmerged", UNMERGED, digits=0),
+                time("ONNX Runtime, merged", ONNXRUNTIME, digits=0),
+                ratio("Merged over unmerged", OURS, UNMERGED),
+                SPEEDUP,
+            ],
+        ),
+        "packed": Table(
+            f"MatMulNBits, 4 bits, {DEPTH:,} x {COLUMNS:,}",
+            {name: f"{rows:,} row{'s' * (rows > 1)}, blocks of {block}" for name, (block, rows) in PACKED.items()},
+            [
+                time("opgraft", OURS),
+                time("ONNX Runtime", ONNXRUNTIME),
+                time("Float16 weights", FLOAT16),
+                ratio("Over ONNX Runtime", OURS, ONNXRUNTIME),
+                ratio("Over float16", OURS, FLOAT16),
+            ],
+        ),
     },
+    add_options=lambda parser: add_cases(parser, "cases", [*ENCODERS, *DECODERS, *PACKED]),
 )

@@ -1,48 +1,130 @@
-"""Every contender takes and gives the float32 model's own tensors."""
+"""All models are made and built first, side by side, so that nothing runs while one is timed."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx
 import onnxruntime
 import torch
+from torch import Tensor, nn
 
 import opgraft
+from opgraft._hosts.library import launch_count
 
-from ..harness.calls import SessionCall, open_session, own_stream
+from ..decode import llama
+from ..decode.measure import bound, time_run, widened
+from ..harness.calls import SessionCall, TorchCall, open_session, own_stream
 from ..harness.clocks import time_contender
-from ..harness.problem import DEVICE, Outputs
-from ..harness.record import ONNXRUNTIME, OURS, Recorder, WrongResultError
+from ..harness.problem import DEVICE, check_rows
+from ..harness.record import ONNXRUNTIME, OURS, Recorder, check_launches
 from ..models.cases import Case
-from ..models.exports import export
 from ..models.networks import network
-from .group import BATCH, BFLOAT16, CASE, TOKENS, UNGRAFTED
+from . import sources
+from .group import BATCH, COLUMNS, DECODERS, DEPTH, ENCODERS, FLOAT16, PACKED, TOKENS, UNMERGED
 
-_LARGEST_ERROR = 0.03
+_LARGEST_ERRORS = {"minilm_fp16": 0.005, "minilm_bf16": 0.03, "minilm_optimised": 0.005, "minilm_int8": 0.06}
+_LARGEST_PACKED_ERROR = 0.005
+
+Forms = Mapping[str, Future[onnx.ModelProto]]
+"""By contender."""
+Timer = Callable[[Recorder], None]
 
 
-def measure(_options: Namespace, recorder: Recorder) -> None:
+def measure(options: Namespace, recorder: Recorder) -> None:
     recorder.note_versions(onnxruntime, torch)
-    module, feeds = network("minilm", torch.float32), Case("MiniLM", BATCH, (TOKENS,), is_padded=True).feeds(BATCH)
-    stock = export(module, {name: torch.from_numpy(each) for name, each in feeds.items()}, 20, free_length=True)
-    forms: dict[str, Callable[[], onnx.ModelProto]] = {
-        OURS: lambda: opgraft.build(stock, fp16=True),
-        BFLOAT16: lambda: opgraft.build(stock, bf16=True),
-        ONNXRUNTIME: lambda: stock,
-        UNGRAFTED: lambda: opgraft.build(stock, nodes=[], fp16=True),
-    }
+    timers: list[Timer] = []
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(max_workers=32) as pool:
+        for family, prepare in [
+            (ENCODERS, partial(_prepare_encoders, Path(folder, "minilm.onnx"))),
+            (PACKED, _prepare_products),
+            (DECODERS, _prepare_decoders),
+        ]:
+            if cases := [case for case in options.cases if case in family]:
+                with recorder.step(f"making {', '.join(cases)}"):
+                    timers += prepare(cases, pool)
     with own_stream(), torch.no_grad():
-        inputs = {name: torch.from_numpy(each).to(DEVICE) for name, each in feeds.items()}
-        expected = module.double().to(DEVICE)(**inputs)
+        for timer in timers:
+            timer(recorder)
 
-        def check(outputs: Outputs) -> float:
-            error = float((outputs[0] - expected).norm() / expected.norm())
-            if not error < _LARGEST_ERROR:
-                raise WrongResultError(f"the result is off by {error:.3g}")
-            return error
 
-        for name, make in forms.items():
-            with recorder.step(name):
-                output = torch.empty(expected.shape, dtype=torch.float32, device=DEVICE)
-                call = SessionCall(open_session(make()), inputs, {stock.graph.output[0].name: output})
-                recorder.add_timing(CASE, name, time_contender(name, call, check))
+def _forms(stock: Future[onnx.ModelProto], pool: ThreadPoolExecutor, fp16: bool = False, bf16: bool = False) -> Forms:
+    return {OURS: pool.submit(lambda: opgraft.build(stock.result(), fp16=fp16, bf16=bf16)), ONNXRUNTIME: stock}
+
+
+def _prepare_encoders(path: Path, cases: list[str], pool: ThreadPoolExecutor) -> list[Timer]:
+    module, feeds = network("minilm", torch.float32), Case("MiniLM", BATCH, (TOKENS,), is_padded=True).feeds(BATCH)
+    inputs = {name: torch.from_numpy(each) for name, each in feeds.items()}
+    sources.export_encoder(module, inputs, path)
+    tools: dict[str, Callable[[Path], onnx.ModelProto]] = {
+        "minilm_optimised": sources.optimised,
+        "minilm_int8": sources.in_int8,
+    }
+    timers: list[Timer] = []
+    for case in cases:
+        stock = pool.submit(tools.get(case, onnx.load), path)
+        forms = _forms(stock, pool, fp16=case == "minilm_fp16", bf16=case == "minilm_bf16")
+        timers.append(partial(_time_encoder, case, forms, module, inputs))
+    return timers
+
+
+def _time_encoder(case: str, forms: Forms, module: nn.Module, feeds: Mapping[str, Tensor], recorder: Recorder) -> None:
+    inputs = {name: each.to(DEVICE) for name, each in feeds.items()}
+    expected = module.double().to(DEVICE)(**inputs)
+    for who, model in forms.items():
+        with recorder.step(f"{case}, {who}"):
+            output = torch.empty(expected.shape, dtype=torch.float32, device=DEVICE)
+            call = SessionCall(open_session(model.result()), inputs, {"y": output})
+            recorder.add_timing(
+                case, who, time_contender(who, call, partial(check_rows, expected, _LARGEST_ERRORS[case]))
+            )
+
+
+def _prepare_products(cases: list[str], pool: ThreadPoolExecutor) -> list[Timer]:
+    timers: list[Timer] = []
+    for block in sorted({PACKED[case][0] for case in cases}):
+        rows = {case: PACKED[case][1] for case in cases if PACKED[case][0] == block}
+        stock = pool.submit(sources.packed_product, block)
+        forms = {OURS: pool.submit(lambda s=stock: opgraft.build(s.result(), op_types="*")), ONNXRUNTIME: stock}
+        timers.append(partial(_time_products, rows, forms))
+    return timers
+
+
+def _time_products(cases: Mapping[str, int], forms: Forms, recorder: Recorder) -> None:
+    with recorder.step(", ".join(cases)):
+        codes, scales = (torch.tensor(x, device=DEVICE) for x in sources.codes_and_scales(forms[ONNXRUNTIME].result()))
+        steps = torch.stack([codes & 15, codes >> 4], -1).view(COLUMNS, codes.shape[1], -1).double() - 8
+        exact = (steps * scales.view(COLUMNS, -1, 1)).view(COLUMNS, DEPTH)
+        rounded, sessions = exact.half(), {who: open_session(model.result()) for who, model in forms.items()}
+        for case, rows in cases.items():
+            torch.manual_seed(rows)
+            x = torch.randn(rows, DEPTH, dtype=torch.float16, device=DEVICE)
+            check = partial(check_rows, x.double() @ exact.T, _LARGEST_PACKED_ERROR)
+            calls = {who: SessionCall(s, {"x": x}, {"y": x.new_empty(rows, COLUMNS)}) for who, s in sessions.items()}
+            for who, call in (*calls.items(), (FLOAT16, TorchCall(lambda x, w: (x @ w.T,), x, rounded))):
+                with recorder.step(f"{case}, {who}"):
+                    recorder.add_timing(case, who, time_contender(who, call, check))
+
+
+def _prepare_decoders(cases: list[str], pool: ThreadPoolExecutor) -> list[Timer]:
+    weights = llama.make_weights(DEVICE)
+    unmerged = llama.onnx_model(weights, fuses_norms=False)
+    forms = {UNMERGED: pool.submit(opgraft.build, unmerged), **_forms(pool.submit(sources.merged, unmerged), pool)}
+    return [partial(_time_decoder, case, forms, weights) for case in cases]
+
+
+def _time_decoder(case: str, forms: Forms, weights: llama.Tensors, recorder: Recorder) -> None:
+    """A time is one call and its wait, since an If costs host time, and cannot be replayed in a CUDA graph."""
+    expected = llama.step(widened(weights), widened(llama.make_inputs(1, DEVICE)))
+    for who, model in forms.items():
+        with recorder.step(f"{case}, {who}"):
+            condition = {} if who == UNMERGED else {sources.CONDITION: torch.tensor([True])}
+            session = opgraft.session(model.result(), ["CUDAExecutionProvider"])
+            call, output = bound(session, llama.make_inputs(1, DEVICE) | condition)
+            before = launch_count()
+            call()
+            check_launches(who, launch_count() - before)
+            recorder.add_timing(case, who, time_run((call, output), expected))

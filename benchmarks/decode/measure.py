@@ -32,7 +32,7 @@ def measure(_options: Namespace, recorder: Recorder) -> None:
     recorder.note_versions(onnxruntime, torch)
     weights = llama.make_weights(DEVICE)
     stock = llama.onnx_model(weights, fuses_norms=False)
-    expected = {batch: llama.step(_widened(weights), _widened(llama.make_inputs(batch, DEVICE))) for batch in BATCHES}
+    expected = {batch: llama.step(widened(weights), widened(llama.make_inputs(batch, DEVICE))) for batch in BATCHES}
     compiled: dict[int, Run] = {}
     with ThreadPoolExecutor() as pool:
         grafted = pool.submit(opgraft.build, stock)
@@ -41,7 +41,7 @@ def measure(_options: Namespace, recorder: Recorder) -> None:
                 compiled[batch] = _in_torch(weights, llama.make_inputs(batch, DEVICE))
     for batch, run in compiled.items():
         with recorder.step(f"batch {batch}, {COMPILED}"):
-            recorder.add_timing(case_name(batch), COMPILED, _time(run, expected[batch]))
+            recorder.add_timing(case_name(batch), COMPILED, time_run(run, expected[batch]))
 
     forms: dict[str, Callable[[], onnx.ModelProto]] = {
         OURS: grafted.result,
@@ -52,14 +52,14 @@ def measure(_options: Namespace, recorder: Recorder) -> None:
         with recorder.step(name):
             session = opgraft.session(make(), [("CUDAExecutionProvider", {"enable_cuda_graph": 1})])
             for batch in BATCHES:
-                call, output = _bound(session, llama.make_inputs(batch, DEVICE))
+                call, output = bound(session, llama.make_inputs(batch, DEVICE))
                 before = launch_count()
                 call()
                 check_launches(name, launch_count() - before)
-                recorder.add_timing(case_name(batch), name, _time((call, output), expected[batch]))
+                recorder.add_timing(case_name(batch), name, time_run((call, output), expected[batch]))
 
 
-def _widened(tensors: Tensors) -> Tensors:
+def widened(tensors: Tensors) -> Tensors:
     return {name: each.float() if each.is_floating_point() else each for name, each in tensors.items()}
 
 
@@ -79,7 +79,7 @@ def _in_torch(weights: Tensors, inputs: Tensors) -> Run:
     return call, output
 
 
-def _bound(session: Any, inputs: Tensors) -> Run:
+def bound(session: Any, inputs: Tensors) -> Run:
     batch = len(inputs["tokens"])
     output = torch.empty(batch, 1, llama.WIDTH, dtype=torch.float16, device=DEVICE)
     outputs = {session.get_outputs()[0].name: output} | {f"new_{name}": inputs[name] for name in llama.CACHES}
@@ -92,7 +92,7 @@ def _bound(session: Any, inputs: Tensors) -> Run:
     return lambda kept_alive=inputs: session.run_with_iobinding(binding, options), output
 
 
-def _time(run: Run, expected: Tensor) -> Timing:
+def time_run(run: Run, expected: Tensor) -> Timing:
     call, output = run
     microseconds_on_host(call, 5, call_waits=True)
     output.fill_(float("nan"))

@@ -6,6 +6,7 @@ import torch
 from onnx import TensorProto, ValueInfoProto
 from torch import Tensor
 
+from .record import WrongResultError
 from .workload import Workload
 
 DEVICE = "cuda"
@@ -18,6 +19,14 @@ TYPES: dict[int, torch.dtype] = {
     TensorProto.INT32: torch.int32,
     TensorProto.INT64: torch.int64,
 }
+
+
+def check_rows(expected: Tensor, tolerance: float, outputs: Outputs) -> float:
+    """The error is the largest of any entry of the first axis, by Euclidean norm."""
+    error = float(((outputs[0] - expected).flatten(1).norm(dim=1) / expected.flatten(1).norm(dim=1)).max())
+    if not error <= tolerance:
+        raise WrongResultError(f"relative error {error:.2g}")
+    return error
 
 
 class Problem(ABC):
