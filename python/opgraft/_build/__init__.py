@@ -30,6 +30,7 @@ from .declared import declarations_of, graft_declared
 from .generated import Generator
 from .half import convert_to_half, half_type
 from .leftovers import warn_of_refusals
+from .mask_loops import replace_mask_loops
 from .select import Pattern, choose_nodes, matches, patterns_of
 from .tune import tuned
 
@@ -69,7 +70,7 @@ def build(
         bf16: The same, to bfloat16.
         tf32: Grafts float32 products too, and lets them and the built-ins round their operands to TF32.
         plan: Keeps only the plans whose label starts with this, such as "cudnn".
-        capacity: The most rows of a sparse tensor.
+        capacity: The most rows of a sparse tensor, or of a Range whose length follows from data.
         tune: Times the candidates in the host, on the first GPU, and keeps only the grafts that win.
         shapes: The sizes to tune or check a conversion at, as for `verify`. The result still takes every size.
         inputs: The data to tune or check a conversion on, as for `verify`.
@@ -101,6 +102,7 @@ def build(
     earlier = {node.name for node in all_nodes(edited.proto) if is_graft(node)}
     patterns = patterns_of(nodes, op_types)
     inlined = inline_calls(edited.proto, partial(_has_work_inside, patterns, declarations, target))
+    inlined += replace_mask_loops(edited, lambda loop: _has_work_inside(patterns, declarations, target, loop, [loop]))
     if half:
         inlined += inline_calls(edited.proto, lambda call, _: not declarations_of(call, declarations))
         convert_to_half(edited, half, shapes, inputs)
