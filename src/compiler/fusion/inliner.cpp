@@ -18,6 +18,17 @@ constexpr int kMaxDepth = 128;
 /// Each takes its address and some sizes from a launch's 4 KB of parameters.
 constexpr std::size_t kMaxLoadedTensors = 48;
 
+/// The parts of a place that come from data.
+std::set<const Atom*> lookups_in(const Coords& coords) {
+  std::set<const Atom*> found;
+  for (const Index coord : coords) {
+    for_each_atom(coord, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::Lookup) found.insert(&atom);
+    });
+  }
+  return found;
+}
+
 }  // namespace
 
 DType memory_type(const Lowered& lowered, Tensor tensor) {
@@ -36,7 +47,8 @@ Value Inliner::load(Tensor tensor, const Coords& coords, Index mask) {
 }
 
 Rewriter Inliner::at(const Coords& coords, Index mask) {
-  const auto resolve = [this](int id, const Coords& at, Index under) {
+  const auto resolve = [this, given = lookups_in(coords)](int id, const Coords& at, Index under) {
+    if (!std::ranges::includes(given, lookups_in(at))) ++gathers_;
     return id < 0 ? handed_in(-1 - id, at[0]) : expand(lowered_.formulas->tensors.at(id), at, under);
   };
   return Rewriter(bind_axes(coords), resolve, mask);
@@ -74,11 +86,14 @@ Value Inliner::expand(Tensor tensor, const Coords& coords, Index mask) {
     cut_ = std::max(cut_.value_or(0), tensor->id);
     return load(tensor, coords, mask);
   }
-  const std::size_t loaded = loaded_.size();
+  const std::size_t loaded = loaded_.size(), gathers = gathers_;
   ++depth_;
   const Value value = at(coords, mask)(tensor->formula);
   --depth_;
   if (!cut_ && !is_own && loaded_.size() > std::max(kMaxLoadedTensors, loaded + 1)) cut_ = tensor->id;
+  // A sampler of a sampler would repeat all of the first one's work for each of its own taps.
+  if (alike > 0 && gathers_ > gathers && kind != Kind::Read && !tensor.is_known() && !lookups_in(coords).empty())
+    cut_ = std::max(cut_.value_or(0), tensor->id);
   if (reduces) reductions_.push_back({tensor, value, row_vars, count(rows)});
   return expansions.emplace(std::move(key), value).first->second;
 }

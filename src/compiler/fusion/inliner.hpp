@@ -54,6 +54,7 @@ class Inliner {
   std::set<int> loaded_;
   std::optional<int> cut_;
   int depth_ = 0;
+  std::size_t gathers_ = 0;  ///< reads so far whose formulas took a place from data
 };
 
 }  // namespace opgraft::compiler
