@@ -1,7 +1,8 @@
 // Sorts rows of any length: blocks sort tiles, and each further launch merges pairs of sorted runs. TopK is here too.
 #pragma once
 
-#include "sorting/block.cuh"
+#include "faults.cuh"
+#include "sorting/compact.cuh"
 
 namespace og::sorting {
 
@@ -154,6 +155,32 @@ OG_INLINE void write_top(const WriteTop& p) {
   const uint32 position = static_cast<const ItemOf<T>*>(p.items)[int64(row) * p.axis.length + at].position();
   const T* const x = static_cast<const T*>(p.axis.data) + p.axis.start(row, p.axis.length);
   p.top.write(p.axis, x, p.axis.start(row, p.top.k), at, position);
+}
+
+/// For a k from data, which is also the outputs' count.
+struct WriteCountedTop {
+  Axis axis;
+  const int64* k;
+  const void* items;
+  void* values;
+  int64 *indices, *count;
+  uint32* status;
+};
+
+template <class T>
+OG_INLINE void write_counted_top(const WriteCountedTop& p) {
+  const bool fits = uint64(*p.k) <= p.axis.length;
+  const Top top{fits ? uint32(*p.k) : 0, p.values, p.indices};
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *p.count = top.k;
+    if (!fits) report_fault(p.status, 1);
+  }
+  for_each_below(p.axis.outer * p.axis.inner * top.k, [&](int64 number) {
+    const int64 row = number / top.k, at = number % top.k;
+    const uint32 position = static_cast<const ItemOf<T>*>(p.items)[row * p.axis.length + at].position();
+    const T* const x = static_cast<const T*>(p.axis.data) + p.axis.start(row, p.axis.length);
+    top.write(p.axis, x, p.axis.start(row, top.k), at, position);
+  });
 }
 
 }  // namespace og::sorting

@@ -24,7 +24,9 @@ namespace {
 std::map<std::string, std::string> builtin_operators() {
   std::map<std::string, std::string> owners;
   for (const compiler::Builtin& builtin : builtins::all()) {
-    for (const auto& [op_type, rule] : builtin.rules) owners.emplace(op_type, builtin.name);
+    for (const auto& [op_type, rule] : builtin.rules) {
+      if (!builtin.only_from_data.contains(op_type)) owners.emplace(op_type, builtin.name);
+    }
   }
   return owners;
 }

@@ -146,7 +146,8 @@ def _build(
         str | None, typer.Option("--plan", metavar="NAME", help="Force a plan of the built-ins, such as cudnn.")
     ] = None,
     capacity: Annotated[
-        int | None, typer.Option("--capacity", metavar="ROWS", help="The most rows of a sparse tensor.")
+        int | None,
+        typer.Option("--capacity", metavar="ROWS", help="The most rows of a sparse tensor, or of a Range from data."),
     ] = None,
     tune: Annotated[bool, typer.Option("--tune", help="Time the candidates on the GPU, and keep what wins.")] = False,
     shapes: _Shapes = None,

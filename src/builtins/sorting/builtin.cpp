@@ -1,4 +1,4 @@
-// ONNX's TopK, NonZero, Compress and Unique: their shapes, their steps, and which of them are taken by default.
+// ONNX's TopK, NonZero, Compress, Unique and Range from data: their shapes, their steps, and the default choice.
 #include <fmt/core.h>
 
 #include "builtins/builtins.hpp"
@@ -21,7 +21,22 @@ int axis_of(const compiler::Node& node, std::size_t rank) {
   return static_cast<int>(axis < 0 ? axis + static_cast<std::int64_t>(rank) : axis);
 }
 
+/// An input of one element.
+Buffer number_in(const Draft& draft, int input) {
+  const Operand operand = draft.builder.input(draft.node.inputs[input]);
+  const Expr count = product_of(operand.shape);
+  draft.builder.require(equal(count, 1), {describe(draft.node) + " has ", count,
+                                          fmt::format(" elements in '{}', but needs 1", draft.node.inputs[input])});
+  return operand.buffer;
+}
+
 // TopK.
+
+bool has_k_from_data(const compiler::Model& model, const compiler::Node& node) {
+  if (node.inputs.size() == 1) return false;
+  const std::optional<int> writer = model.connections.producer(node.inputs[1]);
+  return writer ? !model.shapes.nodes[*writer].is_shape_arithmetic : !model.graph.constants.contains(node.inputs[1]);
+}
 
 Index k_of(Op& op) {
   const std::vector<Index> k = op.has(1) ? op.sizes_in(1) : compiler::Shape{op.integer("k")};
@@ -34,7 +49,9 @@ Outputs top_k_rule(Op& op) {
   op.flag("sorted");  // ONNX leaves the order open without it
   const Tensor x = op.input(0);
   const int axis = op.axis(op.integer("axis", -1), x.rank());
-  const compiler::Shape shape = replaced(x->shape, axis, k_of(op));
+  const bool is_counted = op.has(1) && !op.input(1).is_known();
+  if (is_counted && op.input(1)->dtype != DType::Int64) Op::fail("its k must be int64");
+  const compiler::Shape shape = replaced(x->shape, axis, is_counted ? op.counted_size() : k_of(op));
   return {op.opaque(x->dtype, shape), op.opaque(DType::Int64, shape)};
 }
 
@@ -69,12 +86,39 @@ Expr computed_k(const Draft& draft) {
   return k;
 }
 
+/// With no k to plan by, it sorts whole rows.
+void write_counted_top_k(Draft& draft, const Operand& x, int place, bool descends) {
+  const Axis axis(x.buffer, x.dtype, x.shape, place);
+  const Buffer k = number_in(draft, 1);
+  const std::optional<Buffer> values = draft.results.counted(0, x.dtype, x.shape, place);
+  const std::optional<Buffer> indices = draft.results.counted(1, DType::Int64, x.shape, place);
+  const Buffer count = draft.results.count(draft.steps);
+  draft.builder.fault(describe(draft.node) + " met a k that is not from 0 to the length of its axis");
+  const Buffer items = draft.steps.sort(axis, {.descends = descends});
+  draft.steps.launch({.entry = "write_counted_top",
+                      .header = "sorting/sort.cuh",
+                      .template_arguments = type_name(x.dtype),
+                      .blocks = max(blocks_for(product_of(x.shape)), 1)},
+                     {axis.field(),
+                      {"k", k},
+                      {"items", items},
+                      {"values", values},
+                      {"indices", indices},
+                      {"count", count},
+                      Field::status_word(true)});
+}
+
 void write_top_k(Draft& draft) {
   const Operand x = draft.builder.input(draft.node.inputs[0]);
   const int place = axis_of(draft.node, x.shape.size());
   const Axis axis(x.buffer, x.dtype, x.shape, place);
-  const Expr k = computed_k(draft);
+  const bool descends = integer_or(draft.node, "largest", 1) != 0;
   require_positions(draft.builder, draft.node, axis.length, "elements along its axis");
+  if (has_k_from_data(draft.model, draft.node)) {
+    write_counted_top_k(draft, x, place, descends);
+    return;
+  }
+  const Expr k = computed_k(draft);
   draft.builder.require(
       at_most(0, k) * at_most(k, axis.length),
       {describe(draft.node) + " has a k of ", k, ", which must be from 0 to the length of its axis, ", axis.length});
@@ -83,7 +127,6 @@ void write_top_k(Draft& draft) {
   const std::optional<Buffer> values = draft.results.fixed(0, x.dtype, shape);
   const Field top =
       Field::group("top", {{"k", k}, {"values", values}, {"indices", draft.results.fixed(1, DType::Int64, shape)}});
-  const bool descends = integer_or(draft.node, "largest", 1) != 0;
   const Expr rows = axis.outer * axis.inner;
 
   // A part is long enough for the shortlist to be much shorter than the row.
@@ -230,12 +273,47 @@ void write_unique(Draft& draft) {
   slices.take(draft.steps, firsts, count, values);
 }
 
+// Range, where data decides its length.
+
+constexpr std::string_view kUnbounded = "its length follows from data, and has no bound. Give one with --capacity";
+
+Outputs range_rule(Op& op) {
+  op.ignore("stash_type");
+  const DType dtype = op.input(0)->dtype;
+  if (op.input(1)->dtype != dtype || op.input(2)->dtype != dtype || dtype == DType::Bool)
+    Op::fail("its inputs must be numbers of one type");
+  return {op.opaque(dtype, {op.counted_size()})};
+}
+
+void write_range(Draft& draft) {
+  const std::optional<std::int64_t> capacity = draft.model.options.capacity;
+  if (!capacity) Op::fail(std::string(kUnbounded));
+  const DType dtype = draft.builder.input(draft.node.inputs[0]).dtype;
+  const std::optional<Buffer> values = draft.results.counted(0, dtype, {*capacity}, 0);
+  const std::string subject = describe(draft.node);
+  draft.builder.fault(subject + " met a delta of 0, or a NaN");
+  draft.builder.fault(
+      fmt::format("{} met a length over its capacity of {}. Build with a larger --capacity", subject, *capacity));
+  draft.steps.launch({.entry = "write_range",
+                      .header = "sorting/range.cuh",
+                      .template_arguments = type_name(dtype),
+                      .blocks = blocks_for(*capacity)},
+                     {{"start", number_in(draft, 0)},
+                      {"limit", number_in(draft, 1)},
+                      {"delta", number_in(draft, 2)},
+                      {"capacity", *capacity},
+                      {"values", values},
+                      {"count", draft.results.count(draft.steps)},
+                      Field::status_word(true)});
+}
+
 // The default choice.
 
 /// A host's TopK gives a row to one block, and so is slow where rows are long. Its full sort is not.
 std::string_view why_left(const compiler::Model& model, const compiler::Node& node) {
   constexpr std::int64_t kLongRow = 1 << 15;
   constexpr std::string_view kServed = "the host has a GPU kernel for it, which ours is not known to beat";
+  if (node.op_type == "Range") return model.options.capacity ? "" : kUnbounded;
   if (node.op_type != "TopK") return node.op_type == "Unique" ? "" : kServed;
   const Tensor x = model.shapes.tensors.at(node.inputs[0]).tensor;
   const int axis = axis_of(node, x->shape.size());
@@ -252,7 +330,9 @@ compiler::Builtin sorting_builtin() {
   compiler::Builtin builtin = builtin_of("sorting", {{"TopK", {top_k_rule, write_top_k}},
                                                      {"NonZero", {non_zero_rule, write_non_zero}},
                                                      {"Compress", {compress_rule, write_compress}},
-                                                     {"Unique", {unique_rule, write_unique}}});
+                                                     {"Unique", {unique_rule, write_unique}},
+                                                     {"Range", {range_rule, write_range}}});
+  builtin.only_from_data = {"Range"};
   builtin.takes_any_rank = true;
   builtin.why_left = why_left;
   builtin.size_inputs = {{"TopK", 1}};

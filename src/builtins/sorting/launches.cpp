@@ -95,17 +95,18 @@ void Steps::launch(const Kernel& kernel, const std::vector<Field>& fields) {
                          .grid = {simplified(kernel.blocks), 1, 1},
                          .block = {simplified(kernel.threads), 1, 1},
                          .shared_bytes = simplified(kernel.shared_bytes),
-                         .arguments = {}};
+                         .arguments = {},
+                         .overlaps = true};
   std::vector<std::string> parameters;
   const std::string argument = initialiser(fields, "", parameters, launch.arguments);
   // A module for each kernel, so that none is compiled for a type that it does not depend on.
   launch.module = builder_.module(
-      {kernel.header},
-      fmt::format(
-          "extern \"C\" __global__ void __launch_bounds__({0}) {1}(\n    {2}) {{\n  og::{3}::{1}{4}({5});\n}}\n",
-          kMostThreads, kernel.entry, fmt::join(parameters, ",\n    "),
-          kernel.header.substr(0, kernel.header.find('/')),
-          kernel.template_arguments.empty() ? "" : "<" + kernel.template_arguments + ">", argument));
+      {"overlap.cuh", kernel.header},
+      fmt::format("extern \"C\" __global__ void __launch_bounds__({0}) {1}(\n    {2}) {{\n"
+                  "  og::let_next_kernel_start();\n  og::wait_for_previous_kernel();\n  og::{3}::{1}{4}({5});\n}}\n",
+                  kMostThreads, kernel.entry, fmt::join(parameters, ",\n    "),
+                  kernel.header.substr(0, kernel.header.find('/')),
+                  kernel.template_arguments.empty() ? "" : "<" + kernel.template_arguments + ">", argument));
   std::string label = kernel.entry;
   std::ranges::replace(label, '_', ' ');
   plan_.then({label, when, std::move(launch)});

@@ -12,7 +12,7 @@ namespace opgraft::compiler {
 struct Options {
   bool tf32 = false;                       ///< float32 products may round their operands to TF32
   std::string plan{};                      ///< grafts keep only the plans whose label starts with this
-  std::optional<std::int64_t> capacity{};  ///< the most rows of a sparse tensor
+  std::optional<std::int64_t> capacity{};  ///< the most rows of a sparse tensor, or of a Range from data
   int oldest_architecture = 80;            ///< of those that the model is built for
 };
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,8 @@ struct Builtin {
   bool takes_any_rank = false;
   /// By op type, an input that decides a shape. The graft redoes the shape arithmetic that gives it.
   std::map<std::string, int> size_inputs{};
+  /// Op types that are its own only where an input's values come from data. Otherwise they are generated.
+  std::set<std::string> only_from_data{};
   /// Why the host keeps a node that it runs on the GPU, unless the user chooses it. Empty for one that is taken.
   std::function<std::string_view(const Model&, const Node&)> why_left{};
 };

@@ -214,7 +214,12 @@ class ShapePass {
   [[nodiscard]] std::pair<const Rule*, const Builtin*> rule_and_builtin(const Node& node) const {
     const std::string name = qualified_op_type(node);
     if (node.version > kNewestOpset) return {find_rule(node), nullptr};
+    const auto is_data = [&](const std::string& input) {
+      const auto found = result_.tensors.find(input);
+      return found != result_.tensors.end() && !found->second.tensor.is_known();
+    };
     for (const Builtin& builtin : builtins_) {
+      if (builtin.only_from_data.contains(name) && std::ranges::none_of(node.inputs, is_data)) continue;
       if (const auto found = builtin.rules.find(name); found != builtin.rules.end()) return {&found->second, &builtin};
     }
     return {find_rule(node), nullptr};

@@ -60,6 +60,53 @@ def test_a_built_in_reads_a_count_and_a_condition_on_it_is_a_fault(device):
         run(grafted, device, normal(9), np.arange(9) < 2)
 
 
+def test_a_k_from_data_is_a_count(device):
+    model = parse(
+        """(float[a, n, 2] x, int64[1] k) => (float[a, m, 2] y, int64[a, m, 2] at) {
+        [top] best, at = TopK<axis=1>(x, k)  y = Neg(best) }"""
+    )
+    grafted = graft_all(model, device)
+    assert waits(grafted) == [True]
+    agrees(model, grafted, device, *([normal(3, 20, 2), ints(k)] for k in (7, 20, 0)))
+    for k in (-1, 21, 2**32):
+        with pytest.raises(opgraft.Error, match="'top' met a k that is not from 0 to the length of its axis"):
+            run(grafted, device, normal(3, 20, 2), ints(k))
+    assert verified(grafted, device, shapes={"a": 2, "n": 9})[0].compared >= 40
+
+
+@pytest.mark.filterwarnings("ignore:Nothing was grafted")
+@pytest.mark.parametrize(("name", "dtype"), [("int64", "i8"), ("float", "f")])
+def test_a_range_from_data_is_counted_within_its_capacity(name, dtype, device):
+    model = parse(
+        f"""({name} start, {name} limit, {name} delta) => ({name}[n] y) {{
+        [steps] steps = Range(start, limit, delta)  y = Mul(steps, steps) }}"""
+    )
+    grafted = opgraft.build(model, op_types="*", capacity=300, arch=[] if device == "emulator" else None)
+    assert waits(grafted) == [True]
+    cases = [
+        (0, 300, 1),
+        (2, 9, 3),
+        (2, 8, 3),
+        (9, -3, -4),
+        (9, -4, -4),
+        (5, 5, 1),
+        (5, 0, 1),
+        (-(2**20), 2**20, 2**19),
+    ]
+    agrees(model, grafted, device, *([np.array(each, dtype) for each in case] for case in cases))
+    for case, message in [
+        ((0, 301, 1), "a length over its capacity of 300"),
+        ((-(2**63), 2**63 - 1, 1), "a length over"),
+        ((0, 3, 0), "a delta of 0"),
+    ]:
+        with pytest.raises(opgraft.Error, match=f"'steps' met {message}"):
+            run(grafted, device, *(np.array(each, dtype) for each in case))
+    assert verified(grafted, device)[0].compared >= 4
+    assert "Range" in [node.op_type for node in opgraft.build(model, arch=[]).graph.node]
+    with pytest.raises(opgraft.Error, match=r"'steps'.*Give one with --capacity"):
+        opgraft.build(model, op_types="Range", arch=[])
+
+
 @pytest.mark.parametrize(
     "reader",
     ["column = Transpose(at)  y = Sub(at, column)", "rows = Squeeze(at, zero)  y = Gather(table, rows)"],

@@ -59,11 +59,9 @@ def test_top_k_of_other_widths(name, dtype, device):
     assert_equal(got, [np.take_along_axis(x, order, 1), order])
 
 
-def test_a_k_past_the_axis_or_from_data_is_refused(device):
+def test_a_k_past_the_axis_is_refused(device):
     with pytest.raises(opgraft.Error, match="'top' has a k of 4, which must be from 0 to the length of its axis, 3"):
         run(top_k(device), device, normal(1, 3, 1), np.zeros(4, bool))
-    with pytest.raises(opgraft.Error, match="'k' decides a shape"):
-        graft_all("(float[n] x, int64[1] k) => (float[m] y) { y, at = TopK(x, k) }", device)
 
 
 def test_unique_across_tiles(device):

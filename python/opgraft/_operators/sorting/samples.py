@@ -35,13 +35,19 @@ def handed_over(function: FunctionProto | None) -> set[str]:
 
 
 def recipe_for(graft: Graft) -> Recipe | None:
-    return _SelectingRecipe(graft) if selecting_nodes(graft.function) else None
+    return _SelectingRecipe(graft) if selecting_nodes(graft.function) or _given_ranges(graft.function) else None
+
+
+def _given_ranges(function: FunctionProto | None) -> list[NodeProto]:
+    """Those that read an input of the graft. Only a Range from data does."""
+    nodes, inputs = (original(function).node, set(function.input)) if function else ([], set())
+    return [node for node in nodes if node.op_type == "Range" and inputs.intersection(node.input)]
 
 
 class _SelectingRecipe(Recipe):
     def __init__(self, graft: Graft) -> None:
         assert graft.function is not None
-        self._program, self._nodes = graft.program, selecting_nodes(graft.function)
+        self._program, self._nodes = graft.program, selecting_nodes(graft.function) + _given_ranges(graft.function)
         self._places = {name: index for index, name in enumerate(graft.function.input)}
 
     def shapes(self, budget: int) -> list[list[Shape]]:
@@ -71,9 +77,18 @@ class _SelectingRecipe(Recipe):
                     made[index] = _of_pillars(node, position, shape, random)
                 elif node.op_type in SUPPRESSIONS:
                     made[index] = _of_suppression(node, position, shape, random)
+                elif node.op_type == "Range":
+                    made[index] = np.full(shape, (1, 8, 2)[position])
+                elif node.op_type == "TopK" and position == 1:
+                    made[index] = np.full(shape, self._fitting_k(node, shapes))
                 elif self._program.input_dtypes[index] in FLOAT_TYPES:
                     made[index] = _with_ties(random.normal(0, 2, shape), 1, random)
         return made
+
+    def _fitting_k(self, node: NodeProto, shapes: Sequence[Shape | None]) -> int:
+        if node.input[0] in self._places and (shape := shapes[self._places[node.input[0]]]):
+            return int(shape[given_attributes(node).get("axis", -1)] + 1) // 2
+        return int(all(math.prod(shape) for shape in shapes if shape))
 
 
 def _with_ties(values: Array, step: float, random: np.random.Generator) -> Array:
