@@ -309,6 +309,11 @@ OG_INLINE float gelu_for_half(float x) {
   return fmaf(-t, normal_exp2(p), maximum(x, 0.0f));
 }
 
+/// Near 0, where the subtraction would cancel, two terms of the series are within 2^-16 of the result.
+OG_INLINE float expm1_for_half(float x) {
+  return fabsf(x) < 0x1p-7f ? fmaf(0.5f * x, x, x) : exp_for_float16(x) - 1.0f;
+}
+
 OG_INLINE float sigmoid_for_half(float x) {
   float result = 1.0f + exp_for_float16(-x);
 #ifdef __CUDA_ARCH__

@@ -46,6 +46,7 @@ Value with_half_functions(Value value) {
       if (const Value x = as_gelu(each))
         node = {.kind = node.kind, .dtype = node.dtype, .function = "gelu_for_half", .operands = {x}};
       if (node.function == "sigmoid" && node.dtype == DType::Float32) node.function = "sigmoid_for_half";
+      if (node.function == "expm1" && node.dtype == DType::Float32) node.function = "expm1_for_half";
       for (Value& operand : node.operands) operand = cheaper.at(operand.get());
     }
     cheaper.emplace(each.get(), intern(std::move(node)));
