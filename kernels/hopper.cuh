@@ -70,6 +70,7 @@ struct Barrier {
   OG_INLINE void init(uint32 arrivals) { mbarrier::init(shared_address(this), arrivals); }
   OG_INLINE void arrive() { mbarrier::arrive(shared_address(this)); }
   OG_INLINE void arrive_expecting(uint32 bytes) { mbarrier::arrive_expecting(shared_address(this), bytes); }
+  OG_INLINE void arrive_after_copies() { mbarrier::arrive_after_copies(shared_address(this)); }
   OG_INLINE void wait(uint32 parity) { mbarrier::wait(shared_address(this), parity); }
 };
 

@@ -23,6 +23,11 @@ OG_INLINE void arrive_expecting(uint32 barrier, uint32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+/// Arrives once all the `cp.async` copies that this thread has started are done.
+OG_INLINE void arrive_after_copies(uint32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 /// Whether the phase of this parity has ended. A new barrier counts as having ended one of parity 1.
 OG_INLINE bool has_ended(uint32 barrier, uint32 parity) {
   uint32 ended;

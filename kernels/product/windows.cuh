@@ -1,13 +1,9 @@
 // The left operand of a convolution: row m is the window of output pixel m, over its taps and then its channels.
 //
-// No window is ever in memory. A generated functor works out each chunk of `kLanes` steps of one, from an image that
-// has its channels innermost. Where `kCopies`, a chunk lies in the image as it is, or in its padding:
-//
-//   Source<T> locate(Place<Index> at, Index chunk)
-//
-// Otherwise it is computed, as the samples of a deformable convolution are:
-//
-//   Vector<T, kLanes> compute(Place<Index> at, Index chunk)
+// No window is ever in memory. A generated functor has `window(Place<Index> at)`, which gives a function of a chunk of
+// `kLanes` steps, read from an image that has its channels innermost. Where `kCopies`, a chunk lies in the image as it
+// is, or in its padding, and the function gives its `Source`. Otherwise it computes a `Vector<T, kLanes>`, as for the
+// samples of a deformable convolution.
 #pragma once
 #include "memory.cuh"
 #include "mma.cuh"
@@ -17,38 +13,62 @@ namespace og::product {
 
 template <class T>
 struct Source {
-  const T* image;
   const T* address;
   bool exists;  ///< false in the padding, where the address means nothing
 };
 
+/// Hides how a window's position was formed. The compiler would otherwise factor its terms in with those of each chunk,
+/// and so multiply them out again in every step.
+template <class Index>
+OG_INLINE Index settled(Index position) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Index) == 4) asm("" : "+r"(position));
+#endif
+  return position;
+}
+
 template <class T, class Functor>
 struct Windows {
-  /// The elements in 16 bytes.
-  static constexpr int kRun = 16 / sizeof(T);
+  static constexpr bool kCopies = Functor::kCopies;
   Functor functor;
 
   /// For the plain kernel, whose functor has one lane.
   template <class Index>
   OG_INLINE T operator()(Index batch, Index row, Index step) const {
-    return functor.compute({batch, 0, row}, step)[0];
+    return functor.window({batch, 0, row})(step)[0];
   }
 
-  /// Starts to bring the 16 bytes that are number `run` in a row to shared memory, or zeros unless they `exist`.
-  template <class Index>
-  OG_INLINE void fetch(char* target, Place<Index> at, Index run, bool exist) const {
-    constexpr int kChunks = kRun / Functor::kLanes;
+  /// Finds the pixels of `Count` rows, `Step` apart, once for the whole depth. A row past the last repeats that one.
+  /// Returns `fetch(target, run, exists)`, which gets one run of each into rows of a tile that are `Pitch` bytes long.
+  template <int Count, int Step, int Pitch, class Index>
+  OG_INLINE auto fetcher(Index batch, Index first, Index rows) const {
+    if constexpr (Count == 1) {
+      return [window = functor.window({batch, 0, minimum(first, rows - 1)})](char* target, Index run, bool exists) {
+        fetch(target, window, run, exists);
+      };
+    } else {
+      return [own = fetcher<1, Step, Pitch>(batch, first, rows),
+              rest = fetcher<Count - 1, Step, Pitch>(batch, first + Step, rows)](char* target, Index run, bool exists) {
+        own(target, run, exists);
+        rest(target + Step * Pitch, run, exists);
+      };
+    }
+  }
+
+ private:
+  /// Starts to bring the 16 bytes that are number `run` in a window to shared memory, or zeros unless they `exist`.
+  template <class Window, class Index>
+  static OG_INLINE void fetch(char* target, const Window& window, Index run, bool exist) {
     using Chunk = Vector<T, Functor::kLanes>;
+    constexpr int kChunks = 16 / sizeof(Chunk);
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      if constexpr (Functor::kCopies) {
-        const Source<T> source = functor.locate(at, run * kChunks + i);
-        const bool is_present = exist && source.exists;
-        mma::copy_async<sizeof(Chunk)>(target + i * sizeof(Chunk), is_present ? source.address : source.image,
-                                       is_present);
+      if constexpr (kCopies) {
+        const Source<T> source = window(run * kChunks + i);
+        mma::copy_async<sizeof(Chunk)>(target + i * sizeof(Chunk), source.address, exist & source.exists);
       } else {
-        store(reinterpret_cast<T*>(target), i * Functor::kLanes,
-              exist ? functor.compute(at, run * kChunks + i) : Chunk{}, Lanes<Functor::kLanes, false>{1});
+        store(reinterpret_cast<T*>(target), i * Functor::kLanes, exist ? window(run * kChunks + i) : Chunk{},
+              Lanes<Functor::kLanes, false>{1});
       }
     }
   }

@@ -44,18 +44,17 @@ struct Slab {
     }
   }
 
-  /// The same for a convolution's windows, from row `first` and the 16 bytes that are number `run` in it.
+  /// Returns `gather(slab, step, depth)`, which does the same for a convolution's windows from row `first` on.
   template <int Threads, class Windows, class Index>
-  OG_INLINE void gather(const Windows& windows, Place<Index> first, Index run, Index lines, Index depth) {
+  static OG_INLINE auto gatherer(const Windows& windows, Index batch, Index first, Index rows) {
     constexpr int kRuns = Depth / 8, kPass = Threads / kRuns;
-    static_assert(DepthIsInner && Threads % kRuns == 0 && Lines % kPass == 0);
-    const uint32 own = threadIdx.x % kRuns;
-#pragma unroll
-    for (int top = 0; top < Lines; top += kPass) {
-      const uint32 line = top + threadIdx.x / kRuns;
-      windows.fetch(bytes + Layout::offset(line, 8 * own), Place<Index>{first.batch, 0, first.row + line}, run + own,
-                    line < lines && 8 * own < depth);
-    }
+    static_assert(DepthIsInner && Threads % kRuns == 0 && Lines % kPass == 0 && kPass % 8 == 0);
+    const uint32 own = threadIdx.x % kRuns, line = threadIdx.x / kRuns;
+    const auto fetch =
+        windows.template fetcher<Lines / kPass, kPass, 2 * Layout::kPanelColumns>(batch, first + line, rows);
+    return [=](Slab& slab, Index step, Index depth) {
+      fetch(slab.bytes + Layout::offset(line, 8 * own), step * kRuns + own, 8 * own < depth);
+    };
   }
 
   /// 16 lines by 16 steps, as four matrices of 8 by 8. The lines advance first if `LinesFirst`, else the depth.
@@ -85,8 +84,9 @@ class Tile {
   static constexpr int kAcross = Config::kColumns / Config::kWarpColumns / Patch::kColumns;
   static_assert(Config::kWarpDepth == 1 || kDown * kAcross == 1);
 
+  using SlabOfA = Slab<Config::kRows, kDepth, true>;
   struct Stage {
-    Slab<Config::kRows, kDepth, true> a;
+    SlabOfA a;
     Slab<Config::kColumns, kDepth, Config::kDepthIsInnerInB> b[kStreams];
   };
 
@@ -102,13 +102,14 @@ class Tile {
   template <class Part>
   OG_INLINE void take(const Part& part, Index column) {
     const uint32 steps = tiles_in(sizes_.depth, kDepth / kUnits);
+    const auto fetch_a = fetcher_of_a();
 #pragma unroll
-    for (uint32 step = 0; step + 1 < kStages; ++step) fetch(shared_.stages[step], part, column, step);
+    for (uint32 step = 0; step + 1 < kStages; ++step) fetch(shared_.stages[step], fetch_a, part, column, step);
 #pragma unroll 1
     for (uint32 step = 0, stage = 0, vacant = kStages - 1; step < steps; ++step) {
       mma::wait_for_copies<kStages - 2>();
       __syncthreads();
-      fetch(shared_.stages[vacant], part, column, step + kStages - 1);
+      fetch(shared_.stages[vacant], fetch_a, part, column, step + kStages - 1);
       add(shared_.stages[stage]);
       vacant = stage;
       stage = stage + 1 == kStages ? 0 : stage + 1;
@@ -118,20 +119,26 @@ class Tile {
   }
 
  private:
+  OG_INLINE auto fetcher_of_a() const {
+    if constexpr (is_same<A, Matrix<Config>>) {
+      return [this](SlabOfA& slab, Index step, Index depth) {
+        const auto* origin = a_.address(batch_, row_, step * kDepth);
+        slab.template fill<32 * kWarps>(origin, a_.row_stride, sizes_.rows - row_, depth);
+      };
+    } else {
+      return SlabOfA::template gatherer<32 * kWarps>(a_, batch_, row_, sizes_.rows);
+    }
+  }
+
   static OG_INLINE uint32 warp() { return threadIdx.x / 32; }
   static OG_INLINE uint32 warp_row() { return warp() % Config::kWarpRows * kDown * Patch::kRows; }
   static OG_INLINE uint32 warp_column() { return warp() % kTileWarps / Config::kWarpRows * kAcross * Patch::kColumns; }
 
-  template <class Part>
-  OG_INLINE void fetch(Stage& stage, const Part& part, Index column, uint32 step) {
+  template <class FetchA, class Part>
+  OG_INLINE void fetch(Stage& stage, const FetchA& fetch_a, const Part& part, Index column, uint32 step) {
     if (const Index k = Index(step) * (kDepth / kUnits); k < sizes_.depth) {
       const Index depth = (sizes_.depth - k) * kUnits;
-      if constexpr (is_same<A, Matrix<Config>>) {
-        stage.a.template fill<32 * kWarps>(a_.address(batch_, row_, k), a_.row_stride, sizes_.rows - row_, depth);
-      } else {
-        stage.a.template gather<32 * kWarps>(a_, Place<Index>{batch_, 0, row_}, Index(step) * (kDepth / 8),
-                                             sizes_.rows - row_, depth);
-      }
+      fetch_a(stage.a, step, depth);
 #pragma unroll
       for (int stream = 0; stream < kStreams; ++stream) {
         const auto& b = part.b[stream];

@@ -12,11 +12,14 @@
 //   kSplit                  the blocks of a cluster, each of which sums a part of the depth
 //   kAHasBatch, kBHasBatch  false where the map has a single batch, which serves all
 //   kBIsConstant            B is then loaded while the previous kernel still runs
+//   kGatherers              0, or the warpgroups that gather A, which is then the `Windows` of a convolution
 //
-// A block has the teams' warpgroups and one more, and a multiprocessor to itself. A split has a cluster for each tile;
-// otherwise any number of blocks will do. The depth is not 0. Boxes are not multicast: on an H200 that gains nothing.
+// A block has the teams' warpgroups and those that load, and a multiprocessor to itself. A split has a cluster for each
+// tile; otherwise any number of blocks will do. The depth is not 0. Boxes are not multicast: on an H200 that gains
+// nothing.
 #pragma once
 #include "hopper.cuh"
+#include "mma.cuh"
 #include "overlap.cuh"
 #include "product/finisher.cuh"
 #include "product/operands.cuh"
@@ -31,8 +34,8 @@ constexpr int kDepth = 64;
 
 template <class Config>
 struct Shape : Config {
-  using Config::kBoxRows, Config::kColumns, Config::kGroups, Config::kRows, Config::kSplit, Config::kStreams,
-      Config::kTeams;
+  using Config::kBoxRows, Config::kColumns, Config::kGatherers, Config::kGroups, Config::kRows, Config::kSplit,
+      Config::kStreams, Config::kTeams;
 
   static constexpr int kBlocks = kRows / 64 / kGroups;  ///< of 64 rows, for each warpgroup
   static constexpr int kWidth = kStreams * kColumns;
@@ -46,11 +49,18 @@ struct Shape : Config {
   static constexpr int kABoxBytes = kBoxRows * kDepth * 2, kBBoxBytes = kPanel * kDepth * 2;
   static constexpr int kABytes = kRows / 64 * kABoxBytes, kBBytes = kWidth * kDepth * 2;
 
-  // The loaders' warpgroup gives its registers away, unless there are enough for all.
-  static constexpr int kConsumerGroups = kTeams * kGroups;
+  // The loaders give their registers away, unless there are enough for all. Gatherers keep their rows' addresses.
+  static constexpr int kConsumerGroups = kTeams * kGroups, kLoaderGroups = kGatherers > 0 ? kGatherers : 1;
   static constexpr bool kMovesRegisters = kConsumerGroups > 1;
-  static constexpr int kLoaderRegisters = kConsumerGroups == 2 ? 40 : 32;
-  static constexpr int kRegisters = kConsumerGroups <= 2 ? 232 : 112;
+  static constexpr int kLoaderRegisters = kGatherers > 0         ? (kConsumerGroups == 2 ? 88 : 64)
+                                          : kConsumerGroups == 2 ? 40
+                                                                 : 32;
+  static constexpr int kAllRegisters =
+      512 / (kConsumerGroups + kLoaderGroups) / 8 * 8 * (kConsumerGroups + kLoaderGroups);
+  static constexpr int kRegisters = kMovesRegisters
+                                        ? (kAllRegisters - kLoaderGroups * kLoaderRegisters) / kConsumerGroups / 8 * 8
+                                    : kGatherers > 1 ? 168
+                                                     : 232;
   static constexpr int kSpareRegisters = kRegisters - kBlocks * kWidth / 2 - 48;
 
   // In a split, the tile's patches are dealt out to the blocks, and a block's to its warps.
@@ -170,12 +180,13 @@ class Loader {
       const uint32 boxes = tile.rows / 64;
 #pragma unroll 1
       for (uint32 step = work.first_step; step < work.end_step; ++step, ring_.advance()) {
-        claim(boxes * S::kABoxBytes);
+        wait_until_empty();
+        shared_.full[ring_.stage].arrive_expecting(boxes * S::kABoxBytes);
 #pragma unroll
         for (uint32 box = 0; box < S::kRows / 64; ++box) {
           if (box >= boxes) break;
-          copy(a, shared_.a[ring_.stage] + box * S::kABoxBytes, step * kDepth, tile.row + 64 * box,
-               S::kAHasBatch ? tile.batch : 0);
+          a.copy_box(shared_address(shared_.a[ring_.stage] + box * S::kABoxBytes), shared_.full[ring_.stage],
+                     step * kDepth, tile.row + 64 * box, S::kAHasBatch ? tile.batch : 0);
         }
       }
     }
@@ -187,25 +198,67 @@ class Loader {
     for (Tile<Index> tile; work.next(tile);) {
       Boxes<S> boxes;
       with_part<S::kColumns>(tile.column_tile, boxes, parts...);
-      const int batch = S::kBHasBatch ? tile.batch : 0;
 #pragma unroll 1
       for (uint32 step = work.first_step; step < work.end_step; ++step, ring_.advance()) {
-        claim(S::kBBytes);
-        boxes.each(step, [&](const TensorMap& map, int box, int x, int y) {
-          copy(map, shared_.b[ring_.stage] + box * S::kBBoxBytes, x, y, batch);
-        });
+        wait_until_empty();
+        copy_b(ring_.stage, boxes, step, tile);
       }
     }
   }
 
- private:
-  OG_INLINE void claim(uint32 bytes) {
-    shared_.empty[ring_.stage].wait(ring_.parity ^ 1);
-    shared_.full[ring_.stage].arrive_expecting(bytes);
+  /// For all the gatherers' threads. Each has the same 16 bytes of several rows, so it finds the pixels once for a
+  /// tile, and the tap once for a step. The first warp also sees to B.
+  template <class Windows, class... Parts>
+  OG_INLINE void gather(Work<S> work, uint32 warp, Sizes<Index> sizes, const Windows& windows, const Parts&... parts) {
+    constexpr int kRuns = kDepth / 8, kPass = 128 * S::kGatherers / kRuns, kHalf = S::kRows / 2;
+    const uint32 own = threadIdx.x % kRuns, line = threadIdx.x / kRuns % kPass;
+    const uint32 offset = hopper::SwizzledTile<64, kDepth>::offset(line, 8 * own);
+    Tile<Index> tile;
+    Boxes<S> boxes;
+    bool has_tile = work.next(tile);
+    uint32 first_of_b = work.first_step;
+    if (S::kBIsConstant && has_tile && warp == 0) {
+      with_part<S::kColumns>(tile.column_tile, boxes, parts...);
+      for (uint32 stage = 0; stage < S::kStages && first_of_b < work.end_step; ++stage, ++first_of_b) {
+        if (hopper::is_elected()) copy_b(stage, boxes, first_of_b, tile);
+      }
+    }
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    for (; has_tile; has_tile = work.next(tile), first_of_b = work.first_step) {
+      with_part<S::kColumns>(tile.column_tile, boxes, parts...);
+      const auto half = [&](Index top) {
+        return windows.template fetcher<kHalf / kPass, kPass, 2 * kDepth>(tile.batch, top + line, sizes.rows);
+      };
+      const auto upper = half(tile.row), lower = half(tile.row + kHalf);
+#pragma unroll 1
+      for (uint32 step = work.first_step; step < work.end_step; ++step, ring_.advance()) {
+        wait_until_empty();
+        if (warp == 0 && step >= first_of_b && hopper::is_elected()) copy_b(ring_.stage, boxes, step, tile);
+        const Index run = step * kRuns + own;
+        char* target = shared_.a[ring_.stage] + offset;
+        upper(target, run, 8 * run < sizes.depth);
+        if (!S::kHasShortTiles || tile.rows == S::kRows) lower(target + kHalf * 2 * kDepth, run, 8 * run < sizes.depth);
+        if constexpr (Windows::kCopies) {
+          shared_.full[ring_.stage].arrive_after_copies();
+        } else {
+          shared_.full[ring_.stage].arrive();
+        }
+      }
+    }
+    mma::commit_copies();
+    mma::wait_for_copies<0>();  // a thread's copies and their arrivals must not outlive it
   }
 
-  OG_INLINE void copy(const TensorMap& map, char* to, int x, int y, int z) {
-    map.copy_box(shared_address(to), shared_.full[ring_.stage], x, y, z);
+ private:
+  OG_INLINE void wait_until_empty() { shared_.empty[ring_.stage].wait(ring_.parity ^ 1); }
+
+  OG_INLINE void copy_b(uint32 stage, const Boxes<S>& boxes, uint32 step, const Tile<Index>& tile) {
+    shared_.full[stage].arrive_expecting(S::kBBytes);
+    boxes.each(step, [&](const TensorMap& map, int box, int x, int y) {
+      map.copy_box(shared_address(shared_.b[stage] + box * S::kBBoxBytes), shared_.full[stage], x, y,
+                   S::kBHasBatch ? tile.batch : 0);
+    });
   }
 
   Shared<S>& shared_;
@@ -339,6 +392,7 @@ class Consumer {
       const uint32 b = shared_address(shared_.b[ring.stage]);
       shared_.full[ring.stage].wait(ring.parity);
       if (S::kTeams == 2 && step + 1 == steps_) arrive(shared_.turn[team() ^ 1]);
+      if constexpr (S::kGatherers > 0) hopper::fence_shared_for_async();
       hopper::wgmma_fence();
 #pragma unroll
       for (int k = 0; k < kDepth; k += 16) {
@@ -384,7 +438,7 @@ template <class S>
 OG_INLINE void set_up(Shared<S>& shared) {
   if (threadIdx.x == 0) {
     for (int stage = 0; stage < S::kStages; ++stage) {
-      shared.full[stage].init(2);
+      shared.full[stage].init(S::kGatherers > 0 ? 128 * S::kGatherers + 1 : 2);
       shared.empty[stage].init(S::kTeamWarps);
     }
     for (Barrier& turn : shared.turn) turn.init(S::kTeamWarps);
@@ -407,8 +461,8 @@ OG_INLINE void set_up(Shared<S>& shared) {
 template <class Config>
 constexpr int kWgmmaSharedBytes = sizeof(wgmma_detail::Shared<wgmma_detail::Shape<Config>>);
 
-template <class Config, class... Parts>
-OG_INLINE void with_wgmma(Sizes<typename Config::Index> sizes, const hopper::TensorMap* a, const Parts&... parts) {
+template <class Config, class A, class... Parts>
+OG_INLINE void with_wgmma(Sizes<typename Config::Index> sizes, const A& a, const Parts&... parts) {
   using namespace wgmma_detail;
   using S = Shape<Config>;
   extern __shared__ __align__(1024) char product_memory[];
@@ -418,7 +472,9 @@ OG_INLINE void with_wgmma(Sizes<typename Config::Index> sizes, const hopper::Ten
   const uint32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (warp >= S::kConsumerWarps) {
     if constexpr (S::kMovesRegisters) hopper::lower_registers_to<S::kLoaderRegisters>();
-    if (warp == S::kConsumerWarps) {
+    if constexpr (S::kGatherers > 0) {
+      Loader<S>(shared).gather(work, warp - S::kConsumerWarps, sizes, a, parts...);
+    } else if (warp == S::kConsumerWarps) {
       if (hopper::is_elected()) Loader<S>(shared).load_a(work, *a);
     } else if (warp == S::kConsumerWarps + 1) {
       if (hopper::is_elected()) Loader<S>(shared).load_b(work, parts...);

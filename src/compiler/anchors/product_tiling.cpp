@@ -64,7 +64,8 @@ class Estimate {
 
   [[nodiscard]] double time() const {
     if (tiling_.width % (std::max(kPatchColumns, sizes_.interleave) * sizes_.streams) != 0) return kNever;
-    if (spills()) return kNever;
+    if (spills() || (sizes_.gathers && (tiling_.box_rows < WgmmaTiling::kGroupRows || tiling_.width == 192)))
+      return kNever;
     if (tiling_.box_rows < WgmmaTiling::kGroupRows && sizes_.all_rows() > tiling_.box_rows) return kNever;
     const double work = tiling_.teams == 1 ? alone() : in_turns();
     const auto missing =

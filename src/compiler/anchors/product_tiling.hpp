@@ -12,6 +12,7 @@ struct ProductSizes {
   int streams;
   int interleave;
   int loaded_registers;  ///< that the epilogue's loads take for eight results
+  bool gathers = false;  ///< the left operand is the windows of a convolution
 
   [[nodiscard]] std::int64_t all_rows() const { return batches * rows; }
 };

@@ -63,8 +63,14 @@ std::vector<ProductSizes> sample_sizes(const AnchoredKernel& kernel) {
                                         : 1;
     });
     const auto at = [&](Index size) { return std::max<std::int64_t>(sampled(size).constant().value_or(1), 1); };
-    ProductSizes sizes{
-        at(batches), at(rows), at(depth), {}, kernel.parts.front().sums(), kernel.parts.front().interleave, 0};
+    ProductSizes sizes{at(batches),
+                       at(rows),
+                       at(depth),
+                       {},
+                       kernel.parts.front().sums(),
+                       kernel.parts.front().interleave,
+                       0,
+                       static_cast<bool>(product_of(kernel.anchor()).windows)};
     // Sizes that are divided or reduced on the way, as an image's sides are, would leave the rows far behind.
     if (!free.empty() && sizes.all_rows() < static_cast<std::int64_t>(scale))
       sizes.rows = static_cast<std::int64_t>(scale);
@@ -194,9 +200,10 @@ class ProductWriter {
     constexpr int kDepth = WgmmaTiling::kDepth;
     const int columns = tiling.width / streams_;
     const int panel = tiling.box_columns(streams_, interleave_);
-    const std::string left =
-        versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis}, {product_.depth, rows_, batches_},
-                             {kDepth, tiling.box_rows, 1}, 2 * kDepth);
+    const std::string left = product_.windows ? versions_.windows(product_, kLanes)
+                                              : versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis},
+                                                                     {product_.depth, rows_, batches_},
+                                                                     {kDepth, tiling.box_rows, 1}, 2 * kDepth);
     const auto right = [&](const Operand& operand, Index width) {
       return depth_is_inner() ? versions_.tensor_map(operand, {kRowAxis, kColumnAxis, kBatchAxis},
                                                      {product_.depth, width, batches_}, {kDepth, panel, 1}, 2 * kDepth)
@@ -214,10 +221,12 @@ class ProductWriter {
                                     tiling.split > 1 ? fmt::format(", split in {}", tiling.split) : "")),
          .entry = "opgraft_product",
          .header = "product/with_wgmma.cuh",
+         .further_header = windows_header(),
          .config = {common_config(tiling.rows, columns),
                     fmt::format(
                         "static constexpr int kTeams = {}, kGroups = {}, kStages = {}, kSplit = {}, kBoxRows = {};",
                         tiling.teams, tiling.groups, tiling.stages(streams_), tiling.split, tiling.box_rows),
+                    fmt::format("static constexpr int kGatherers = {};", product_.windows ? 1 : 0),
                     fmt::format("static constexpr bool kBIsConstant = {};",
                                 all_right([&](const Operand& each) { return versions_.is_weight(each); })),
                     fmt::format("static constexpr bool kAHasBatch = {}, kBHasBatch = {};",
@@ -341,8 +350,8 @@ class ProductWriter {
 void add_product_versions(const AnchoredKernel& kernel, Tier tier, Versions& versions) {
   ProductWriter writer(kernel, versions);
   if (tier == Tier::Plain) return writer.add_plain();
+  if (tier == Tier::Hopper) return writer.add_wgmma();
   if (!kernel.anchor().is_matrix_product()) return writer.add_convolution(tier == Tier::Tf32);
-  if (tier == Tier::Hopper) writer.add_wgmma();
   if (tier == Tier::Mma) writer.add_mma();
   if (tier == Tier::Library || tier == Tier::Tf32) writer.add_library(tier == Tier::Tf32);
 }

@@ -73,7 +73,7 @@ class FunctorWriter {
     return expressions;
   }
 
-  /// Adds `locate`, if the formula is one vector in memory, or 0 outside its mask.
+  /// Adds a `window` that gives addresses, if the formula is one vector in memory, or 0 outside its mask.
   bool add_locator() {
     const Value element = stores().front().value;
     const DType dtype = element->dtype;
@@ -87,8 +87,8 @@ class FunctorWriter {
     const std::string image = parameters_.buffer(static_cast<int>(load->number), dtype, false);
     const std::string start = expressions.index(run->start);
     const std::string exists = expressions.index(load->indices[1]);
-    add_function(fmt::format("og::product::Source<{}> locate({})", type_name(dtype), kPlace), expressions,
-                 {fmt::format("return {{{0}, {0} + Index({1}), {2} != 0}};", image, start, exists)});
+    add_window(expressions, {fmt::format("return og::product::Source<{}>{{{} + Index({}), {} != 0}};", type_name(dtype),
+                                         image, start, exists)});
     return true;
   }
 
@@ -115,11 +115,20 @@ class FunctorWriter {
 
   void add_function(const std::string& head, Expressions& expressions, const Lines& ending) {
     Lines body = expressions.take(Level::Row);
-    append(body, expressions.take(Level::Chunk));
-    if (const Lines lanes = expressions.take(Level::Lane); !lanes.empty())
-      append(body, unrolled("lane", schedule_.lanes, lanes));
-    append(body, ending);
+    append(body, for_chunk(expressions, ending));
     append(members_, block("OG_INLINE " + head + " const", body));
+  }
+
+  /// Adds `window`, which does a row's share of the work, and returns a function for that of each chunk.
+  void add_window(Expressions& expressions, const Lines& ending) {
+    Lines body = expressions.take(Level::Row);
+    for (std::string& line : body) {
+      if (!line.starts_with("const Index ")) continue;
+      line.insert(line.size() - 1, ")").insert(line.find("= ") + 2, "og::product::settled<Index>(");
+    }
+    append(body, block("return [=, this](Index chunk)", for_chunk(expressions, ending)));
+    body.back() += ";";
+    append(members_, block("OG_INLINE auto window(og::Place<Index> at) const", body));
   }
 
   Functor finish() && {
@@ -134,6 +143,14 @@ class FunctorWriter {
   }
 
  private:
+  [[nodiscard]] Lines for_chunk(Expressions& expressions, const Lines& ending) const {
+    Lines body = expressions.take(Level::Chunk);
+    if (const Lines lanes = expressions.take(Level::Lane); !lanes.empty())
+      append(body, unrolled("lane", schedule_.lanes, lanes));
+    append(body, ending);
+    return body;
+  }
+
   static Kernel in_chunks(const Kernel& kernel, int lanes) {
     const Index chunk = Index::var(kChunk, floor_div(kernel.columns, lanes));
     return kernel.with({{kColumnAxis, chunk * lanes + Index::var(kLane, lanes)}});
@@ -201,9 +218,9 @@ Functor write_windows(const Product& product, DType dtype, FunctorStyle style, c
   const std::string vector = fmt::format("og::Vector<{}, kLanes>", type_name(dtype));
   Expressions expressions = writer.with_inputs(nullptr);
   const std::string element = expressions.value(writer.stores().front().value);
-  expressions.add(Level::Row, vector + " steps;");
+  expressions.add(Level::Chunk, vector + " steps;");
   writer.for_each_lane(expressions, fmt::format("steps{} = {};", writer.lane(), element));
-  writer.add_function(fmt::format("{} compute({})", vector, kPlace), expressions, {"return steps;"});
+  writer.add_window(expressions, {"return steps;"});
   return std::move(writer).finish();
 }
 
