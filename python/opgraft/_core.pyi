@@ -34,7 +34,6 @@ class NotAllowed(Error):
     """OPGRAFT_ALLOWED_PAYLOADS refuses a payload."""
 
 GRAFT_NAMES: int
-CHOOSES_CONVOLUTIONS: bool
 NEWEST_OPSET: int
 """How many op types (Graft0, Graft1, ...) the host libraries register."""
 

@@ -1,4 +1,3 @@
-#include "compiler/select/products.hpp"
 #include "python/bindings.hpp"
 #include "python/errors.hpp"
 
@@ -11,5 +10,4 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_toolchain(module);
   bind_runtime(module);
-  module.attr("CHOOSES_CONVOLUTIONS") = opgraft::compiler::kChoosesConvolutions;
 }

@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from .._core import CHOOSES_CONVOLUTIONS
 from .._model.attributes import given_attributes
 from .._model.constants import constants, is_small, values
 from .._model.files import Model
@@ -23,7 +22,7 @@ def store_filters(
     model: Model, operators: list[NodeProto], chosen: list[int] | None
 ) -> tuple[list[NodeProto], list[int] | None]:
     """`chosen` are positions in `operators`, or None where the compiler chooses. Returns both, with the new nodes."""
-    taken = set(range(len(operators)) if chosen is None and CHOOSES_CONVOLUTIONS else chosen or ())
+    taken = set(range(len(operators)) if chosen is None else chosen)
     graph, fixed = model.proto.graph, constants(model)
     ends = {value.name for value in [*graph.input, *graph.output]}
     orders: dict[str, set[tuple[int, ...]]] = defaultdict(set)

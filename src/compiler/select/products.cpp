@@ -7,7 +7,6 @@
 
 #include "compiler/ir/attention.hpp"
 #include "compiler/ir/quantised.hpp"
-#include "compiler/ops/windows.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -66,26 +65,6 @@ void take_convolutions(const Model& model, std::vector<ProductRole>& roles) {
   }
 }
 
-/// Leaves to the host all convolutions but those that embed a transformer's input.
-void leave_convolutions(const Model& model, std::vector<ProductRole>& roles) {
-  std::vector<bool> leads_to_product(roles.size());
-  for (int at = static_cast<int>(roles.size()) - 1; at >= 0; --at) {
-    const Node& node = model.graph.nodes[at];
-    bool leads = false;
-    for (const std::string& name : node.outputs) {
-      for (const int reader : model.connections.consumers(name)) leads = leads || leads_to_product[reader];
-    }
-    const auto is_stem = [&] {
-      return node.op_type == "Conv" && roles[at].is_anchor && leads &&
-             has_cheap_windows(node, filter_of(model, at)->shape);
-    };
-    if (is_convolution(model, at) && !is_stem())
-      roles[at] = {"our kernel for it has not been timed against the host's library"};
-    leads_to_product[at] =
-        (leads || roles[at].is_anchor) && roles[at].why_left.empty() && model.shapes.nodes[at].refusal.empty();
-  }
-}
-
 /// The nodes on the paths from `first` to `last`.
 std::vector<int> nodes_between(const Model& model, int first, int last) {
   std::set<int> reached{first};
@@ -99,7 +78,7 @@ std::vector<int> nodes_between(const Model& model, int first, int last) {
 
 }  // namespace
 
-std::vector<ProductRole> find_product_roles(const Model& model, bool takes_convolutions) {
+std::vector<ProductRole> find_product_roles(const Model& model) {
   const Tensors& tensors = model.shapes.formulas->tensors;
   const AttentionFinder finder(tensors);
   std::vector<ProductRole> roles(model.graph.nodes.size());
@@ -124,7 +103,7 @@ std::vector<ProductRole> find_product_roles(const Model& model, bool takes_convo
       roles[node].is_anchor = roles[node].why_left.empty();
     }
   }
-  (takes_convolutions ? take_convolutions : leave_convolutions)(model, roles);
+  take_convolutions(model, roles);
   return roles;
 }
 

@@ -8,10 +8,6 @@
 
 namespace opgraft::compiler {
 
-/// Whether `build` takes every convolution that may use the tensor cores, where the choice of nodes is its own. Only
-/// those that embed a transformer's input have been timed on a GPU, so the others wait to be asked for.
-inline constexpr bool kChoosesConvolutions = false;
-
 /// For one node.
 struct ProductRole {
   std::string_view why_left{};  ///< not empty if it has a product that the host is better at
@@ -22,6 +18,6 @@ struct ProductRole {
   bool is_filter = false;
 };
 
-std::vector<ProductRole> find_product_roles(const Model& model, bool takes_convolutions = kChoosesConvolutions);
+std::vector<ProductRole> find_product_roles(const Model& model);
 
 }  // namespace opgraft::compiler

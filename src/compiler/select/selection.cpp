@@ -146,7 +146,7 @@ std::vector<int> needed_nodes(const Model& model, const HostProfile& host) {
 Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<std::string>& notes) {
   std::ranges::sort(chosen);
   chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
-  Selection selection{.products = find_product_roles(model, true)};
+  Selection selection{.products = find_product_roles(model)};
   for (const ModelShapes::NodeFacts& facts : model.shapes.nodes)
     selection.why_left.push_back(facts.refusal.empty() ? "it was not chosen" : facts.refusal);
   for (const int at : chosen) {

@@ -16,7 +16,6 @@ from convolution_models import (
 from dense_models import kernels, noise
 
 import opgraft
-from opgraft import _core
 from tests.support.small_models import stock_run
 
 
@@ -79,11 +78,14 @@ def test_a_filter_that_another_node_reads_stays_as_it_is():
     assert [tuple(each.dims) for each in grafted.graph.initializer if len(each.dims) == 4] == [(16, 16, 3, 3)]
 
 
-def test_the_host_keeps_the_convolutions_unless_they_are_asked_for():
-    for model in (mobile_network(), joining_network()):
-        grafted = opgraft.build(model, arch=[])
-        before, after = ([node for node in each.graph.node if "Conv" in node.op_type] for each in (model, grafted))
-        assert after == ([] if _core.CHOOSES_CONVOLUTIONS else before)
+@pytest.mark.parametrize(
+    ("dtype", "tf32", "is_taken"), [(np.float16, False, True), (np.float32, True, True), (np.float32, False, False)]
+)
+def test_convolutions_are_grafted_by_default_where_they_may_use_the_tensor_cores(dtype, tf32, is_taken):
+    model = mobile_network(dtype)
+    grafted = opgraft.build(model, arch=[], tf32=tf32)
+    before, after = ([node for node in each.graph.node if "Conv" in node.op_type] for each in (model, grafted))
+    assert after == ([] if is_taken else before)
 
 
 @pytest.mark.parametrize(
