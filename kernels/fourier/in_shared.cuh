@@ -58,6 +58,16 @@ OG_INLINE void butterfly(const Complex<Real> (&x)[Radix], Complex<Real>* to, uin
   } else if constexpr (Radix == 4) {
     const C a = x[0] + x[2], b = x[0] - x[2], c = x[1] + x[3], d = (x[1] - x[3]).times_minus_i();
     to[0] = a + c, to[stride] = b + d, to[2 * stride] = a - c, to[3 * stride] = b - d;
+  } else if constexpr (Radix == 8) {
+    const C evens[] = {x[0], x[2], x[4], x[6]}, odds[] = {x[1], x[3], x[5], x[7]};
+    C even[4], odd[4];
+    butterfly(evens, even, 1), butterfly(odds, odd, 1);
+    constexpr Real kHalfRoot = 0.7071067811865476;
+    odd[1] = (odd[1] + odd[1].times_minus_i()) * kHalfRoot;
+    odd[2] = odd[2].times_minus_i();
+    odd[3] = (odd[3].times_minus_i() - odd[3]) * kHalfRoot;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) to[k * stride] = even[k] + odd[k], to[(k + 4) * stride] = even[k] - odd[k];
   } else {
     // Results k and Radix - k share their terms, and so do inputs j and Radix - j.
 #pragma unroll

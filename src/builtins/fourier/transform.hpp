@@ -1,4 +1,4 @@
-// A DFT or an STFT, as kernels/fourier/stage.cuh sees it.
+// A DFT or an STFT, as kernels/fourier/ends.cuh sees it.
 #pragma once
 
 #include <cstdint>

@@ -39,7 +39,7 @@ def test_node(name, device):
 
 def test_long_transforms_take_a_few_stages_and_linear_scratch(device):
     grafted = complex_dft(device)
-    for length, launches in {131_072: 3, 8209: 4}.items():
+    for length, launches in {8192: 2, 32_768: 2, 65_536: 2, 131_072: 2, 2**19: 3, 8209: 4}.items():
         assert len(check_dft(grafted, device, (1, length, 1)).steps) == launches
 
 
