@@ -1,5 +1,8 @@
 // Non-maximum suppression. One kernel lists the candidates whose scores pass, and another gives each list to a block,
 // which goes down it in order of score and stops at its limit. Boxes are decoded only as far as it gets.
+//
+// One block would take long over a list of which thousands stay. So where lists are few and the limit is high, two
+// kernels in between sort the head of each list, and test all its pairs on the whole GPU.
 #pragma once
 
 #include "detection/boxes.cuh"
@@ -76,9 +79,38 @@ OG_INLINE void list_candidates(const ListCandidates& p) {
   }
 }
 
+/// The best `sorted.room` candidates of each list. That is 0 where heads are not used.
+struct Heads {
+  Lists sorted;
+  uint32* rivals;  ///< [lists, words, candidates]: a bit for each better one that suppresses it, if that stays
+
+  OG_INLINE uint32* rivals_in(uint32 list) const {
+    return rivals + int64(list) * ((sorted.room + 31) / 32) * sorted.room;
+  }
+};
+constexpr int kLongestHead = 8192;
+
+struct SortHeads {
+  Lists candidates, sorted;
+};
+
+OG_INLINE void sort_heads(const SortHeads& p) {
+  Candidate* const items = sorting::shared_items<Candidate>();
+  const Candidate* const candidates = p.candidates.list(blockIdx.x);
+  const uint32 listed = p.candidates.counts[blockIdx.x];
+  sorting::for_each_batch(
+      items, listed, listed, p.sorted.room, [&](uint32 at) { return candidates[at]; },
+      [&](uint32 done, uint32 batch) {
+        for (uint32 at = threadIdx.x; at < batch; at += blockDim.x) p.sorted.list(blockIdx.x)[done + at] = items[at];
+        return true;
+      });
+  if (threadIdx.x == 0) p.sorted.counts[blockIdx.x] = min(listed, p.sorted.room);
+}
+
 struct Suppress {
   Boxes boxes;
   Lists candidates, kept;
+  Heads heads;
   uint32 most;  ///< candidates of a list that are looked at
   bool ignores_classes;
   float threshold;
@@ -86,7 +118,91 @@ struct Suppress {
   const float* given_threshold;
   const int64* given_limit;
   uint32* status;  ///< null if the threshold was checked when the model was built
+
+  OG_INLINE float overlap() const { return given_threshold != nullptr ? *given_threshold : threshold; }
+  OG_INLINE uint32 class_of(Candidate item) const { return ignores_classes ? 0 : item.position() / boxes.boxes; }
+  template <class T, class Shape>
+  OG_INLINE Shape shape_of(uint32 list, Candidate item) const {
+    float box[Shape::kSize];
+    read_box<T>(boxes, list / kept.in_image, item.position(), box);
+    return Shape::from(box, boxes.reorders);
+  }
 };
+
+constexpr int kRivalsTile = 128;
+
+/// A block, of kRivalsTile threads, for each pair of tiles of each head.
+template <class T, class Shape>
+OG_INLINE void find_rivals(const Suppress& p) {
+  __shared__ Shape shapes[kRivalsTile];
+  __shared__ uint32 classes[kRivalsTile];
+  const Lists& heads = p.heads.sorted;
+  const uint32 tiles = (heads.room + kRivalsTile - 1) / kRivalsTile, list = blockIdx.x / (tiles * tiles);
+  const uint32 first = blockIdx.x / tiles % tiles * kRivalsTile, first_rival = blockIdx.x % tiles * kRivalsTile;
+  const uint32 length = heads.counts[list], own = first + threadIdx.x;
+  if (first_rival > first || first >= length) return;
+  const Candidate item = heads.list(list)[min(own, length - 1)];
+  const Candidate rival = heads.list(list)[min(first_rival + threadIdx.x, length - 1)];
+  const Shape shape = p.shape_of<T, Shape>(list, item);
+  shapes[threadIdx.x] = p.shape_of<T, Shape>(list, rival);
+  classes[threadIdx.x] = p.class_of(rival);
+  __syncthreads();
+  const float threshold = p.overlap();
+  const uint32 kind = p.class_of(item);
+  for (uint32 start = 0; start < kRivalsTile && first_rival + start <= own && own < length; start += 32) {
+    uint32 rivals = 0;
+#pragma unroll 4
+    for (uint32 bit = 0; bit < 32; ++bit) {
+      const bool matters = first_rival + start + bit < own && classes[start + bit] == kind;
+      rivals |= uint32(matters && shapes[start + bit].overlaps(shape, threshold)) << bit;
+    }
+    p.heads.rivals_in(list)[(first_rival + start) / 32 * heads.room + own] = rivals;
+  }
+}
+
+/// A warp's candidates that stay, given each one's `rivals` among them. It adds those below `limit` to `kept`.
+OG_INLINE uint32 settle_warp(bool is_alive, uint32 rivals, Candidate item, Candidate* kept, uint32 count,
+                             uint32 limit) {
+  // Each round settles at least one more lane, and only the greedy choice is a fixed point.
+  uint32 staying = __ballot_sync(kAllLanes, is_alive);
+  for (uint32 before = 0; staying != before;) {
+    before = staying;
+    staying = __ballot_sync(kAllLanes, is_alive && (rivals & before) == 0);
+  }
+  const uint32 lane = threadIdx.x % 32, place = count + __popc(staying & ((1U << lane) - 1));
+  if ((staying >> lane & 1) != 0 && place < limit) kept[place] = item;
+  return staying;
+}
+
+/// Goes down the block's head, and returns how many stay.
+OG_INLINE uint32 sweep_head(const Heads& heads, Candidate* kept, uint32 limit) {
+  __shared__ uint32 stayed[kLongestHead / 32];
+  const uint32 length = heads.sorted.counts[blockIdx.x], room = heads.sorted.room, warp = threadIdx.x / 32;
+  uint32 count = 0;
+  for (uint32 first = 0; first < length && count < limit; first += blockDim.x) {
+    const uint32 own = min(first + threadIdx.x, length - 1), settled = first / 32;
+    const Candidate item = heads.sorted.list(blockIdx.x)[own];
+    const uint32* const rivals = heads.rivals_in(blockIdx.x) + own;
+    uint32 near[sorting::kMostWarps], beaten = first + threadIdx.x >= length;
+#pragma unroll
+    for (uint32 turn = 0; turn < sorting::kMostWarps; ++turn)
+      near[turn] = settled + turn <= own / 32 ? rivals[(settled + turn) * room] : 0;
+#pragma unroll 16
+    for (uint32 word = 0; word < settled; ++word) beaten |= rivals[word * room] & stayed[word];
+#pragma unroll
+    for (uint32 turn = 0; turn < sorting::kMostWarps; ++turn) {
+      if (32 * turn >= min(blockDim.x, length - first)) break;
+      if (warp == turn) {
+        const uint32 staying = settle_warp(beaten == 0, near[turn], item, kept, count, limit);
+        if (threadIdx.x % 32 == 0) stayed[settled + turn] = staying;
+      }
+      __syncthreads();
+      count = min(count + __popc(stayed[settled + turn]), limit);
+      beaten |= near[turn] & stayed[settled + turn];
+    }
+  }
+  return count;
+}
 
 /// Shared memory holds a `Shape` and a class for each thread, after the items.
 template <class T, class Shape>
@@ -95,8 +211,8 @@ OG_INLINE void suppress(const Suppress& p) {
   Candidate* const items = sorting::shared_items<Candidate>();
   Shape* const shapes = reinterpret_cast<Shape*>(items + sorting::kEach * blockDim.x);
   uint32* const classes = reinterpret_cast<uint32*>(shapes + blockDim.x);
-  const uint32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, image = blockIdx.x / p.kept.in_image;
-  const float threshold = p.given_threshold != nullptr ? *p.given_threshold : p.threshold;
+  const uint32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const float threshold = p.overlap();
   uint32 limit = p.kept.room;
   if (p.given_limit != nullptr) limit = uint32(min(max(*p.given_limit, 0LL), int64(limit)));
   if (p.status != nullptr && !(threshold >= 0 && threshold <= 1)) {
@@ -104,18 +220,14 @@ OG_INLINE void suppress(const Suppress& p) {
     limit = 0;
   }
   Candidate* const kept = p.kept.list(blockIdx.x);
-  uint32 count = 0;
+  const bool has_head = p.heads.sorted.room > 0;
+  uint32 count = has_head ? sweep_head(p.heads, kept, limit) : 0;
 
-  const auto class_of = [&](Candidate item) { return p.ignores_classes ? 0 : item.position() / p.boxes.boxes; };
-  const auto shape_of = [&](Candidate item) {
-    float box[Shape::kSize];
-    read_box<T>(p.boxes, image, item.position(), box);
-    return Shape::from(box, p.boxes.reorders);
-  };
+  const auto shape_of = [&](Candidate item) { return p.shape_of<T, Shape>(blockIdx.x, item); };
   // Each thread has one of the next `size` candidates.
   const auto sweep = [&](Candidate item, uint32 size) {
     const Shape shape = shape_of(item);
-    const uint32 kind = class_of(item);
+    const uint32 kind = p.class_of(item);
     const auto yields_to = [&](uint32 other) {
       return classes[other] == kind && shapes[other].overlaps(shape, threshold);
     };
@@ -124,7 +236,7 @@ OG_INLINE void suppress(const Suppress& p) {
       const uint32 shown = min(blockDim.x, count - first);
       if (threadIdx.x < shown) {
         shapes[threadIdx.x] = shape_of(kept[first + threadIdx.x]);
-        classes[threadIdx.x] = class_of(kept[first + threadIdx.x]);
+        classes[threadIdx.x] = p.class_of(kept[first + threadIdx.x]);
       }
       __syncthreads();
       for (uint32 other = 0; other < shown && is_alive; ++other) is_alive = !yields_to(other);
@@ -138,14 +250,7 @@ OG_INLINE void suppress(const Suppress& p) {
 
     for (uint32 turn = 0; 32 * turn < size && count < limit; ++turn) {
       if (warp == turn) {
-        // Each round settles at least one more lane, and only the greedy choice is a fixed point.
-        uint32 staying = __ballot_sync(kAllLanes, is_alive);
-        for (uint32 before = 0; staying != before;) {
-          before = staying;
-          staying = __ballot_sync(kAllLanes, is_alive && (rivals & before) == 0);
-        }
-        const uint32 place = count + __popc(staying & ((1U << lane) - 1));
-        if ((staying >> lane & 1) != 0 && place < limit) kept[place] = item;
+        const uint32 staying = settle_warp(is_alive, rivals, item, kept, count, limit);
         if (lane == 0) survivors[turn] = staying;
       }
       __syncthreads();
@@ -157,9 +262,11 @@ OG_INLINE void suppress(const Suppress& p) {
   };
 
   const Candidate* const candidates = p.candidates.list(blockIdx.x);
-  const uint32 listed = limit == 0 ? 0 : p.candidates.counts[blockIdx.x];
+  const uint32 listed = p.candidates.counts[blockIdx.x], swept = has_head ? p.heads.sorted.counts[blockIdx.x] : 0;
+  const Candidate last = swept == 0 ? Candidate{} : p.heads.sorted.list(blockIdx.x)[swept - 1];
   sorting::for_each_batch(
-      items, listed, listed, p.most, [&](uint32 at) { return candidates[at]; },
+      items, listed, listed - swept, count < limit ? p.most - swept : 0,
+      [&](uint32 at) { return swept == 0 || last < candidates[at] ? candidates[at] : Candidate::absent(); },
       [&](uint32 /*done*/, uint32 batch) {
         for (uint32 first = 0; first < batch && count < limit; first += blockDim.x)
           sweep(items[min(first + threadIdx.x, batch - 1)], min(blockDim.x, batch - first));

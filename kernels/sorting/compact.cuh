@@ -68,6 +68,16 @@ OG_INLINE void for_each_below(int64 end, const Visit& visit) {
     visit(at);
 }
 
+/// A kernel, unlike a fill, overlaps its neighbours, and may have a size from a count.
+struct ClearWords {
+  uint32* words;
+  int64 length;
+};
+
+OG_INLINE void clear_words(const ClearWords& p) {
+  for_each_below(p.length, [&](int64 at) { p.words[at] = 0; });
+}
+
 struct WriteCoordinates {
   const uint32* positions;
   const int64* count;

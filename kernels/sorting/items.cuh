@@ -70,6 +70,19 @@ OG_INLINE auto key_of(T x) {
   }
 }
 
+/// Spares a scattered read of `original`, but where the key has lost the sign of a zero or the bits of a NaN.
+template <class T>
+OG_INLINE T value_of(uint64 key, const T* original) {
+  if constexpr (is_same<T, float>) {
+    const float x = __uint_as_float(uint32(key) >> 31 != 0 ? uint32(key) ^ 1U << 31 : ~uint32(key));
+    return x == 0 || x != x ? *original : x;
+  } else if constexpr (is_same<T, int32> || is_same<T, int64>) {
+    return T(key ^ 1ULL << (8 * sizeof(T) - 1));
+  } else {
+    return *original;
+  }
+}
+
 template <class T>
 OG_INLINE ItemOf<T> item_of(T x, uint32 position, bool descends) {
   const auto key = descends ? ~key_of(x) : key_of(x);

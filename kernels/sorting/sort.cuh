@@ -1,4 +1,5 @@
-// Sorts rows of any length: blocks sort tiles, and each further launch merges pairs of sorted runs. TopK is here too.
+// Sorts slices, and rows that are short: blocks sort tiles, and each further launch merges pairs of sorted runs.
+// TopK is here too.
 #pragma once
 
 #include "faults.cuh"
@@ -97,11 +98,12 @@ struct Top {
   void* values;
   int64* indices;
 
-  /// The value is read again, since a key has lost the sign of a zero and the bits of a NaN.
   template <class T>
-  OG_INLINE void write(const Axis& axis, const T* row, int64 start, uint32 place, uint32 position) const {
-    if (values != nullptr) static_cast<T*>(values)[start + place * axis.inner] = row[position * axis.inner];
-    if (indices != nullptr) indices[start + place * axis.inner] = position;
+  OG_INLINE void write(const Axis& axis, const T* row, int64 start, uint32 place, ItemOf<T> item, bool descends) const {
+    if (values != nullptr)
+      static_cast<T*>(values)[start + place * axis.inner] =
+          value_of(descends ? ~item.key() : item.key(), row + item.position() * axis.inner);
+    if (indices != nullptr) indices[start + place * axis.inner] = item.position();
   }
 };
 
@@ -135,7 +137,7 @@ OG_INLINE void select_top(const SelectTop& p) {
     if (p.parts > 1) {
       shortlist[int64(blockIdx.x) * p.top.k + at] = items[at];
     } else {
-      p.top.write(p.axis, x, p.axis.start(row, p.top.k), at, items[at].position());
+      p.top.write(p.axis, x, p.axis.start(row, p.top.k), at, items[at], p.descends);
     }
   }
 }
@@ -143,6 +145,7 @@ OG_INLINE void select_top(const SelectTop& p) {
 /// For a larger k, from sorted rows.
 struct WriteTop {
   Axis axis;
+  bool descends;
   Top top;
   const void* items;
 };
@@ -152,14 +155,15 @@ OG_INLINE void write_top(const WriteTop& p) {
   const uint32 tiles = (p.top.k + blockDim.x - 1) / blockDim.x;
   const uint32 row = blockIdx.x / tiles, at = blockIdx.x % tiles * blockDim.x + threadIdx.x;
   if (at >= p.top.k) return;
-  const uint32 position = static_cast<const ItemOf<T>*>(p.items)[int64(row) * p.axis.length + at].position();
+  const auto item = static_cast<const ItemOf<T>*>(p.items)[int64(row) * p.axis.length + at];
   const T* const x = static_cast<const T*>(p.axis.data) + p.axis.start(row, p.axis.length);
-  p.top.write(p.axis, x, p.axis.start(row, p.top.k), at, position);
+  p.top.write(p.axis, x, p.axis.start(row, p.top.k), at, item, p.descends);
 }
 
 /// For a k from data, which is also the outputs' count.
 struct WriteCountedTop {
   Axis axis;
+  bool descends;
   const int64* k;
   const void* items;
   void* values;
@@ -177,9 +181,9 @@ OG_INLINE void write_counted_top(const WriteCountedTop& p) {
   }
   for_each_below(p.axis.outer * p.axis.inner * top.k, [&](int64 number) {
     const int64 row = number / top.k, at = number % top.k;
-    const uint32 position = static_cast<const ItemOf<T>*>(p.items)[row * p.axis.length + at].position();
+    const auto item = static_cast<const ItemOf<T>*>(p.items)[row * p.axis.length + at];
     const T* const x = static_cast<const T*>(p.axis.data) + p.axis.start(row, p.axis.length);
-    top.write(p.axis, x, p.axis.start(row, top.k), at, position);
+    top.write(p.axis, x, p.axis.start(row, top.k), at, item, p.descends);
   });
 }
 

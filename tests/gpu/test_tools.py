@@ -109,7 +109,7 @@ def test_bench_times_each_graft_and_draws_them(grafted, tmp_path, capfd):
 def test_bench_replays_random_tensors_and_the_sizes_that_they_decide(tmp_path, capfd):
     text = """(float[n] x) => (float[1, ?] y) {
         noise = RandomNormalLike(x)  kept = Less(noise, x)  at = NonZero(kept)  f = Cast<to=1>(at)  y = Sqrt(f) }"""
-    opgraft.build(parse(text), tmp_path / "random.onnx")
+    opgraft.build(parse(text), tmp_path / "random.onnx", op_types=["Less", "Cast", "Sqrt"])
     assert command(capfd, "bench", tmp_path / "random.onnx", "--shapes", "n=1000")["difference"] < 1e-6
 
 

@@ -20,6 +20,9 @@ using sorting::kMostPositions;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 enum StandardInput : std::uint8_t { Limit = 2, Overlap, Bar };
 constexpr int kAnchors = 2;
+// As in suppress.cuh.
+constexpr std::int64_t kLongestHead = 8192;
+constexpr int kRivalsTile = 128;
 
 struct Rules {
   enum class Form : std::uint8_t {
@@ -170,22 +173,35 @@ class Writer {
     const Expr threads = sorting::threads_for(
         min(length, select(less(multiprocessors(), lists_), kThreadsForMany, sorting::kMostThreads)));
     const int shape_bytes = rules_.box_size == 4 ? 16 : 24;
+    const Lists heads = sort_heads(candidates, kept);
+    const Buffer rivals = draft_.steps.scratch("rivals", 4 * lists_ * ceil_div(heads.room, 32) * heads.room);
+    const std::vector<Field> fields{boxes,
+                                    field("candidates", candidates),
+                                    field("kept", kept),
+                                    Field::group("heads", {field("sorted", heads), {"rivals", rivals}}),
+                                    {"most", rules_.most_candidates},
+                                    {"ignores_classes", rules_.ignores_classes ? 1 : 0},
+                                    Field::real("threshold", rules_.overlap),
+                                    {"given_threshold", overlap},
+                                    {"given_limit", limit},
+                                    Field::status_word(may_fault)};
+    const std::string types =
+        fmt::format("{}, og::detection::{}", type_name(boxes_.dtype), rules_.box_size == 4 ? "Upright" : "Rotated");
+    const Expr tiles = ceil_div(heads.room, kRivalsTile);
+    draft_.steps.launch({.entry = "find_rivals",
+                         .header = "detection/suppress.cuh",
+                         .template_arguments = types,
+                         .blocks = lists_ * tiles * tiles,
+                         .threads = kRivalsTile,
+                         .when = less(0, heads.room)},
+                        fields);
     draft_.steps.launch({.entry = "suppress",
                          .header = "detection/suppress.cuh",
-                         .template_arguments = fmt::format("{}, og::detection::{}", type_name(boxes_.dtype),
-                                                           rules_.box_size == 4 ? "Upright" : "Rotated"),
+                         .template_arguments = types,
                          .blocks = lists_,
                          .threads = threads,
                          .shared_bytes = threads * ((8 * sorting::kEach) + shape_bytes + 4)},
-                        {boxes,
-                         field("candidates", candidates),
-                         field("kept", kept),
-                         {"most", rules_.most_candidates},
-                         {"ignores_classes", rules_.ignores_classes ? 1 : 0},
-                         Field::real("threshold", rules_.overlap),
-                         {"given_threshold", overlap},
-                         {"given_limit", limit},
-                         Field::status_word(may_fault)});
+                        fields);
     rules_.form == Rules::Form::Standard ? write_rows(kept) : write_padded(boxes, kept);
   }
 
@@ -270,7 +286,7 @@ class Writer {
   void list_candidates(const Lists& candidates, const std::optional<Buffer>& bar) {
     constexpr int kTile = 8 * sorting::kUsualThreads;
     const bool has_classes_last = rules_.form != Rules::Form::Standard;
-    draft_.steps.clear("clear the counts", candidates.counts, 4 * lists_);
+    draft_.steps.clear(candidates.counts, lists_);
     draft_.steps.launch({.entry = "list_candidates",
                          .header = "detection/suppress.cuh",
                          .template_arguments = type_name(scores_.dtype),
@@ -284,6 +300,23 @@ class Writer {
                          {"bar", bar},
                          {"background", std::clamp<std::int64_t>(rules_.background, -1, kMostPositions)},
                          field("lists", candidates)});
+  }
+
+  /// They have no room where a block alone is about as fast, or where the bits of their pairs would pass 32 MB.
+  Lists sort_heads(const Lists& candidates, const Lists& kept) {
+    constexpr int kFewestKept = 512, kMostLists = 32;
+    const Expr room = min(candidates.room, std::min(rules_.most_candidates, kLongestHead));
+    const Expr pays = less(kFewestKept, kept.room) * at_most(lists_, kMostLists) *
+                      at_most(lists_ * room * room, 4 * kLongestHead * kLongestHead);
+    Lists heads = lists("heads", rules_.limit > kFewestKept ? pays * room : 0);
+    draft_.steps.launch({.entry = "sort_heads",
+                         .header = "detection/suppress.cuh",
+                         .blocks = lists_,
+                         .threads = sorting::kMostThreads,
+                         .shared_bytes = 8 * sorting::kTile,
+                         .when = less(0, heads.room)},
+                        {field("candidates", candidates), field("sorted", heads)});
+    return heads;
   }
 
   void write_rows(const Lists& kept) {

@@ -100,6 +100,7 @@ void write_counted_top_k(Draft& draft, const Operand& x, int place, bool descend
                       .template_arguments = type_name(x.dtype),
                       .blocks = max(blocks_for(product_of(x.shape)), 1)},
                      {axis.field(),
+                      {"descends", descends ? 1 : 0},
                       {"k", k},
                       {"items", items},
                       {"values", values},
@@ -162,7 +163,7 @@ void write_top_k(Draft& draft) {
                       .template_arguments = type_name(x.dtype),
                       .blocks = rows * ceil_div(k, kUsualThreads),
                       .when = less(kTile, k)},
-                     {axis.field(), top, {"items", items}});
+                     {axis.field(), {"descends", descends ? 1 : 0}, top, {"items", items}});
 }
 
 // NonZero.
@@ -309,17 +310,16 @@ void write_range(Draft& draft) {
 
 // The default choice.
 
-/// A host's TopK gives a row to one block, and so is slow where rows are long. Its full sort is not.
+/// Alone, our NonZero only matches a host's. What gains is that its readers need not wait for the count.
 std::string_view why_left(const compiler::Model& model, const compiler::Node& node) {
-  constexpr std::int64_t kLongRow = 1 << 15;
-  constexpr std::string_view kServed = "the host has a GPU kernel for it, which ours is not known to beat";
   if (node.op_type == "Range") return model.options.capacity ? "" : kUnbounded;
-  if (node.op_type != "TopK") return node.op_type == "Unique" ? "" : kServed;
-  const Tensor x = model.shapes.tensors.at(node.inputs[0]).tensor;
-  const int axis = axis_of(node, x->shape.size());
-  const auto top = model.shapes.tensors.find(node.outputs[0]);
-  const bool is_few = top != model.shapes.tensors.end() && at_most(top->second.tensor.size(axis), Index(kTile)) == 1;
-  return is_few && axis + 1 == x.rank() && x.size(axis).constant().value_or(0) >= kLongRow ? "" : kServed;
+  if (node.op_type == "TopK")
+    return has_k_from_data(model, node) ? "its k follows from data, so our kernels would sort whole rows" : "";
+  const auto is_kept = [&](int reader) { return !model.shapes.nodes[reader].refusal.empty(); };
+  const std::vector<int>& readers = model.connections.consumers(node.outputs[0]);
+  const bool is_alone = readers.empty() || std::ranges::any_of(readers, is_kept);
+  return node.op_type != "Unique" && is_alone ? "the host has a GPU kernel for it, and would wait for ours as long"
+                                              : "";
 }
 
 }  // namespace

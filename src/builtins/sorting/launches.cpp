@@ -83,8 +83,9 @@ std::string Axis::order(bool by_slice) const {
 
 Buffer Steps::scratch(const std::string& name, const Expr& bytes) { return plan_.scratch(name, simplified(bytes)); }
 
-void Steps::clear(const std::string& label, Buffer buffer, const Expr& bytes) {
-  plan_.then({label, 1, program::Fill{buffer, simplified(bytes), 0}});
+void Steps::clear(Buffer buffer, const Expr& words, const Expr& when) {
+  launch({.entry = "clear_words", .header = "sorting/compact.cuh", .blocks = blocks_for(words), .when = when},
+         {{"words", buffer}, {"length", words}});
 }
 
 void Steps::launch(const Kernel& kernel, const std::vector<Field>& fields) {
@@ -102,11 +103,12 @@ void Steps::launch(const Kernel& kernel, const std::vector<Field>& fields) {
   // A module for each kernel, so that none is compiled for a type that it does not depend on.
   launch.module = builder_.module(
       {"overlap.cuh", kernel.header},
-      fmt::format("extern \"C\" __global__ void __launch_bounds__({0}) {1}(\n    {2}) {{\n"
-                  "  og::let_next_kernel_start();\n  og::wait_for_previous_kernel();\n  og::{3}::{1}{4}({5});\n}}\n",
-                  kMostThreads, kernel.entry, fmt::join(parameters, ",\n    "),
-                  kernel.header.substr(0, kernel.header.find('/')),
-                  kernel.template_arguments.empty() ? "" : "<" + kernel.template_arguments + ">", argument));
+      fmt::format(
+          "extern \"C\" __global__ void __launch_bounds__({0}) {1}(\n    {2}) {{\n"
+          "  og::let_next_kernel_start();\n  og::wait_for_previous_kernel();\n  og::{3}::{1}{4}({5});\n}}\n",
+          kernel.resident == 1 ? std::to_string(kMostThreads) : fmt::format("{}, {}", kMostThreads, kernel.resident),
+          kernel.entry, fmt::join(parameters, ",\n    "), kernel.header.substr(0, kernel.header.find('/')),
+          kernel.template_arguments.empty() ? "" : "<" + kernel.template_arguments + ">", argument));
   std::string label = kernel.entry;
   std::ranges::replace(label, '_', ' ');
   plan_.then({label, when, std::move(launch)});
@@ -117,8 +119,11 @@ void Steps::finish() && { builder_.add(std::move(plan_).finish("plain")); }
 Buffer Steps::sort(const Axis& axis, const Sorting& how) {
   const Expr rows = how.by_slice ? 1 : axis.outer * axis.inner;
   const Expr total = rows * axis.length;
+  // A merge costs about half as much as a pass by digits, and rows of this length take three.
+  const std::int64_t longest = how.by_slice ? kMostPositions : 8 * kTile;
+  const Expr merges = how.when * at_most(axis.length, longest);
   Expr passes = 0;
-  for (std::int64_t width = kTile; width < kMostPositions; width *= 2) passes = passes + less(width, axis.length);
+  for (std::int64_t width = kTile; width < longest; width *= 2) passes = passes + less(width, axis.length);
   // Passes go back and forth between its halves, and the last ends in the first.
   const Buffer items = scratch("sorted items", how.when * total * axis.item_bytes() * (1 + less(kTile, axis.length)));
   launch({.entry = "sort_tiles",
@@ -127,15 +132,15 @@ Buffer Steps::sort(const Axis& axis, const Sorting& how) {
           .blocks = rows * ceil_div(axis.length, kTile),
           .threads = kMostThreads,
           .shared_bytes = kTile * axis.item_bytes(),
-          .when = how.when},
+          .when = merges},
          {axis.field(), {"descends", how.descends ? 1 : 0}, {"items", items}, {"first", parity(passes) * total}});
-  for (std::int64_t width = kTile, pass = 0; width < kMostPositions; width *= 2, ++pass) {
+  for (std::int64_t width = kTile, pass = 0; width < longest; width *= 2, ++pass) {
     launch({.entry = "merge_runs",
             .header = "sorting/sort.cuh",
             .template_arguments = axis.order(how.by_slice),
             .blocks = rows * ceil_div(axis.length, kEach * kUsualThreads),
             .shared_bytes = kEach * kUsualThreads * axis.item_bytes(),
-            .when = how.when * less(width, axis.length)},
+            .when = merges * less(width, axis.length)},
            {axis.field(),
             {"items", items},
             {"from", parity(passes + (pass % 2)) * total},
@@ -143,7 +148,35 @@ Buffer Steps::sort(const Axis& axis, const Sorting& how) {
             {"width", width},
             {"kept", how.kept.value_or(axis.length)}});
   }
+  if (!how.by_slice) sort_by_digits(axis, how.descends, items, how.when * less(longest, axis.length));
   return items;
+}
+
+void Steps::sort_by_digits(const Axis& axis, bool descends, Buffer items, const Expr& when) {
+  // As in kernels/sorting/radix.cuh.
+  constexpr int kDigits = 256, kRadixTile = 8 * kMostThreads, kSpansInGroup = 16;
+  const int passes = axis.item_bytes() - 4;
+  const Expr rows = axis.outer * axis.inner;
+  const Expr spans = max(min(ceil_div(axis.length, kRadixTile), floor_div(multiprocessors() * 2, max(rows, 1))), 1);
+  const Expr cleared = rows * (1 + (ceil_div(spans, kSpansInGroup) * passes * kDigits));
+  const Buffer of_spans = scratch("digits in each span", when * rows * spans * 4 * kDigits);
+  const Buffer totals = scratch("digits in each group", when * cleared * 4);
+  clear(totals, cleared, when);
+  for (int pass = 0; pass < passes; ++pass) {
+    const std::vector<Field> fields{axis.field(),     {"descends", descends ? 1 : 0}, {"items", items},  {"pass", pass},
+                                    {"spans", spans}, {"of_spans", of_spans},         {"totals", totals}};
+    Kernel kernel{.entry = "count_digits",
+                  .header = "sorting/radix.cuh",
+                  .template_arguments = type_name(axis.dtype),
+                  .blocks = rows * spans,
+                  .threads = kMostThreads,
+                  .when = when};
+    launch(kernel, fields);
+    kernel.entry = "move_by_digit";
+    kernel.shared_bytes = (kRadixTile * axis.item_bytes()) + (kDigits * (8 + (2 * kMostThreads / 32)));
+    kernel.resident = 2;
+    launch(kernel, fields);
+  }
 }
 
 void Steps::add_up(Buffer counts, const Expr& length, Buffer total) {

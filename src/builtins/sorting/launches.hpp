@@ -46,6 +46,7 @@ struct Kernel {
   Expr threads = kUsualThreads;
   Expr shared_bytes = 0;
   Expr when = 1;
+  int resident = 1;  ///< so many of the largest blocks must fit a multiprocessor's registers
 };
 
 /// A tensor as [outer, length, inner].
@@ -67,7 +68,7 @@ class Steps {
   explicit Steps(ProgramBuilder& builder) : builder_(builder) {}
 
   Buffer scratch(const std::string& name, const Expr& bytes);
-  void clear(const std::string& label, Buffer buffer, const Expr& bytes);
+  void clear(Buffer buffer, const Expr& words, const Expr& when = 1);
   void launch(const Kernel& kernel, const std::vector<Field>& fields);
   /// Adds the Program's one plan.
   void finish() &&;
@@ -93,6 +94,9 @@ class Steps {
   Runs find_runs(const Axis& axis, bool by_slice, bool by_position, bool skips_last_key, Buffer count);
 
  private:
+  /// `items` has room for all rows twice.
+  void sort_by_digits(const Axis& axis, bool descends, Buffer items, const Expr& when);
+
   ProgramBuilder& builder_;
   PlanBuilder plan_;
 };

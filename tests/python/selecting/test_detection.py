@@ -51,6 +51,14 @@ def test_the_standard_node(device):
     assert [len(y) for (y,) in results[5:]] == [0, 0]
 
 
+def test_a_list_of_which_many_stay_is_swept_by_its_pairs(device):
+    boxes, scores = crowd(1, 700, objects=200), tied_scores(1, 2, 700)
+    (many,), (few,) = all_agree(
+        parse(STANDARD), device, [boxes, scores, *limits(bar=0)], [boxes, scores, *limits(most=40)]
+    )
+    assert (len(many) > 600, len(few)) == (True, 80)
+
+
 def test_bad_inputs_of_the_standard_node(device):
     grafted = graft_all(STANDARD, device)
     with pytest.raises(opgraft.Error, match="'nms' met an iou_threshold that is not from 0 to 1"):

@@ -32,6 +32,7 @@ def test_top_k_on_every_path_gives_ties_to_the_lower_index(device):
         ((1, 5000, 1), 4608),  # all that a block holds
         ((1, 4700, 2), 4700),  # one merge
         ((1, 14000, 1), 4609),  # two merges, of runs that are cut short
+        ((1, 37000, 1), 36000),  # by digits
         ((2, 3, 2), 0),
         ((0, 3, 2), 2),
         ((2, 0, 2), 0),
@@ -102,10 +103,12 @@ def test_non_zero_and_compress(device):
     ("inputs", "node", "hosts"),
     [
         ("float[b, 151936] x", "y, at = TopK(x, few)", {"onnxruntime"}),
-        ("float[b, 256] x", "y, at = TopK(x, few)", set()),
-        ("float[b, 100000] x", "y, at = TopK(x, many)", {"tensorrt"}),
+        ("float[b, 256] x", "y, at = TopK(x, few)", {"onnxruntime"}),
+        ("float[b, n] x, int64[1] k", "y, at = TopK(x, k)", set()),
+        ("float[b, 100000] x", "y, at = TopK(x, many)", {"onnxruntime", "tensorrt"}),
         ("float[b, n] x", "y = Unique<axis=0>(x)", {"onnxruntime", "tensorrt"}),
         ("float[b, n] x, bool[n] c", "y = Compress<axis=0>(x, c)", {"tensorrt"}),
+        ("float[b, n] x, bool[n] c", "z = Compress<axis=0>(x, c)  y = Neg(z)", {"onnxruntime", "tensorrt"}),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*(Nothing was grafted|TensorRT has every operator)")
