@@ -1,4 +1,4 @@
-"""Two well-known sparse networks as ONNX models, with random weights. Both take `features` and `coordinates`."""
+"""Well-known lidar networks as ONNX models, with random weights. The sparse ones take `features` and `coordinates`."""
 
 import math
 from collections.abc import Sequence
@@ -156,6 +156,91 @@ def mink_unet(
         x = net.residual_block(net.residual_block(x, width), width)
     net.submanifold(x, classes, 1, bias=True)
     return net.model([net.last_output("scores", ["voxels", classes])])
+
+
+def point_pillars(most_points: int, cells: int = 432, width: int = 64, depths: Sequence[int] = (4, 6, 6)) -> ModelProto:
+    """PointPillars in float16, with one box for each cell of its map, and the plugins that exporters write.
+
+    It takes padded `points` and their `count`. It gives 100 rows of `boxes`, as x, y, length, width, angle and score,
+    and their `classes`, which are -1 for padding.
+    """
+    net, random, reach = Builder(), np.random.default_rng(0), 34.56
+
+    def node(op_type: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
+        return net.node(op_type, [x if isinstance(x, str) else net.constant(x) for x in inputs], **attributes)[0]
+
+    def normal(inputs: int, *shape: int) -> NDArray[Any]:
+        return random.normal(0, (2 / inputs) ** 0.5, shape)
+
+    def plugin(
+        op_type: str, inputs: Sequence[str], outputs: Sequence[str], domain: str = "", **attributes: Any
+    ) -> None:
+        net.nodes.append(helper.make_node(op_type, inputs, outputs, op_type, domain=domain, **attributes))
+
+    def float32(array: Any) -> str:
+        return node("Constant", value=onnx.numpy_helper.from_array(np.array(array, np.float32)))
+
+    plugin(
+        "VoxelGeneratorPlugin",
+        ["points", "count"],
+        ["pillars", "sites", "found"],
+        point_cloud_range=[-reach, -reach, -3.0, reach, reach, 1.0],
+        voxel_size=[2 * reach / cells, 2 * reach / cells, 4.0],
+        max_voxels=min(most_points, 40_000),
+        max_num_points_per_voxel=32,
+        voxel_feature_num=10,
+    )
+    scales = np.array([reach, reach, 3, 1, 1, 1, 1, 1, 1, 3])[:, None]
+    x = node("MatMul", node("Cast", "pillars", to=TensorProto.FLOAT16), normal(10, 10, width) / scales)
+    x = node("ReduceMax", node("Relu", x), axes=[2], keepdims=0)
+    plugin("PillarScatterPlugin", [x, "sites", "found"], [x := "canvas"], dense_shape=[cells, cells])
+
+    levels, channels = [], width
+    for level, depth in enumerate(depths):
+        for layer in range(depth):
+            weight = normal(9 * channels, width << level, channels, 3, 3)
+            x, channels = (
+                node("Relu", node("Conv", x, weight, pads=[1] * 4, strides=[1 if layer else 2] * 2)),
+                len(weight),
+            )
+        step = [1 << level] * 2
+        levels.append(
+            node("Relu", node("ConvTranspose", x, normal(channels, channels, 2 * width, *step), strides=step))
+        )
+    channels = 2 * width * len(levels)
+    x = node("Conv", node("Concat", *levels, axis=1), normal(channels, 8, channels, 1, 1))
+
+    # Each cell has offsets from its centre, the logarithms of two sizes, an angle, and three classes' scores.
+    rows = node("Transpose", node("Reshape", x, np.array([1, 8, -1])), perm=[0, 2, 1])
+    rows = node("Cast", rows, to=TensorProto.FLOAT)
+    offsets, sizes, angle, logits = (
+        node("Slice", rows, *np.array([[start], [end], [2]])) for start, end in [(0, 2), (2, 4), (4, 5), (5, 8)]
+    )
+    centres = (np.arange(cells // 2) + 0.5) * 4 * reach / cells - reach
+    centres = node("Add", offsets, float32(np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2)))
+    sizes = node("Mul", node("Exp", node("Tanh", sizes)), float32([3.9, 1.6]))
+    boxes = node("Unsqueeze", node("Concat", centres, sizes, angle, axis=2), np.array([2]))
+    plugin(
+        "TRTBatchedRotatedNMS",
+        [boxes, node("Sigmoid", logits)],
+        ["boxes", "classes"],
+        "mmdeploy",
+        num_classes=3,
+        background_label_id=-1,
+        score_threshold=0.55,
+        iou_threshold=0.1,
+        topk=1000,
+        keep_topk=100,
+        clip_boxes=0,
+    )
+    describe = helper.make_tensor_value_info
+    model = net.model(
+        [describe("boxes", TensorProto.FLOAT, [1, 100, 6]), describe("classes", TensorProto.INT32, [1, 100])]
+    )
+    model.graph.input.append(describe("points", TensorProto.FLOAT, [1, most_points, 4]))
+    model.graph.input.append(describe("count", TensorProto.INT32, [1]))
+    model.opset_import.append(helper.make_opsetid("mmdeploy", 1))
+    return model
 
 
 def _three(value: Axes) -> list[int]:
