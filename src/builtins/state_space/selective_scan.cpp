@@ -15,6 +15,8 @@ enum Input : std::uint8_t { U, Delta, A, B, C, D, Z, Bias, Initial };
 
 constexpr int kThreads = 128;  // as in selective_scan.cuh
 constexpr std::int64_t kMostStates = 256;
+/// Of a stretch, which then fits 48 KB of shared memory.
+constexpr std::int64_t kMostSteps = 32, kStatesTimesSteps = 2048;
 
 constexpr const char* kKernel = R"(
 struct Config {{
@@ -82,10 +84,10 @@ program::Program compile(const compiler::Model& model, const std::vector<int>& m
   const auto lanes = std::max(
       static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>((states + own - 1) / own))), std::int64_t{4});
   const auto type = [&](int input) { return type_name(op.has(input) ? op.input(input)->dtype : DType::Float32); };
-  const int module =
-      builder.module({"state_space/selective_scan.cuh"},
-                     fmt::format(kKernel, type(U), type(A), type(D), type(Bias), type(Initial), states, lanes, own,
-                                 states > 64 ? 16 : 32, op.flag("delta_softplus"), kThreads, states > 16 ? 2 : 4));
+  const int module = builder.module({"state_space/selective_scan.cuh"},
+                                    fmt::format(kKernel, type(U), type(A), type(D), type(Bias), type(Initial), states,
+                                                lanes, own, std::min(kStatesTimesSteps / (lanes * own), kMostSteps),
+                                                op.flag("delta_softplus"), kThreads, states > 16 ? 2 : 4));
   PlanBuilder plan;
   plan.then({"selective scan", 1,
              program::Launch{.module = module,
