@@ -2,6 +2,7 @@
 
 from .converted.group import GROUP as CONVERTED
 from .decode.group import GROUP as DECODE
+from .detectors.group import GROUP as DETECTORS
 from .generated.group import GROUP as GENERATED
 from .models.group import GROUP as MODELS
 from .operators.group import GROUP as OPERATORS
@@ -23,6 +24,7 @@ GROUPS = (
     RECURRENT,
     SPARSE_ATTENTION,
     SELECTING,
+    DETECTORS,
     OPERATORS,
     TRITON_LAUNCH,
     TENSORRT_PLUGIN,

@@ -216,8 +216,8 @@ def point_pillars(most_points: int, cells: int = 432, width: int = 64, depths: S
     offsets, sizes, angle, logits = (
         node("Slice", rows, *np.array([[start], [end], [2]])) for start, end in [(0, 2), (2, 4), (4, 5), (5, 8)]
     )
-    centres = (np.arange(cells // 2) + 0.5) * 4 * reach / cells - reach
-    centres = node("Add", offsets, float32(np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2)))
+    ticks = (np.arange(cells // 2) + 0.5) * 4 * reach / cells - reach
+    centres = node("Add", offsets, float32(np.stack(np.meshgrid(ticks, ticks), -1).reshape(-1, 2)))
     sizes = node("Mul", node("Exp", node("Tanh", sizes)), float32([3.9, 1.6]))
     boxes = node("Unsqueeze", node("Concat", centres, sizes, angle, axis=2), np.array([2]))
     plugin(

@@ -76,7 +76,7 @@ def _survivors(boxes: Array, scores: Array, rules: Rules, limit: int) -> list[tu
         waiting, end = np.flatnonzero(groups == group)[: rules.most_in_class], len(kept) + limit
         while waiting.size and len(kept) < end:
             best, waiting = waiting[0], waiting[1:]
-            kept.append(best)
+            kept.append(int(best))
             waiting = waiting[~(overlaps(shapes[best], shapes[waiting]) > np.float32(rules.overlap))]
     return [(kinds[at], numbers[at]) for at in order[sorted(kept)]]
 

@@ -1,0 +1,1 @@
+"""torchvision's two-stage detectors, whose sizes follow from data."""
