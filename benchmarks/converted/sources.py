@@ -1,6 +1,6 @@
-"""Makes each model with the tool that its users would take, from random weights."""
+"""Makes each model with the tool that its users would take, from random weights. It runs in processes of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,29 +8,22 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
+import opgraft
+
+from ..harness.record import ONNXRUNTIME, OURS
 from .group import COLUMNS, DEPTH
 
 CONDITION = "use_cache_branch"
 
 
-def export_encoder(module: nn.Module, example: Mapping[str, Tensor], path: Path) -> None:
-    """As optimum does, since that is the form in which ONNX Runtime's optimiser finds attention."""
-    inner: Any = module.model
-    inner.set_attn_implementation("eager")
-    torch.onnx.export(
-        module,
-        tuple(each[:2, -8:] for each in example.values()),
-        path,
-        dynamo=False,
-        opset_version=17,
-        input_names=list(example),
-        output_names=["y"],
-        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in (*example, "y")},
-    )
+def stock_and_grafted(source: Callable[[], onnx.ModelProto], stem: Path, **options: Any) -> dict[str, Path]:
+    """By contender."""
+    paths = {who: stem.with_name(f"{stem.name}_{who}.onnx") for who in (OURS, ONNXRUNTIME)}
+    onnx.save(source(), paths[ONNXRUNTIME])
+    opgraft.build(paths[ONNXRUNTIME], paths[OURS], **options)
+    return paths
 
 
 def optimised(path: Path) -> onnx.ModelProto:
@@ -50,10 +43,9 @@ def in_int8(path: Path) -> onnx.ModelProto:
     return onnx.load(output)
 
 
-def merged(decoder: onnx.ModelProto) -> onnx.ModelProto:
+def merged(decoder: Path) -> onnx.ModelProto:
     """In optimum's form: the branches of an If, which share the main graph's weights."""
-    model = onnx.ModelProto()
-    model.CopyFrom(decoder)
+    model = onnx.load(decoder)
     graph = model.graph
     branch = onnx.helper.make_graph(graph.node, "branch", [], graph.output)
     del graph.node[:]
@@ -66,8 +58,8 @@ def merged(decoder: onnx.ModelProto) -> onnx.ModelProto:
 def packed_product(block: int) -> onnx.ModelProto:
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
         g (float16[n, {DEPTH}] x) => (float16[n, {COLUMNS}] y) {{ [product] y = MatMul(x, w) }}""")
-    weights = torch.randn(DEPTH, COLUMNS, generator=torch.Generator().manual_seed(0)) / DEPTH**0.5
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights.half().numpy(), "w"))
+    weights = np.random.default_rng(0).standard_normal((DEPTH, COLUMNS), np.float32) / DEPTH**0.5
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights.astype(np.float16), "w"))
     tool = import_module("onnxruntime.quantization.matmul_nbits_quantizer")
     quantiser = tool.MatMulNBitsQuantizer(model, block_size=block, is_symmetric=True)
     quantiser.process()

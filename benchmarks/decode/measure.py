@@ -20,7 +20,11 @@ from . import llama
 from .group import BATCHES, COMPILED, FUSED_NORMS, case_name
 from .llama import Tensors
 
-_TYPES = {torch.float16: onnx.TensorProto.FLOAT16, torch.int64: onnx.TensorProto.INT64}
+_TYPES = {
+    torch.float16: onnx.TensorProto.FLOAT16,
+    torch.int64: onnx.TensorProto.INT64,
+    torch.bool: onnx.TensorProto.BOOL,
+}
 _CALLS = 300
 _LARGEST_ERROR = 0.02
 
