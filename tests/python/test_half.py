@@ -1,6 +1,7 @@
 """`build --fp16` and `--bf16`."""
 
 import re
+import warnings
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ from opgraft._model.files import load
 from opgraft._model.grafts import find_grafts
 from opgraft._model.graphs import all_nodes, graphs_within
 from opgraft.cli import main
-from tests.support import minilm
+from tests.support import declared_kernels, minilm
 from tests.support.small_models import normal, parse, stock_run
 
 HALVES = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
@@ -30,6 +31,11 @@ def convert(model, half="fp16", output=None, **options):
     with pytest.warns(UserWarning) as said:
         converted = opgraft.build(model, output, **{"nodes": [], "arch": [], half: True, **options})
     return converted, " ".join(str(each.message) for each in said)
+
+
+def convert_unwarned(model, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return opgraft.build(model, nodes=[], arch=[], fp16=True, **options)
 
 
 def in_half(model, half="fp16"):
@@ -211,9 +217,45 @@ def test_a_convolution_takes_the_types_that_its_opset_has():
     assert converted.graph.node == original.graph.node
 
 
+def foreign(nodes, shape="n, 16"):
+    model = parse(f"(float[{shape}] x) => (float[{shape}] y) {{ {nodes} }}", w=W, b=W[0])
+    model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in ("own", "com.microsoft"))
+    return model
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = MatMul(x, w)  q = MatMul(p, w)  y = own.Thing(q)",
+        "a = com.microsoft.BiasAdd(x, b, x)  y = MatMul(a, w)",
+    ],
+    ids=["ends in a custom node", "imported"],
+)
+def test_a_model_that_the_cpu_provider_refuses_is_checked_too(nodes):
+    model = foreign(nodes, "1, n, 16")
+    said = convert(model, inputs={"x": X[None]})[1]
+    assert "outputs differ" in said
+    assert "could not check" not in said
+    with pytest.raises(opgraft.Error, match="overflows float16"):
+        convert_unwarned(model, inputs={"x": X[None] * 1e6})
+
+
+def test_a_declared_kernels_reference_stands_in_for_it():
+    text = "(float[n, 16] x) => (float[n, 16] y) { a = my.Scale<factor = 2.0>(x)  y = MatMul(a, w) }"
+    model = declared_kernels.model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(W, "w"))
+    doubling = declared_kernels.model("(float[n, 16] x) => (float[n, 16] y) { y = Add(x, x) }")
+    assert "outputs differ" in convert(model, kernels=declared_kernels.scale(reference=doubling), inputs={"x": X})[1]
+
+
+def test_what_precedes_a_custom_node_is_checked():
+    model = foreign("e = Exp(x)  f = Exp(e)  g = Mul(f, f)  p = MatMul(g, w)  a = own.Thing(p)  y = MatMul(a, w)")
+    with pytest.raises(opgraft.Error, match="overflow"):
+        convert_unwarned(model, shapes={"n": 4096})
+
+
 def test_what_cannot_be_checked_or_asked_for():
-    custom = parse("(float[n, 16] x) => (float[n, 16] y) { a = own.Thing(x) y = MatMul(a, w) }", w=W)
-    custom.opset_import.add(domain="own", version=1)
+    custom = foreign("a = own.Thing(x)  y = MatMul(a, w)")
     assert "could not check that nothing overflows" in convert(custom)[1]
     with pytest.raises(opgraft.Error, match="cannot be checked on the inputs"):
         opgraft.build(custom, fp16=True, inputs={"x": X})

@@ -105,7 +105,7 @@ def build(
     inlined += replace_mask_loops(edited, lambda loop: _has_work_inside(patterns, declarations, target, loop, [loop]))
     if half:
         inlined += inline_calls(edited.proto, lambda call, _: not declarations_of(call, declarations))
-        convert_to_half(edited, half, shapes, inputs)
+        convert_to_half(edited, half, shapes, inputs, declarations)
     own_types = [kernel.op_type for kernel in declarations]
     rewritten = [node for scope in scopes(edited) for node in prepare_sparse_nodes(scope.model, capacity, own_types)]
     chosen = None if patterns is None else choose_nodes(edited.proto, patterns, inlined, rewritten)

@@ -1,9 +1,9 @@
 """`build(fp16=True)` and `bf16`: converts a float32 model before it is grafted, and tries the result on the CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,21 +13,30 @@ from ..._core import Error
 from ..._hosts.onnxruntime.stock import call
 from ..._hosts.onnxruntime.support import lacks_cuda_kernel
 from ..._interrupts import interruptible
+from ..._kernels.declaration import Declaration
 from ..._messages import counted, listed, warn
 from ..._model.arrays import FLOAT_TYPES, float_limits, numpy_type, onnx_type, type_name
 from ..._model.constants import OVERRIDES_IR_VERSION, raise_ir_version
 from ..._model.files import Model
-from ..._model.graphs import STANDARD_DOMAINS, standard_opset
+from ..._model.graphs import STANDARD_DOMAINS, graphs_within, label, standard_opset
 from ..._samples import Inputs, Shapes, make_feeds
 from .choice import HEADROOM, NORMS, choose, is_product
 from .flow import Step, trace
 from .opset import raise_opset
 from .rehearsal import open_on_cpu, rehearse
 from .rewrite import rewrite
+from .runnable import runnable
 
 # The rehearsal needs Where, and the operators gained bfloat16.
 _FIRST_OPSET: dict[int, int] = {TensorProto.FLOAT16: 9, TensorProto.BFLOAT16: 13}
 _FREE_SIZES = (8, 32, 3)
+
+
+class _Trial(NamedTuple):
+    feeds: dict[str, Any]
+    expected: dict[str, Any]
+    is_foreign: bool = False
+    """The model runs only as `runnable` makes it."""
 
 
 def half_type(fp16: bool, bf16: bool) -> int | None:
@@ -36,10 +45,12 @@ def half_type(fp16: bool, bf16: bool) -> int | None:
     return TensorProto.FLOAT16 if fp16 else TensorProto.BFLOAT16 if bf16 else None
 
 
-def convert_to_half(model: Model, dtype: int, shapes: Shapes | None, inputs: Inputs | None) -> None:
+def convert_to_half(
+    model: Model, dtype: int, shapes: Shapes | None, inputs: Inputs | None, kernels: Sequence[Declaration]
+) -> None:
     """Edits the model, and warns of what that does to its outputs. Its functions are left as they are."""
     name = type_name(dtype)
-    trial = _run_original(model, shapes, inputs)
+    trial = _try_original(model, kernels, shapes, inputs)
     raise_ir_version(model.proto, OVERRIDES_IR_VERSION)
     if 0 < standard_opset(model.proto) < _FIRST_OPSET[dtype]:
         raise_opset(model, _FIRST_OPSET[dtype], name)
@@ -58,8 +69,17 @@ def convert_to_half(model: Model, dtype: int, shapes: Shapes | None, inputs: Inp
     if isinstance(trial, Error):
         warn(f"{done}, but could not check that nothing overflows. {trial}")
         return
-    feeds, expected = trial
-    outputs, peaks = rehearse(model, originals, dtype, feeds)
+    tried, lacking = runnable(model, kernels, originals) if trial.is_foreign else (model, [])
+    outputs, peaks = rehearse(tried, originals, dtype, trial.feeds)
+    expected = {name: each for name, each in trial.expected.items() if name in outputs}
+    if any(not originals.keys().isdisjoint(node.output) for node in _with_inner(lacking)):
+        gap = f"could not check that nothing overflows after the {lacking[0].op_type} node {label(lacking[0])!r}"
+        cause = "The CPU cannot run that node. Give it an ONNX function, or a kernel with an ONNX reference."
+        if inputs:
+            raise Error(f"The conversion cannot be checked on the inputs past {label(lacking[0])!r}. {cause}")
+        warn(f"{done}, but {gap}. {cause}")
+    if not peaks or not expected:
+        return
     data = "your inputs" if inputs else "made-up inputs"
     subject, peak = _check_peaks(peaks, dtype, data)
     output, difference = _largest_difference(outputs, expected, dtype, data)
@@ -70,20 +90,30 @@ def convert_to_half(model: Model, dtype: int, shapes: Shapes | None, inputs: Inp
     )
 
 
-def _run_original(
-    model: Model, shapes: Shapes | None, inputs: Inputs | None
-) -> tuple[dict[str, Any], dict[str, Any]] | Error:
-    """The feeds and the outputs, or why the CPU provider cannot load the model, as with an operator of the user's."""
+def _with_inner(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    return [*nodes, *(inner for graph in graphs_within(nodes) for inner in graph.node)]
+
+
+def _try_original(
+    model: Model, kernels: Sequence[Declaration], shapes: Shapes | None, inputs: Inputs | None
+) -> _Trial | Error:
+    """Or why not even a part of it runs on the CPU. Made-up inputs may well be no valid ones for a foreign node."""
     try:
         session = open_on_cpu(model)
-    except Error as error:
-        if inputs:
-            raise Error(f"The conversion cannot be checked on the inputs, so leave them out. {error}") from error
-        return error
+    except Error:
+        try:
+            return _run(model, open_on_cpu(runnable(model, kernels)[0]), shapes, inputs)._replace(is_foreign=True)
+        except Error as error:
+            if inputs:
+                raise Error(f"The conversion cannot be checked on the inputs, so leave them out. {error}") from error
+            return error
+    return _run(model, session, shapes, inputs)
 
-    def attempt(size: int) -> tuple[dict[str, Any], dict[str, Any]]:
+
+def _run(model: Model, session: Any, shapes: Shapes | None, inputs: Inputs | None) -> _Trial:
+    def attempt(size: int) -> _Trial:
         feeds = make_feeds(model, [], shapes, inputs, size)
-        return feeds, interruptible(lambda: call(session, feeds))
+        return _Trial(feeds, interruptible(lambda: call(session, feeds)))
 
     for size in _FREE_SIZES[:-1]:
         with suppress(Error):
