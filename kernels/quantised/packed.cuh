@@ -29,13 +29,33 @@ struct Weights {
     typename Config::Zero zero;
   };
 
-  OG_INLINE Block block(Index k, Index n) const {
-    const Index at = k / Config::kBlock;
-    Block found{scales(0, n, at), {}};
-    if constexpr (Config::kZeros != Zeros::Middle) {
-      found.zero = zeros(0, n, Config::kZeros == Zeros::Packed ? at / kPerByte : at);
+  /// The blocks of one column.
+  struct Line {
+    const Element* scales;
+    const typename Config::Zero* zeros;
+    Index scale_stride, zero_stride;
+
+    OG_INLINE Block block(Index k) const {
+      const Index at = k / Config::kBlock;
+      Block found{scales[at * scale_stride], {}};
+      if constexpr (Config::kZeros != Zeros::Middle)
+        found.zero = zeros[(Config::kZeros == Zeros::Packed ? at / kPerByte : at) * zero_stride];
+      return found;
     }
-    return found;
+  };
+
+  OG_INLINE Line line(Index n) const {
+    return {scales.address(0, n, 0), zeros.address(0, n, 0), scales.column_stride, zeros.column_stride};
+  }
+  OG_INLINE Block block(Index k, Index n) const { return line(n).block(k); }
+
+  /// The zero point of the block of step `k`, unless it is real.
+  static OG_INLINE uint32 whole_zero(Block block, Index k) {
+    if constexpr (Config::kZeros == Zeros::Packed) {
+      return block.zero >> k / Config::kBlock % kPerByte * kBits & kMask;
+    } else {
+      return 1U << (kBits - 1);
+    }
   }
 
   /// The weight of code `number` of `word`, in the block of step `k`.
@@ -49,8 +69,7 @@ struct Weights {
     if constexpr (Config::kZeros == Zeros::Real) {
       return (code - kBase - cast<float>(block.zero)) * scale;
     } else {
-      const uint32 packed = block.zero >> k / Config::kBlock % kPerByte * kBits & kMask;
-      const float zero = kBase + (Config::kZeros == Zeros::Packed ? float(packed) : kBase / 2);
+      const float zero = kBase + float(whole_zero(block, k));
       // With a scale of a half type both products are exact.
       return is_half<Element> ? fmaf(code, scale, -zero * scale) : (code - zero) * scale;
     }

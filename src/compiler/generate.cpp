@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/fusion/fuse.hpp"
 #include "compiler/lower/signature.hpp"
@@ -23,6 +24,15 @@ bool has(const Anchors& anchors) {
 
 bool has_float32(const Anchors& anchors) {
   return std::ranges::any_of(anchors.all, [](const Anchor& each) { return each.result->dtype == DType::Float32; });
+}
+
+/// Whether the anchor is a product with packed weights that has so many rows that it should unpack them just once.
+Index has_many_rows(const Anchor& anchor) {
+  constexpr int kMostOnTensorCores = 128;
+  constexpr int kMostOtherwise = 32;
+  const auto* product = std::get_if<QuantisedProduct>(&anchor.work);
+  if (product == nullptr || !product->blocks) return 0;
+  return less(is_half(anchor.result->dtype) ? kMostOnTensorCores : kMostOtherwise, anchor.result.size(kRowAxis));
 }
 
 /// Whether every position in the graft, in tensors that never reach memory too, fits a signed 32-bit index.
@@ -72,9 +82,9 @@ class Generator {
     const Anchors anchors = recognised(likely);
     const std::vector<AnyKernel> kernels = fused(likely, anchors, {.may_copy = true});
     const Index narrow = fits_narrow_index(likely, anchors);
+    add_unpacking_plans(expected, anchors, guard);
     const auto add_narrow = [&](const std::string& label, Tier tier, Index when) {
-      const bool precedes_library = tier == Tier::Hopper && model_.options.plan.empty() && !anchors.convolves;
-      add_plan(likely, kernels, {label, 4, Effort::AllVersions, tier, precedes_library}, guard * narrow * when);
+      add_plan(likely, kernels, narrow_style(label, tier, anchors), guard * narrow * when);
     };
     const bool uses_tensor_cores =
         std::ranges::any_of(anchors.all, [](const Anchor& each) { return is_half(each.result->dtype); });
@@ -101,11 +111,44 @@ class Generator {
     const Effort effort = narrow == 0 ? Effort::AllVersions : Effort::FewVersions;
     // The logits of a long prompt are enough to get here, and plain products would then be far slower than the host's.
     if (narrow != 1 && (has_mma || has<Product>(anchors))) {
-      add_plan(likely, fused(likely, anchors, {.may_copy = true, .products_take_formulas = false}),
-               {"large tensors", 8, effort, Tier::Library}, guard * suits_mma);
+      const bool is_ours = !suits_library();
+      add_plan(likely, fused(likely, anchors, {.may_copy = true, .products_take_formulas = is_ours}),
+               {"large tensors", 8, effort, is_ours ? Tier::Mma : Tier::Library}, guard * suits_mma);
     }
     if (narrow != 1 || uses_tensor_cores)
       add_plan(likely, kernels, {"expected shapes, 64-bit indices", 8, effort}, guard);
+  }
+
+  [[nodiscard]] PlanStyle narrow_style(const std::string& label, Tier tier, const Anchors& anchors) const {
+    const bool precedes_library = model_.options.plan.empty() && !anchors.convolves && suits_library();
+    return {label, 4, Effort::AllVersions, tier, tier == Tier::Hopper && precedes_library};
+  }
+
+  /// For a prompt. Products with other rows than the first, such as one for the last token's logits, stay packed.
+  void add_unpacking_plans(const Boundary& expected, const Anchors& packed, Index guard) {
+    const auto first = std::ranges::find_if(packed.all, [](const Anchor& each) { return has_many_rows(each) != 0; });
+    if (first == packed.all.end()) return;
+    const bool is_in_half = is_half(first->result->dtype);
+    const bool is_tf32 = model_.options.tf32 && !is_in_half;
+    Lowered formulas = lowered(expected, Sizes::Mode::Likely, first->result.size(kRowAxis));
+    const Anchors anchors = recognised(formulas, !is_tf32);
+    guard = guard * has_many_rows(*first);
+    if (is_in_half) {
+      add_plan(formulas, fused(formulas, anchors, {.may_copy = true}),
+               narrow_style("hopper, unpacked weights", Tier::Hopper, anchors),
+               guard * fits_narrow_index(formulas, anchors));
+    }
+    add_library_plan(is_tf32 ? "cublaslt, tf32, unpacked weights" : "cublaslt, unpacked weights", formulas, anchors,
+                     guard, is_tf32 ? Tier::Tf32 : Tier::Library);
+  }
+
+  /// cuBLASLt stores a product before we scale it, and a Gemm's may fit float16 only once it is scaled.
+  [[nodiscard]] bool suits_library() const {
+    return std::ranges::none_of(body_, [&](int at) {
+      const Node& node = model_.graph.nodes[at];
+      return node.op_type == "Gemm" && std::abs(attribute_or(node, "alpha", 1.0)) < 1 &&
+             model_.shapes.tensors.at(node.outputs.front()).tensor->dtype == DType::Float16;
+    });
   }
 
   /// Only cuBLASLt and convolutions take float32 to the tensor cores, so an attention in that type goes to it as two
@@ -121,16 +164,18 @@ class Generator {
 
   void add_library_plan(const char* label, const Lowered& formulas, const Anchors& anchors, Index guard,
                         Tier tier = Tier::Library) {
+    if (!suits_library()) return;
     add_plan(formulas, fused(formulas, anchors, {.may_copy = true, .products_take_formulas = false}),
              {label, 4, Effort::AllVersions, tier}, guard * fits_narrow_index(formulas, anchors));
   }
 
   // The passes, in their order.
 
-  [[nodiscard]] Lowered lowered(const Boundary& boundary, Sizes::Mode mode) const {
+  [[nodiscard]] Lowered lowered(const Boundary& boundary, Sizes::Mode mode,
+                                std::optional<Index> unpacking_rows = std::nullopt) const {
     return trace_.run(
         mode == Sizes::Mode::Exact ? "lower, for any sizes" : "lower, for the expected sizes",
-        [&] { return lower(model_.graph, body_, boundary, mode); },
+        [&] { return lower(model_.graph, body_, boundary, mode, unpacking_rows); },
         [](const Lowered& made) { return formulas_text(made); });
   }
 

@@ -153,16 +153,16 @@ class PackedWriter : Writer {
   }
 
   void add_in_vectors() {
-    constexpr int kSomeRows = 128;  // fewer would leave most multiprocessors without a tile of shared rows
     constexpr int kRun = 32;
     const Operand& codes = product.right.operand;
     const std::int64_t run_bytes = std::min(kRun * blocks_.bits / 8, 16);
     const Index is_whole = equal(mod(product.depth, kRun), 0) * equal(mod(codes.offset, run_bytes), 0) *
                            equal(mod(codes.strides[kRowAxis], run_bytes), 0);
     if (is_half(product.left.dtype) && mod(columns, kLanes) == 0) {
-      versions.add(is_whole * at_most(rows, kFewRows), [&] { launch_mma(kFewRows, 8, 0); });
-      versions.add(is_whole * at_most(rows, kSomeRows), [&] { launch_mma(32, 8, 0); });
-      versions.add(is_whole, [&] { launch_mma(64, 4, 3); });
+      const std::vector<Tiling> all = tilings();
+      for (const Tiling& tiling : all)
+        versions.add(is_whole * (&tiling == &all.back() ? 1 : at_most(rows, tiling.rows)),
+                     [&] { launch_mma(fitted(tiling)); });
     } else {
       versions.add(is_whole * at_most(rows, kFewRows), [&] { launch_few_rows(true); });
     }
@@ -171,6 +171,40 @@ class PackedWriter : Writer {
  private:
   static constexpr int kFewRows = 16;
   static constexpr int kLanes = 8;
+
+  /// The fields are those of kernels/quantised/packed_with_mma.cuh.
+  struct Tiling {
+    int rows, lane_columns, warp_columns, warp_depth, stages;
+
+    [[nodiscard]] int width() const { return 8 * lane_columns * warp_columns; }
+    [[nodiscard]] int threads() const { return 32 * warp_columns * warp_depth; }
+    [[nodiscard]] int shared_bytes(int bits) const {
+      const int stage = std::max(rows, 3) * (256 * warp_depth + 64) + width() * warp_depth * 16 * bits;
+      return std::max(stages * stage, 4 * warp_depth * rows * (width() + 4));
+    }
+  };
+
+  /// From few rows to many. With few columns, more warps share each sum, so that every multiprocessor has work.
+  [[nodiscard]] std::vector<Tiling> tilings() const {
+    constexpr int kManyColumns = 64 * 100;
+    if (at_most(kManyColumns, columns) == 1)
+      return {{2, 4, 1, 4, 4}, {8, 4, 1, 4, 3}, {16, 4, 2, 4, 3}, {32, 4, 2, 2, 3}, {64, 4, 2, 2, 2}};
+    return {{2, 2, 1, 8, 4}, {8, 4, 1, 8, 3}, {16, 4, 1, 8, 2}, {32, 4, 1, 4, 2}};
+  }
+
+  /// Within the 99 KB that all GPUs from sm_80 on allow, and with no warp that a short sum would leave idle.
+  [[nodiscard]] Tiling fitted(Tiling tiling) const {
+    constexpr int kMostBytes = 99 << 10;
+    while (tiling.warp_depth > 1 && at_most(product.depth, 64 * tiling.warp_depth) == 1) tiling.warp_depth /= 2;
+    while (tiling.shared_bytes(blocks_.bits) > kMostBytes) {
+      if (tiling.stages > 2) {
+        --tiling.stages;
+      } else {
+        tiling.warp_depth /= 2;
+      }
+    }
+    return tiling;
+  }
 
   void require_vectors() {
     versions.require_vectors(product.left.operand);
@@ -188,18 +222,29 @@ class PackedWriter : Writer {
                      .threads = 128});
   }
 
-  void launch_mma(int height, int warps, int stages) {
+  void launch_mma(const Tiling& tiling) {
     require_vectors();
-    const int width = stages == 0 ? 32 : 32 * warps;
-    versions.launch({.label = label(fmt::format("mma {} x {}", height, width)),
+    const int width = tiling.width();
+    const int bytes = tiling.shared_bytes(blocks_.bits);
+    const std::optional<Stored>& zeros = product.right_zero.stored;
+    const bool are_constant = versions.is_weight(product.right.operand) && versions.is_weight(blocks_.scales.operand) &&
+                              (!zeros || versions.is_weight(zeros->operand));
+    Lines body = call("packed_with_mma", kLanes);
+    body.push_back(fmt::format("static_assert(og::quantised::kPackedSharedBytes<Config> <= {});", bytes));
+    Lines own = config(fmt::format("static constexpr int kRows = {}, kWarpColumns = {}, kWarpDepth = {};", tiling.rows,
+                                   tiling.warp_columns, tiling.warp_depth));
+    own.push_back(
+        fmt::format("static constexpr int kLaneColumns = {}, kStages = {};", tiling.lane_columns, tiling.stages));
+    own.push_back(fmt::format("static constexpr bool kWeightsAreConstant = {};", are_constant));
+    versions.launch({.label = label(fmt::format("mma {} x {}", tiling.rows, width)),
                      .entry = "opgraft_product",
                      .header = "quantised/packed_with_mma.cuh",
-                     .config = config(fmt::format("static constexpr int kRows = {}, kWarps = {}, kStages = {};", height,
-                                                  warps, stages)),
-                     .body = call("packed_with_mma", kLanes),
-                     .blocks = tiles(height, width),
-                     .threads = 32 * warps,
-                     .blocks_per_multiprocessor = 2,
+                     .config = std::move(own),
+                     .body = std::move(body),
+                     .blocks = tiles(tiling.rows, width),
+                     .threads = tiling.threads(),
+                     .shared_bytes = bytes,
+                     .blocks_per_multiprocessor = tiling.rows <= kFewRows ? std::min(512 / tiling.threads(), 4) : 2,
                      .targets = kWithMma});
   }
 

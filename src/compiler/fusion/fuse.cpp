@@ -160,6 +160,7 @@ class Fuser {
       }
     }
     drop_unread_stores();
+    defer_weights();
     std::vector<AnyKernel> kernels;
     for (const Group& group : groups_) {
       if (group.anchored) {
@@ -319,6 +320,26 @@ class Fuser {
       if (anchored.parts.empty()) group->anchored.reset();
     }
     std::erase_if(groups_, [](const Group& group) { return group.kernel.stores.empty() && !group.anchored; });
+  }
+
+  /// What an anchor needs of the weights alone is computed just ahead of it, so scratch never holds all layers' at
+  /// once.
+  void defer_weights() {
+    for (auto group = groups_.end(); group != groups_.begin();) {
+      --group;
+      const auto is_weight = [&](Value load) { return lowered_.weights.contains(static_cast<int>(load->number)); };
+      const std::vector<Value> loads = group->kernel.loads();
+      if (loads.empty() || !std::ranges::all_of(loads, is_weight)) continue;
+      const auto reader = std::find_if(group + 1, groups_.end(), [&](const Group& each) { return uses(each, *group); });
+      if (reader != groups_.end() && reader->anchored) std::rotate(group, group + 1, reader);
+    }
+  }
+
+  /// Whether `later` reads or updates what `earlier` stores.
+  static bool uses(const Group& later, const Group& earlier) {
+    std::set<int> touched = later.anchored ? later.anchored->inputs() : later.tensors;
+    for (const Value load : later.kernel.loads()) touched.insert(static_cast<int>(load->number));
+    return std::ranges::any_of(earlier.tensors, [&](int id) { return touched.contains(id); });
   }
 
   [[nodiscard]] std::vector<Kernel> versions_of(const Group& group) const {

@@ -44,8 +44,10 @@ class Rounding {
 
 }  // namespace
 
-Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode) {
+Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode,
+              std::optional<Index> unpacking_rows) {
   Lowered lowered{std::make_unique<Formulas>(Formulas{graph.opset, Sizes(mode)}), {}, {}};
+  lowered.formulas->unpacking_rows = unpacking_rows;
   Tensors& tensors = lowered.formulas->tensors;
   std::map<std::string, Tensor> named;
   const auto add_source = [&](const std::string& name, Tensor tensor) {

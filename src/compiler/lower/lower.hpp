@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -33,7 +34,8 @@ struct Lowered {
   std::map<int, std::string> names{};  ///< of the nodes' results, by id. Of several names for one tensor, the first
 };
 
-/// Throws `NodeError`.
-Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode);
+/// Throws `NodeError`. `unpacking_rows` is for `Formulas`.
+Lowered lower(const Graph& graph, const std::vector<int>& body, const Boundary& boundary, Sizes::Mode mode,
+              std::optional<Index> unpacking_rows = std::nullopt);
 
 }  // namespace opgraft::compiler

@@ -29,6 +29,8 @@ struct Formulas {
   std::size_t checks_without_nan = 0;
   /// Only the passes over a whole model have it: there, a size that data decides is no error.
   std::function<Index()> fresh_symbol{};
+  /// Products with so many rows unpack their weights into memory first, and are then ordinary ones.
+  std::optional<Index> unpacking_rows{};
   bool is_proof = false;     ///< a constant size will be taken as proven
   bool rank_varies = false;  ///< a rule has given a rank that only holds at some sizes
 };

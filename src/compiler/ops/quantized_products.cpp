@@ -167,6 +167,14 @@ Outputs linear_conv(Op& op) {
   return {channels_first(op, y)};
 }
 
+/// The right operand for `a`. In memory it has the order of its codes, in which it is unpacked fastest.
+Tensor weights_of(Op& op, const PackedWeights& packed, Tensor a, Index columns, Index depth) {
+  if (op.formulas().unpacking_rows != count(range(a->shape, 0, a.rank() - 1)))
+    return op.define(a->dtype, {depth, columns}, [&](const Coords& at) { return packed(at[0], at[1]); });
+  const Tensor lines = op.define(a->dtype, {columns, depth}, [&](const Coords& at) { return packed(at[1], at[0]); });
+  return transposed(op, lines, {1, 0});
+}
+
 Outputs matmul_n_bits(Op& op) {
   enum Input : std::uint8_t { A, Codes, Scales, Zeros, Groups, Bias };
   const Tensor a = op.float_input(A, 1);
@@ -205,7 +213,7 @@ Outputs matmul_n_bits(Op& op) {
   PackedWeights packed{matrix(Codes, blocks * (block * bits / 8)), matrix(Scales, blocks), std::nullopt,
                        static_cast<int>(bits), block};
   if (op.has(Zeros)) packed.zeros = matrix(Zeros, has_real_zeros ? blocks : ceil_div(blocks * bits, 8));
-  const Tensor weights = op.define(a->dtype, {depth, columns}, [&](const Coords& at) { return packed(at[0], at[1]); });
+  const Tensor weights = weights_of(op, packed, a, columns, depth);
   const Tensor product = multiplied(op, a, weights);
   if (!op.has(Bias)) return {product};
   const Tensor bias = matrix(Bias, 1);

@@ -229,7 +229,10 @@ def quantised_cases():
                 y = com.microsoft.MatMulNBits<K=64, N=8, block_size=32>(a, b, s) }}"""
         )
         packed.opset_import.add(domain="com.microsoft", version=1)
-        yield f"packed product {dtype}", Case(packed, ("mma", *large, *GENERATED[1:]))
+        yield (
+            f"packed product {dtype}",
+            Case(packed, (*("hopper", "cublaslt") * (rows == "m"), "mma", *large, *GENERATED[1:])),
+        )
 
 
 def sequence_cases():

@@ -72,3 +72,14 @@ def test_the_host_keeps_a_gemm_whose_alpha_keeps_it_within_float16():
 
     assert is_grafted(1.0)
     assert not is_grafted(0.01)
+
+
+@pytest.mark.parametrize("plan", [None, "mma"])
+def test_such_a_gemm_is_scaled_before_it_is_rounded_when_it_is_named(device, plan):
+    model = parse(
+        "(float16[m, 8] x) => (float16[m, 8] y) { y = Gemm<alpha = 0.0625>(x, w) }",
+        w=np.full((8, 8), 2**13, np.float16),
+    )
+    grafted = opgraft.build(model, op_types="Gemm", arch=[] if device == "emulator" else None, plan=plan)
+    assert "cuBLASLt" not in _core.Program(program_of(*graft_nodes(grafted)).raw_data).manifest()[0]
+    assert opgraft.run(grafted, {"x": np.full((3, 8), 2, np.float16)}, device)["y"].tolist() == [[2**13] * 8] * 3

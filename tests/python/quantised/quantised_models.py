@@ -52,6 +52,15 @@ def packed(dtype, depth, columns, **options):
     return quantiser.model.model
 
 
+def packed_layers(count):
+    layers = "".join(f"[p{at}] x{at + 1} = MatMul(x{at}, w{at})  " for at in range(count))
+    weights = {f"w{at}": (normal(64, 64, seed=at) / 8).astype(np.float16) for at in range(count)}
+    text = f"(float16[n, 64] x0) => (float16[n, 64] x{count}) {{ {layers} }}"
+    quantiser = MatMulNBitsQuantizer(parse(text, 21, 10, **weights), block_size=32)
+    quantiser.process()
+    return quantiser.model.model
+
+
 def minilm():
     return download("OPGRAFT_TEST_MINILM_INT8", "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
 

@@ -56,9 +56,13 @@ def test_the_other_forms_that_the_quantiser_writes(device, tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "depth", "columns", "options", "rows"),
     [
-        (np.float16, 1184, 40, {"bits": 4, "block_size": 128, "is_symmetric": True}, [16, 33]),
-        (np.float16, 160, 136, {"bits": 8, "block_size": 16, "is_symmetric": False}, [3, 129]),
+        (np.float16, 1184, 40, {"bits": 4, "block_size": 128, "is_symmetric": True}, [16, 33, 2]),
+        (np.float16, 160, 136, {"bits": 8, "block_size": 16, "is_symmetric": False}, [3, 129, 1]),
+        (np.float16, 2080, 24, {"bits": 8, "block_size": 32, "is_symmetric": False}, [2, 16, 17]),
+        (np.float16, 2080, 24, {"bits": 2, "block_size": 64, "is_symmetric": False}, [1, 5]),
         (np.float16, 96, 8, {"bits": 2, "block_size": 16, "is_symmetric": False}, [2]),
+        (np.float16, 4128, 8, {"bits": 4, "block_size": 16, "is_symmetric": False}, [9]),
+        (np.float16, 544, 6408, {"bits": 4, "block_size": 32, "is_symmetric": False}, [1, 3, 9, 17, 65]),
         (np.float32, 288, 19, {"bits": 8, "block_size": 64, "is_symmetric": False}, [6]),
         (np.float32, 37, 3, {"bits": 4, "block_size": 16, "is_symmetric": False}, [1]),
     ],
@@ -82,7 +86,23 @@ def test_bfloat16_with_real_zero_points_and_a_bias(device):
     model = parse(text, 21, 10, codes=bytes_of(np.uint8, 24, 2, 16), **reals)
     model.opset_import.add(domain="com.microsoft", version=1)
     (case,) = verified(built(model, device, "mma", op_types="*"), device, shapes={"b": 2, "n": 3})
-    assert case.steps == ["product with 4-bit weights, mma 16 x 32"]
+    assert case.steps == ["product with 4-bit weights, mma 8 x 32"]
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_each_weight_is_its_exact_value_rounded_once(device, dtype, bits):
+    text = f"""({dtype}[n, 64] x) => ({dtype}[n, 24] y) {{
+        y = com.microsoft.MatMulNBits<K=64, N=24, bits={bits}, block_size=16>(x, codes, scales, zeros) }}"""
+    half = np.float16 if dtype == "float16" else ml_dtypes.bfloat16
+    codes, zeros = bytes_of(np.uint8, 24, 4, 2 * bits), bytes_of(np.uint8, 24, bits // 2)
+    scales = (normal(24, 4) * [1e-6, 1e-3, 1, 30]).astype(half)
+    model = parse(text, 21, 10, codes=codes, scales=scales, zeros=zeros)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    steps, middles = ((each[..., None] >> np.arange(0, 8, bits)) % 2**bits for each in (codes, zeros))
+    weights = (steps.reshape(24, 4, 16) - middles.reshape(24, 4, 1)) * scales[..., None].astype(np.float64)
+    outputs, _ = ran(built(model, device, "mma"), device, {"x": np.eye(64, dtype=half)})
+    np.testing.assert_array_equal(outputs["y"], weights.reshape(24, 64).T.astype(half))
 
 
 def test_minilm_matches_stock(device):

@@ -7,9 +7,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from quantised_models import built, check_integer_product, cnn, dynamic, minilm, mlp, packed, static
+from quantised_models import built, check_integer_product, cnn, dynamic, minilm, mlp, packed, packed_layers, static
 
 import opgraft
+from opgraft._model.files import load
+from opgraft._model.grafts import find_grafts
 from tests.python.dense.dense_models import assert_close, ran
 from tests.support.generated import verified
 from tests.support.small_models import graft_nodes, normal, parse, stock_run
@@ -61,7 +63,7 @@ def test_nine_tenths_of_minilms_arithmetic_are_grafted():
 @pytest.mark.parametrize(
     ("dtype", "plan", "versions"),
     [
-        (np.float16, "mma", {1: "mma 16 x 32", 131: "mma 64 x 128"}),
+        (np.float16, "mma", {1: "mma 2 x 16", 35: "mma 32 x 32"}),
         (np.float32, "expected", {5: "few rows, plain", 17: "plain"}),
     ],
 )
@@ -76,15 +78,35 @@ def test_packed_weights_are_unpacked_inside_the_product(device, dtype, plan, ver
     assert ran(grafted, device, {"x": np.zeros((0, 160), dtype)})[0]["y"].shape == (0, 40)
 
 
-def test_packed_weights_stay_with_onnx_runtime_but_not_with_tensorrt():
-    model = packed(np.float16, 64, 16, block_size=32)
+@pytest.mark.parametrize(
+    ("dtype", "depth", "kept"),
+    [(np.float16, 64, []), (np.float16, 48, ["MatMulNBits"]), (np.float32, 64, ["MatMulNBits"])],
+)
+def test_packed_weights_stay_with_onnx_runtime_unless_they_suit_the_tensor_cores(dtype, depth, kept):
+    model = packed(dtype, depth, 16, block_size=16)
     model.graph.node.append(onnx.helper.make_node("Softmax", ["y"], ["z"]))
     model.graph.output[0].name = "z"
     del model.graph.value_info[:]
-    assert left(opgraft.build(model, arch=[])) == ["MatMulNBits"]
+    assert left(opgraft.build(model, arch=[])) == kept
     for_tensorrt = opgraft.build(model, arch=[], host="tensorrt")
     assert graft_nodes(for_tensorrt)
     assert "MatMulNBits" not in left(for_tensorrt)
+
+
+def test_a_layer_is_unpacked_only_when_the_one_before_it_is_done():
+    grafted = built(packed_layers(3), "emulator", "cublaslt, unpacked")
+    (graft,) = find_grafts(load(grafted))
+    kinds = [step["label"].split(",")[0] for step in graft.description["plans"][0]["steps"]]
+    assert kinds[:6] == ["pointwise", "product"] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_many_rows_unpack_their_weights_once(dtype):
+    model, feeds = packed(dtype, 160, 40, block_size=32, is_symmetric=False), {"x": normal(300, 160).astype(dtype)}
+    outputs, record = ran(built(model, "cuda", op_types="*"), "cuda", feeds)
+    assert record.plan.endswith("unpacked weights")
+    assert_close(outputs["y"], stock_run(model, feeds)["y"], 2e-3 if dtype is np.float16 else 1e-5)
 
 
 @pytest.mark.parametrize(("zero_points", "kept"), [("", ["MatMulInteger"]), ("16", [])])
