@@ -150,7 +150,14 @@ class Options:
     def __init__(self, tf32: bool, plan: str, capacity: int | None, oldest_architecture: int) -> None: ...
 
 class Choice:
-    def __init__(self, nodes: Sequence[int] | None, room: int, takes_fused_nodes: bool, left: dict[int, str]) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[int] | None,
+        room: int,
+        takes_fused_nodes: bool,
+        left: dict[int, str],
+        is_nested: bool = False,
+    ) -> None:
         """`room` is how many kinds of graft the model has names for. `left` has nodes to leave, with the reason."""
 
 # src/compiler/interface/host_profile.hpp explains these four.

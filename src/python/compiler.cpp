@@ -137,8 +137,8 @@ void bind_compiler(nb::module_& module) {
            "oldest_architecture"_a);
 
   nb::class_<Choice>(module, "Choice")
-      .def(nb::init<std::optional<std::vector<int>>, std::size_t, bool, std::map<int, std::string>>(), "nodes"_a.none(),
-           "room"_a, "takes_fused_nodes"_a, "left"_a);
+      .def(nb::init<std::optional<std::vector<int>>, std::size_t, bool, std::map<int, std::string>, bool>(),
+           "nodes"_a.none(), "room"_a, "takes_fused_nodes"_a, "left"_a, "is_nested"_a = false);
   bind_host_profile(module);
 
   module.def(

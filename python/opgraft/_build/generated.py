@@ -57,7 +57,15 @@ class Generator:
             if scope.model is model:  # a subgraph only borrows its constants
                 operators, chosen = store_filters(model, operators, chosen)
             coverage = Coverage() if scope.never_runs else grafted.coverage
-            grafting, notes = self._graft(scope.model, operators, chosen, coverage, takes_fused_nodes, slower)
+            grafting, notes = self._graft(
+                scope.model,
+                operators,
+                chosen,
+                coverage,
+                takes_fused_nodes,
+                slower,
+                is_subgraph=scope.model is not model,
+            )
             grafted.count += len(grafting.grafts)
             # What a host says of a graph with nothing to graft is not true of the model, if another has something.
             (unless_grafted if chosen is None and not grafting.grafts else grafted.notes).extend(notes)
@@ -88,6 +96,8 @@ class Generator:
         coverage: Coverage,
         takes_fused_nodes: bool,
         slower: Collection[str],
+        *,
+        is_subgraph: bool,
     ) -> tuple[_core.Grafting, list[str]]:
         """In the main graph. Also returns the host's notes."""
         room = Pool(model.proto).room
@@ -97,7 +107,7 @@ class Generator:
             questions = partial(questions_about, model, operators, graph)
             profile = self.host.profile(self.architectures, questions) if chosen is None else _core.HostProfile()
             left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
-            choice = _core.Choice(chosen, room, takes_fused_nodes, left)
+            choice = _core.Choice(chosen, room, takes_fused_nodes, left, is_subgraph)
             try:
                 return interruptible(lambda: _core.plan_grafts(graph, profile, choice, self.options))
             except _core.Refused as refusal:

@@ -22,6 +22,7 @@ struct Choice {
   std::size_t room;                       ///< how many kinds of graft the model still has names for
   bool takes_fused_nodes = false;         ///< also chooses the nodes that the host would fuse into its own kernels
   std::map<int, std::string> left{};      ///< nodes that stay with the host if they can, each with the reason
+  bool is_nested = false;                 ///< the graph is a subgraph, which the host cannot replay in a CUDA graph
 };
 
 }  // namespace opgraft::compiler

@@ -14,14 +14,6 @@ constexpr double kLaunchMicroseconds = 5;
 constexpr double kBytesPerMicrosecond = 3e6;
 constexpr double kTermsPerMicrosecond = 3e7;
 
-double typical_count(const Shape& shape) {
-  Substitution typical([](const Atom&) { return std::optional<Index>(kTypicalSize); });
-  double elements = 1;
-  for (const Index size : shape)
-    elements *= static_cast<double>(std::max<std::int64_t>(typical(size).constant().value_or(kTypicalSize), 0));
-  return elements;
-}
-
 double bytes_of(const Model& model, const std::string& name) {
   const auto found = model.shapes.tensors.find(name);
   if (found == model.shapes.tensors.end()) return 0;
@@ -68,6 +60,14 @@ bool is_bookkeeping(const Model& model, const Node& node, const std::vector<bool
 }
 
 }  // namespace
+
+double typical_count(const Shape& shape) {
+  Substitution typical([](const Atom&) { return std::optional<Index>(kTypicalSize); });
+  double elements = 1;
+  for (const Index size : shape)
+    elements *= static_cast<double>(std::max<std::int64_t>(typical(size).constant().value_or(kTypicalSize), 0));
+  return elements;
+}
 
 std::vector<Work> find_work(const Model& model, const std::set<int>& lacking_input) {
   std::vector<Work> work;

@@ -12,4 +12,7 @@ namespace opgraft::compiler {
 /// One for each node.
 std::vector<Work> find_work(const Model& model, const std::set<int>& lacking_input);
 
+/// A free size counts as 64.
+double typical_count(const Shape& shape);
+
 }  // namespace opgraft::compiler

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/attention.hpp"
 #include "compiler/ir/quantised.hpp"
+#include "compiler/model/work.hpp"
 
 namespace opgraft::compiler {
 namespace {
@@ -26,7 +27,30 @@ bool may_use_tensor_cores(Tensor result, const Options& options) {
   return is_half(result->dtype) || (options.tf32 && result->dtype == DType::Float32);
 }
 
-std::string_view why_left(const Contraction& product, bool is_in_attention, const Options& options) {
+/// Whether the graph has several float32 products, so small that the host takes longer to dispatch them and the grafts
+/// between them than they take with no tensor cores. Their weights bound the loss at sizes far above the typical ones.
+bool is_bound_by_dispatch(const Model& model) {
+  constexpr int kFewestProducts = 4;
+  constexpr double kMostTermsEach = 1 << 26;
+  constexpr double kMostWeights = 1 << 19;
+  int products = 0;
+  double terms = 0;
+  double weights = 0;
+  for (const ModelShapes::NodeFacts& facts : model.shapes.nodes) {
+    for (const Contraction& product : facts.contractions) {
+      if (product.result->dtype != DType::Float32) continue;
+      const Index columns = merge_axes(product.result, {product.columns}).shape[0];
+      ++products;
+      terms += typical_count(product.result->shape) * typical_count({product.depth});
+      weights += typical_count({product.depth, columns});
+    }
+  }
+  return products >= kFewestProducts && terms <= kMostTermsEach * products && weights <= kMostWeights;
+}
+
+std::string_view why_left(const Contraction& product, bool is_in_attention, bool takes_float32,
+                          const Options& options) {
+  if (takes_float32 && product.result->dtype == DType::Float32) return "";
   if (!may_use_tensor_cores(product.result, options))
     return "the host's library is as fast at products that are not in a half type";
   if (is_in_attention) return "";
@@ -36,7 +60,7 @@ std::string_view why_left(const Contraction& product, bool is_in_attention, cons
   return "";
 }
 
-/// cuBLASLt's plan stores a product before it scales it, where the host's Gemm does not.
+/// A graft with such a node has no plan with cuBLASLt, which would store the product before it is scaled.
 bool may_overflow_unscaled(const Node& node, const Contraction& product) {
   return node.op_type == "Gemm" && product.result->dtype == DType::Float16 &&
          std::abs(attribute_or(node, "alpha", 1.0)) < 1;
@@ -52,10 +76,11 @@ Tensor filter_of(const Model& model, int convolution) {
   return model.shapes.tensors.at(model.graph.nodes[convolution].inputs[1]).tensor;
 }
 
-void take_convolutions(const Model& model, std::vector<ProductRole>& roles) {
+void take_convolutions(const Model& model, bool takes_float32, std::vector<ProductRole>& roles) {
   for (int at = 0; at < std::ssize(roles); ++at) {
     if (!is_convolution(model, at)) continue;
-    if (!may_use_tensor_cores(filter_of(model, at), model.options)) {
+    const Tensor filter = filter_of(model, at);
+    if (!may_use_tensor_cores(filter, model.options) && !(takes_float32 && filter->dtype == DType::Float32)) {
       roles[at] = {"the host's library is faster at convolutions that are not in a half type"};
       continue;
     }
@@ -78,7 +103,8 @@ std::vector<int> nodes_between(const Model& model, int first, int last) {
 
 }  // namespace
 
-std::vector<ProductRole> find_product_roles(const Model& model) {
+std::vector<ProductRole> find_product_roles(const Model& model, bool is_nested) {
+  const bool takes_float32 = is_nested && is_bound_by_dispatch(model);
   const Tensors& tensors = model.shapes.formulas->tensors;
   const AttentionFinder finder(tensors);
   std::vector<ProductRole> roles(model.graph.nodes.size());
@@ -97,13 +123,13 @@ std::vector<ProductRole> find_product_roles(const Model& model) {
   for (int node = 0; node < std::ssize(roles); ++node) {
     for (const Contraction& product : model.shapes.nodes[node].contractions) {
       if (roles[node].why_left.empty() && !is_integer_product(tensors, product))
-        roles[node].why_left = why_left(product, attending.contains(product.result->id), model.options);
+        roles[node].why_left = why_left(product, attending.contains(product.result->id), takes_float32, model.options);
       if (may_overflow_unscaled(model.graph.nodes[node], product))
         roles[node].why_left = "its product might overflow float16 before alpha scales it down";
       roles[node].is_anchor = roles[node].why_left.empty();
     }
   }
-  take_convolutions(model, roles);
+  take_convolutions(model, takes_float32, roles);
   return roles;
 }
 

@@ -18,6 +18,6 @@ struct ProductRole {
   bool is_filter = false;
 };
 
-std::vector<ProductRole> find_product_roles(const Model& model);
+std::vector<ProductRole> find_product_roles(const Model& model, bool is_nested = false);
 
 }  // namespace opgraft::compiler

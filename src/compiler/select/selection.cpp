@@ -61,22 +61,27 @@ bool is_refused(const HostProfile& host, int node) { return std::ranges::count(h
 /// Whether the host has a GPU kernel of its own for the node, against which nobody has timed ours.
 bool is_untimed(const Model& model, const Node& node) {
   const std::string name = qualified_op_type(node);
-  if (name != "MatMulInteger")
-    return name == "com.microsoft::MatMulNBits" || name == "com.microsoft::CausalConvWithState";
+  if (name != "MatMulInteger") return name == "com.microsoft::CausalConvWithState";
   const auto input = [&](int at) { return model.shapes.tensors.at(node.inputs[at]).tensor; };
   const bool has_one_zero_point = node.inputs.size() < 4 || node.inputs[3].empty() || count(input(3)->shape) == 1;
   return input(0)->dtype == DType::Int8 && input(1)->dtype == DType::Int8 && has_one_zero_point;
 }
 
+bool has_ragged_codes(const Node& node) {
+  constexpr int kRun = 32;  // that a lane of our kernel unpacks
+  return qualified_op_type(node) == "com.microsoft::MatMulNBits" && integer_or(node, "K", 0) % kRun != 0;
+}
+
 /// Every node that we can generate, but for those that the host does better or for free.
-Selection profitable_nodes(const Model& model, const HostProfile& host, bool takes_fused_nodes,
+Selection profitable_nodes(const Model& model, const HostProfile& host, const Choice& choice,
                            std::vector<std::string>& notes) {
   constexpr std::string_view kFaster = "the host's own kernel is faster";
   const std::vector<bool> is_fixed = find_fixed(model);
   const std::vector<bool> on_sizes = find_on_sizes(model);
   const std::vector<bool> is_faster = find_matches(model, host.faster);
   const std::vector<bool> is_different = find_matches(model, host.different);
-  Selection selection{.products = find_product_roles(model), .is_on_cpu = find_matches(model, host.on_cpu)};
+  Selection selection{.products = find_product_roles(model, choice.is_nested),
+                      .is_on_cpu = find_matches(model, host.on_cpu)};
   for (const int at : host.refused) selection.is_on_cpu.at(at) = true;
   const std::vector<HostFusion> fusions = find_host_fusions(model, host.fusions, is_fixed, selection.products);
   const auto why_left = [&](int at) -> std::string_view {
@@ -94,7 +99,9 @@ Selection profitable_nodes(const Model& model, const HostProfile& host, bool tak
     if (is_untimed(model, model.graph.nodes[at]))
       return "the host has a GPU kernel for it, and ours has not been timed against that";
     if (!selection.products[at].why_left.empty()) return selection.products[at].why_left;
-    return fusions[at].is_free || !takes_fused_nodes ? fusions[at].reason : "";
+    if (has_ragged_codes(model.graph.nodes[at]))
+      return "the host is faster at packed weights whose K is no multiple of 32";
+    return fusions[at].is_free || !choice.takes_fused_nodes ? fusions[at].reason : "";
   };
   std::map<std::string, int> passed_over;
   for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
@@ -171,7 +178,7 @@ Selection select_nodes(const Model& model, const HostProfile& host, const Choice
                        std::vector<std::string>& notes) {
   Selection selection = choice.nodes              ? accept_nodes(model, *choice.nodes, notes)
                         : host.keeps_what_it_runs ? accept_nodes(model, needed_nodes(model, host), notes)
-                                                  : profitable_nodes(model, host, choice.takes_fused_nodes, notes);
+                                                  : profitable_nodes(model, host, choice, notes);
   std::erase_if(selection.nodes, [&](int node) { return choice.left.contains(node) && !is_refused(host, node); });
   for (const auto& [node, reason] : choice.left) selection.why_left.at(node) = reason;
   return selection;

@@ -14,6 +14,6 @@ def test_the_kernels_match_onnx_runtime(name, choice, device):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_they_verify(name, device):
-    path, (feeds, _), _ = MODELS[name]
+    path, (feeds, _) = MODELS[name]
     report = opgraft.verify(check(name, {}, device), device, against=path(), inputs=feeds)
     assert report.passed, str(report)
