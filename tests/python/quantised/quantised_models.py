@@ -61,6 +61,25 @@ def packed_layers(count):
     return quantiser.model.model
 
 
+def packed_llama(dtype):
+    """Two layers with random weights, through PyTorch's exporter and the quantiser."""
+    import torch
+    import transformers
+
+    from benchmarks.models.exports import export
+    from benchmarks.models.networks import _LastHiddenState
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 64, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2, use_cache=False)
+    module = _LastHiddenState(transformers.LlamaModel(config)).to(getattr(torch, dtype)).eval()
+    example = {name: torch.ones(2, 8, dtype=torch.int64) for name in ("x", "attention_mask")}
+    quantiser = MatMulNBitsQuantizer(export(module, example, 20, free_length=True), block_size=32)
+    quantiser.process()
+    del quantiser.model.model.graph.value_info[:]
+    return quantiser.model.model
+
+
 def minilm():
     return download("OPGRAFT_TEST_MINILM_INT8", "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
 

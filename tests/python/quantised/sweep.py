@@ -4,9 +4,21 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnxruntime.quantization import QuantType
-from quantised_models import built, bytes_of, check_integer_product, cnn, dynamic, minilm, mlp, packed, static
+from quantised_models import (
+    built,
+    bytes_of,
+    check_integer_product,
+    cnn,
+    dynamic,
+    minilm,
+    mlp,
+    packed,
+    packed_llama,
+    static,
+)
 
 import opgraft
+from opgraft._build.leftovers import coverage_of_builds
 from tests.python.dense.dense_models import assert_close, ran
 from tests.support.generated import verified
 from tests.support.minilm import feeds as sentences
@@ -103,6 +115,20 @@ def test_each_weight_is_its_exact_value_rounded_once(device, dtype, bits):
     weights = (steps.reshape(24, 4, 16) - middles.reshape(24, 4, 1)) * scales[..., None].astype(np.float64)
     outputs, _ = ran(built(model, device, "mma"), device, {"x": np.eye(64, dtype=half)})
     np.testing.assert_array_equal(outputs["y"], weights.reshape(24, 64).T.astype(half))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("dtype", "options"), [("float16", {}), ("float32", {"fp16": True})])
+def test_a_packed_llama_needs_no_value_info(device, dtype, options):
+    model = packed_llama(dtype)
+    with coverage_of_builds() as found:
+        grafted = built(model, device, **options)
+    assert [node.op_type for node in model.graph.node].count("MatMulNBits") == 14
+    assert found[0].grafted == found[0].total
+    for tokens in (1, 9, 70):
+        feeds = {"x": np.arange(2 * tokens).reshape(2, -1) % 64, "attention_mask": np.ones((2, tokens), np.int64)}
+        (ours,), (stock,) = opgraft.run(grafted, feeds, device).values(), stock_run(model, feeds).values()
+        assert_close(ours, stock, 1e-2)
 
 
 def test_minilm_matches_stock(device):
