@@ -42,7 +42,7 @@ def measure(options: Namespace, recorder: Recorder) -> None:
             inputs = {key: torch.from_numpy(array).to(DEVICE) for key, array in feeds.items()}
             for who in (OURS, TORCH, ONNXRUNTIME) if name in USUAL else (OURS,):
                 with recorder.step(f"{name}, {who}"):
-                    model = opgraft.build(case.model(), op_types="*") if who == OURS else case.model()
+                    model = opgraft.build(case.model()) if who == OURS else case.model()
                     timing = (
                         _on_gpu(who, model, case.k, inputs, expected)
                         if case.k

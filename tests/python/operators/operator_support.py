@@ -59,7 +59,8 @@ def _is_taken(case, variable=None):
     """Whether the compiler takes the node when all its inputs but `variable` are constant."""
     model = load(with_constants(case, feeds_of(case).keys() - {variable}))
     (obstacle,) = _core.obstacles(to_core_graph(model, model.proto.graph.node))
-    return not obstacle.reason
+    needs_capacity = variable is not None and model.proto.graph.node[0].op_type == "Range"
+    return not (obstacle.reason or needs_capacity)
 
 
 @cache
