@@ -91,7 +91,10 @@ def with_the_programs_shapes(grafted):
     def run_graft(graft, inputs):
         outputs = [each.stored() for each in evaluate(graft.function, [Tensor.exact(array) for array in inputs])]
         stated = graft.program.output_shapes([each.shape for each in inputs])
-        assert stated == [list(each.shape) for each in outputs], graft.name
+        for shape, output, exact in zip(stated, outputs, graft.program.exact_sizes, strict=True):
+            if exact:  # the Program states a capacity
+                shape[exact[0]] = min(shape[exact[0]], output.shape[exact[0]])
+            assert shape == list(output.shape), graft.name
         return outputs
 
     model = load(grafted)
