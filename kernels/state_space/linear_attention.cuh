@@ -11,6 +11,7 @@
 //   kBetas          for each token: 0, 1 or kStateHeads
 //   kLanes, kOwn    the lanes of a column, a power of two, and the elements of each, a multiple of 4
 //   kTokens         in a stretch
+//   kDecodes        there is one token, so the time goes to moving the state, which passes through shared memory
 #pragma once
 #include "memory.cuh"
 
@@ -41,6 +42,7 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
   __shared__ Four queries[kTokens][kQueries][kPadded / 4], keys[kTokens][kPadded / 4];
   __shared__ Four decays[kTokens][Config::kDecays > 1 ? kPadded / 4 : 1];
   __shared__ float values[kTokens][kColumns], betas[kTokens];
+  __shared__ float passing[Config::kDecodes ? kPadded : 1][kColumns + 1];
 
   const uint64 sequence = blockIdx.x / kBlocksInHead / kHeads;
   const uint32 head = blockIdx.x / kBlocksInHead % kHeads, key_head = head / (kHeads / Config::kKeyHeads);
@@ -48,9 +50,12 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
   const uint32 lane = threadIdx.x % kLanes, own = threadIdx.x / kLanes, column = first_column + own;
   // The lanes take the rows in turns of four, so that they read neighbouring vectors.
   const auto row = [&](int i) { return (i / 4 * kLanes + lane) * 4 + i % 4; };
-  const auto exists = [&](int i) { return row(i) < kKeySize && column < kValueSize; };
+  // Where a thread's elements lie while they go to or from memory. A warp's then lie along rows, if it decodes.
+  const auto moved_row = [&](int i) { return Config::kDecodes ? i * kLanes + threadIdx.x / kColumns : row(i); };
+  const uint32 moved = Config::kDecodes ? threadIdx.x % kColumns : own;
+  const auto exists = [&](int i) { return moved_row(i) < kKeySize && first_column + moved < kValueSize; };
   const auto in_state = [&](uint64 number, int i) {
-    return ((number * kHeads + head) * kKeySize + row(i)) * kValueSize + column;
+    return ((number * kHeads + head) * kKeySize + moved_row(i)) * kValueSize + first_column + moved;
   };
 
   float state[kOwn];
@@ -59,7 +64,9 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
   const auto store_state = [&](typename Config::State* to, uint64 number) {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
-      if (exists(i)) to[in_state(number, i)] = cast<typename Config::State>(state[i]);
+      if (exists(i))
+        to[in_state(number, i)] =
+            cast<typename Config::State>(Config::kDecodes ? passing[moved_row(i)][moved] : state[i]);
     }
   };
   const auto dot = [&](const Four* vector) {
@@ -78,9 +85,15 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
     return sum;
   };
 
-  for (uint64 start = 0; start < in.tokens; start += kTokens) {
-    const uint32 tokens = minimum<uint64>(kTokens, in.tokens - start);
-    const uint64 first_token = sequence * in.tokens + start;
+  const uint64 length = Config::kDecodes ? 1 : in.tokens;
+  for (uint64 start = 0; start < length; start += kTokens) {
+    const uint32 tokens = minimum<uint64>(kTokens, length - start);
+    const uint64 first_token = sequence * length + start;
+    // Loaded first, so that all of a stretch's loads are in flight together.
+    const uint64 own_token = first_token + minimum(threadIdx.x, tokens - 1);
+    const float own_decay = Config::kDecays == 1 ? cast<float>(in.decay[own_token * kHeads + head]) : 0;
+    const float own_beta =
+        Config::kBetas > 0 ? cast<float>(in.beta[Config::kBetas > 1 ? own_token * kHeads + head : own_token]) : 0;
 #pragma unroll 4
     for (uint32 item = threadIdx.x; item < tokens * kPadded; item += kAttentionThreads) {
       const uint32 t = item / kPadded, i = item % kPadded;
@@ -98,12 +111,15 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
       const uint64 vector = (first_token + t) * kHeads + head;
       values[t][item % kColumns] = j < kValueSize ? cast<float>(in.value[vector * kValueSize + j]) : 0;
     }
-    if (const uint64 token = first_token + threadIdx.x; threadIdx.x < tokens) {
-      if (Config::kDecays == 1) decays[threadIdx.x][0][0] = expf(cast<float>(in.decay[token * kHeads + head]));
-      if (Config::kBetas > 0)
-        betas[threadIdx.x] = cast<float>(in.beta[Config::kBetas > 1 ? token * kHeads + head : token]);
+    if (threadIdx.x < tokens) {
+      if (Config::kDecays == 1) decays[threadIdx.x][0][0] = expf(own_decay);
+      betas[threadIdx.x] = own_beta;
     }
+#pragma unroll
+    for (int i = 0; i < kOwn && Config::kDecodes; ++i) passing[moved_row(i)][moved] = state[i];
     __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kOwn && Config::kDecodes; ++i) state[i] = passing[row(i)][own];
 
 #pragma unroll 2
     for (uint32 t = 0; t < tokens; ++t) {
@@ -127,6 +143,11 @@ OG_INLINE void linear_attention(const Attention<Config>& in) {
         const uint64 vector = ((first_token + t) * kHeads + head) * kQueries + q;
         if (in.output && lane == 0 && column < kValueSize)
           in.output[vector * kValueSize + column] = cast<typename Config::Element>(result);
+      }
+      if constexpr (Config::kDecodes) {
+#pragma unroll
+        for (int i = 0; i < kOwn; ++i) passing[row(i)][own] = state[i];
+        __syncthreads();
       }
       if (in.states) store_state(in.states, first_token + t);
     }

@@ -4,6 +4,7 @@
 
 #include "builtins/builtins.hpp"
 #include "builtins/state_space/call.hpp"
+#include "compiler/plan/relocation.hpp"
 
 namespace opgraft::builtins {
 namespace state_space {
@@ -24,6 +25,7 @@ struct Config {{
   using State = {};
   static constexpr int kKeyHeads = {}, kStateHeads = {}, kKeySize = {}, kValueSize = {};
   static constexpr int kQueries = {}, kDecays = {}, kBetas = {}, kLanes = {}, kOwn = {}, kTokens = {};
+  static constexpr bool kDecodes = {};
 }};
 using Element = Config::Element;
 using State = Config::State;
@@ -107,20 +109,26 @@ program::Program compile(const compiler::Model& model, const std::vector<int>& m
   const std::vector<Expr> query = builder.input(node.inputs[Query]).shape;
   std::vector<program::Argument> arguments = pointers(builder, node, layer.signature(query), layer.dtypes, outputs);
   arguments.emplace_back(program::Integer{query[1], 8});
-  const int module = builder.module(
-      {"state_space/linear_attention.cuh"},
-      fmt::format(kKernel, type_name(layer.dtypes[0]), type_name(layer.dtypes[1]), layer.key_heads, layer.heads,
-                  layer.key_size, layer.value_size, layer.queries(), layer.decays, layer.betas, layer.lanes(),
-                  layer.own(), std::min(kSharedFloats / layer.token_floats(), kMostTokens), kThreads,
-                  compiler::literal_text(compiler::literal(DType::Float32, layer.scale))));
   PlanBuilder plan;
-  plan.then({"linear attention", 1,
-             program::Launch{
-                 .module = module,
-                 .entry = "linear_attention",
-                 .grid = {query[0] * layer.heads * ceil_div(Expr(layer.value_size), kThreads / layer.lanes()), 1, 1},
-                 .block = {kThreads, 1, 1},
-                 .arguments = std::move(arguments)}});
+  // The state's way through shared memory must fit beside a token.
+  const Expr is_one_token = layer.token_floats() <= kSharedFloats / 2 ? equal(query[1], 1) : 0;
+  for (const bool decodes : {true, false}) {
+    const Expr when = compiler::folded(Expr::Op::Equal, is_one_token, decodes ? 1 : 0);
+    if (compiler::is_constant(when, 0)) continue;
+    const int module = builder.module(
+        {"state_space/linear_attention.cuh"},
+        fmt::format(kKernel, type_name(layer.dtypes[0]), type_name(layer.dtypes[1]), layer.key_heads, layer.heads,
+                    layer.key_size, layer.value_size, layer.queries(), layer.decays, layer.betas, layer.lanes(),
+                    layer.own(), decodes ? 1 : std::min(kSharedFloats / layer.token_floats(), kMostTokens), decodes,
+                    kThreads, compiler::literal_text(compiler::literal(DType::Float32, layer.scale))));
+    plan.then({decodes ? "linear attention, one token" : "linear attention", when,
+               program::Launch{
+                   .module = module,
+                   .entry = "linear_attention",
+                   .grid = {query[0] * layer.heads * ceil_div(Expr(layer.value_size), kThreads / layer.lanes()), 1, 1},
+                   .block = {kThreads, 1, 1},
+                   .arguments = arguments}});
+  }
   builder.add(std::move(plan).finish("plain"));
   return std::move(builder).finish();
 }

@@ -45,9 +45,9 @@ def test_a_running_product_survives_stretches_that_overflow(device):
 
 def test_linear_attention(device):
     grafted = graft_all(linear_attention(22, 70), device)
-    for shapes in ({"b": 2, "n": 35}, {"b": 1, "n": 0}):
+    for shapes in ({"b": 2, "n": 35}, {"b": 2, "n": 1}, {"b": 1, "n": 0}):
         (case,) = verified(grafted, device, shapes=shapes)
-        assert case.steps == ["linear attention"]
+        assert case.steps == ["linear attention" + ", one token" * (shapes["n"] == 1)]
 
 
 @pytest.mark.filterwarnings("ignore")
