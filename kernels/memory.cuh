@@ -93,6 +93,42 @@ struct Packed {
   }
 };
 
+template <class T, int N>
+OG_INLINE Packed<T, N> repeated(float value) {
+  Packed<T, N> vector{};
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) vector.insert(lane, cast<T>(value));
+  return vector;
+}
+
+// `maximum` and `minimum` for each lane of a half type.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define OG_PACKED(name, instruction)                                                       \
+  template <class T, int N>                                                                \
+  OG_INLINE Packed<T, N> packed_##name(Packed<T, N> a, Packed<T, N> b) {                   \
+    _Pragma("unroll") for (int at = 0; at < N / 2; ++at) {                                 \
+      if constexpr (is_same<T, float16>) {                                                 \
+        asm(instruction ".NaN.f16x2 %0, %0, %1;" : "+r"(a.words[at]) : "r"(b.words[at]));  \
+      } else {                                                                             \
+        asm(instruction ".NaN.bf16x2 %0, %0, %1;" : "+r"(a.words[at]) : "r"(b.words[at])); \
+      }                                                                                    \
+    }                                                                                      \
+    return a;                                                                              \
+  }
+#else
+#define OG_PACKED(name, instruction)                                        \
+  template <class T, int N>                                                 \
+  OG_INLINE Packed<T, N> packed_##name(Packed<T, N> a, Packed<T, N> b) {    \
+    Packed<T, N> result{};                                                  \
+    _Pragma("unroll") for (int lane = 0; lane < N; ++lane)                  \
+        result.insert(lane, cast<T>(name(widen(a[lane]), widen(b[lane])))); \
+    return result;                                                          \
+  }
+#endif
+OG_PACKED(maximum, "max")
+OG_PACKED(minimum, "min")
+#undef OG_PACKED
+
 /// Which lanes of a chunk exist. Unless chunks are ragged it is all or none, and the code for none is skipped.
 template <int N, bool Ragged>
 struct Lanes {
@@ -188,6 +224,22 @@ OG_INLINE auto load(Buffer buffer, Index offset, Index buffer_size) {
     if (lane < buffer_size - offset) vector.insert(lane, buffer[offset + lane]);
   }
   return vector;
+}
+
+/// For a vector that may lie before the buffer or past its end, where it is 0. With `IsWhole`, N divides the size.
+template <int N, bool IsWhole, class Buffer, class Index>
+OG_INLINE auto load_within(Buffer buffer, Index offset, Index buffer_size) {
+  if (offset >= buffer_size) return decltype(load<N>(buffer, offset)){};
+  return IsWhole ? load<N>(buffer, offset) : load<N>(buffer, offset, buffer_size);
+}
+
+/// Element `at` of several vectors laid end to end.
+template <class T, int N, class... More>
+OG_INLINE T element_of(int at, Packed<T, N> first, More... more) {
+  if constexpr (sizeof...(more) > 0) {
+    if (at >= N) return element_of(at - N, more...);
+  }
+  return first[at];
 }
 
 template <int N, bool Ragged, class T, class Index>

@@ -29,13 +29,20 @@ struct PatchTile : RowWalk<Index, N, Items, false, M> {
     if (blockDim.z == 1) return;
 
     T* const shares = share(totals);
-    for (uint32 r = this->thread; r < M; r += this->threads) {
-      T total = shares[place(0, r)];
+    // A deep block first folds its shares into a few for each row, with all its threads.
+    constexpr uint32 kFew = 8;
+    const auto fold = [&](uint32 from, uint32 to) {
+      for (uint32 at = this->thread; at < to * M; at += this->threads) {
+        T total = shares[place(at / M, at % M)];
 #pragma unroll 4
-      for (uint32 z = 1; z < blockDim.z; ++z) total = combine(total, shares[place(z, r)]);
-      shares[place(0, r)] = total;
-    }
-    __syncthreads();
+        for (uint32 z = at / M + to; z < from; z += to) total = combine(total, shares[place(z, at % M)]);
+        shares[place(at / M, at % M)] = total;
+      }
+      __syncthreads();
+    };
+    const bool is_deep = blockDim.z > 2 * kFew;
+    if (is_deep) fold(blockDim.z, kFew);
+    fold(is_deep ? kFew : blockDim.z, 1);
 #pragma unroll
     for (int r = 0; r < M; ++r) totals[r] = shares[place(0, r)];
     __syncthreads();

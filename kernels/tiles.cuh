@@ -54,9 +54,12 @@ struct Part {
   OG_INLINE bool ends_with(uint32 phase) const { return count > 1 && stage == phase; }
 };
 
-template <class Index>
+/// Launches that read the same rows go through them in opposite directions, to start with what the L2 cache still has.
+template <class Index, bool HasStages>
 OG_INLINE Part<Index> part_of(Divider<Index> parts, Index span, uint32 stage) {
-  return {parts.divide(blockIdx.x), parts.remainder(blockIdx.x), parts.divisor, span, stage};
+  const bool is_backwards = HasStages && parts.divisor > 1 && stage % 2 == 0;
+  const Index block = is_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  return {parts.divide(block), parts.remainder(block), parts.divisor, span, stage};
 }
 
 /// The base of `RowTile` and `PatchTile`: M neighbouring rows, and this thread's place among the threads that share

@@ -17,6 +17,11 @@ using Tile = Schedule::Tile;
 
 void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
 
+bool is_spread(Value reduction) { return reduction->function == kSpread; }
+
+/// How many times its threads exchange a value.
+int slots_of(Value reduction) { return is_spread(reduction) ? 3 : 1; }
+
 std::string identity_text(Value reduction) { return literal_text(identity_of(reduction->function, reduction->dtype)); }
 
 class KernelWriter {
@@ -50,7 +55,8 @@ class KernelWriter {
     if (schedule_.parts == 1) return "og::Part<Index>{}";
     const std::string parts = parameters_.divider(schedule_.parts);
     const std::string span = parameters_.index(schedule_.span);
-    return fmt::format("og::part_of<Index>({}, {}, {})", parts, span, has_stages_ ? parameters_.stage() : "0");
+    return fmt::format("og::part_of<Index, {}>({}, {}, {})", has_stages_, parts, span,
+                       has_stages_ ? parameters_.stage() : "0");
   }
 
   void write_tile() {
@@ -71,9 +77,10 @@ class KernelWriter {
                        columns)});
     } else {
       const std::string width = parameters_.index(s.threads[0]);
+      int slots = 0;
+      for (const Value reduction : s.kernel.reductions()) slots += slots_of(reduction);
       add({fmt::format("og::RowTile<Index, {}, {}, {}, {}> tile(part, {}, {}, {}, {});", s.lanes, s.items, s.ragged,
-                       s.cluster == 1 ? 0 : s.kernel.reductions().size(), rows, columns, width,
-                       parameters_.index(s.cluster_log2))});
+                       s.cluster == 1 ? 0 : slots, rows, columns, width, parameters_.index(s.cluster_log2))});
     }
     if (const auto limit = s.kernel.limit()) add({fmt::format("tile.stop_at({});", expressions_.index(*limit))});
   }
@@ -104,13 +111,16 @@ class KernelWriter {
   }
 
   /// A variable for each row.
-  [[nodiscard]] std::string declare_total(const std::string& name, Value reduction) const {
+  [[nodiscard]] std::string declare_total(const std::string& name, Value reduction, bool is_for_trip = false) const {
+    if (is_spread(reduction))
+      return fmt::format("og::{} {}[{}] = {{}};", is_for_trip ? "Deviations" : "Moments", name, schedule_.row_lanes);
     const Lines identities(schedule_.row_lanes, identity_text(reduction));
     return fmt::format("{} {}[] = {{{}}};", type_name(reduction->dtype), name, fmt::join(identities, ", "));
   }
 
   Lines early_loads(const Phase& phase) {
     Lines loops;
+    if (schedule_.has_spans) return loops;
     for (const std::vector<Value>& wave : phase.early_loads) {
       for (const Value load : wave) {
         expressions_.carry(load.get());
@@ -121,9 +131,21 @@ class KernelWriter {
         }
       }
       for (const Value load : wave) expressions_.value(load);
+      if (&wave == &phase.early_loads.back() && !wave.empty()) {
+        for (const Value guard : phase.guards) expressions_.carry(guard.get());
+        for (const Value guard : phase.guards) expressions_.value(guard);
+      }
       append(loops, close_loops());
     }
     return loops;
+  }
+
+  std::string partials_for(Value reduction) {
+    constexpr int kFloatsInMoments = 4;
+    const Index count = schedule_.when * schedule_.partials;
+    if (!is_spread(reduction)) return parameters_.scratch(reduction->dtype, count);
+    return fmt::format("reinterpret_cast<og::Moments*>({})",
+                       parameters_.scratch(DType::Float32, kFloatsInMoments * count));
   }
 
   void write_reductions(const Phase& phase, std::size_t number) {
@@ -142,14 +164,16 @@ class KernelWriter {
       // Each trip has its own sum, so that a long row does not add small terms to a large one.
       const std::string running = is_streamed_ ? expressions_.fresh_name("sum") : total;
       if (is_streamed_) {
-        loops.push_back(declare_total(running, reduction));
+        loops.push_back(declare_total(running, reduction, true));
         end_of_trip.push_back(combine(total, running + expressions_.row()));
       }
       for_each_column(combine(running, expressions_.value(reduction->operands[0])));
-      results.push_back(fmt::format("tile.reduce<{}>({}, {}, og::by_{}());", slots_++, total, identity_text(reduction),
-                                    reduction->function));
+      results.push_back(is_spread(reduction) ? fmt::format("og::reduce_moments<{}>(tile, {});", slots_, total)
+                                             : fmt::format("tile.reduce<{}>({}, {}, og::by_{}());", slots_, total,
+                                                           identity_text(reduction), reduction->function));
+      slots_ += slots_of(reduction);
       if (has_stages_) {
-        const std::string partials = parameters_.scratch(reduction->dtype, schedule_.when * schedule_.partials);
+        const std::string partials = partials_for(reduction);
         collecting.push_back(fmt::format("tile.collect({}, {}, part.{}, og::by_{}());", total, partials,
                                          is_carry ? "number" : "count", reduction->function));
         publishing.push_back(fmt::format("tile.publish({}, {});", total, partials));
@@ -157,7 +181,8 @@ class KernelWriter {
       if (is_carry) {
         carries_[reduction.get()] = total;
       } else {
-        expressions_.bind(reduction, total + ((reduction->vars & bit(kRowLane)) != 0 ? "[r]" : "[0]"));
+        expressions_.bind(reduction, total + ((reduction->vars & bit(kRowLane)) != 0 ? "[r]" : "[0]") +
+                                         (is_spread(reduction) ? ".spread" : ""));
       }
     }
     append(loops, close_loops());
@@ -259,6 +284,7 @@ class KernelWriter {
 std::string headers_for(const Schedule& schedule, bool overlaps) {
   std::vector<const char*> names{"tiles.cuh"};
   if (schedule.tile != Tile::Points) names.push_back(schedule.tile == Tile::Rows ? "rows.cuh" : "patches.cuh");
+  if (std::ranges::any_of(schedule.kernel.reductions(), is_spread)) names.push_back("moments.cuh");
   if (schedule.kernel.scatters()) names.push_back("atomics.cuh");
   if (overlaps) names.push_back("overlap.cuh");
   std::string text;
@@ -272,27 +298,33 @@ Emitted emit_version(const Schedule& schedule, EmitStyle style, const Buffers& b
   Lines body = KernelWriter(schedule, phases, parameters).body();
   // A product that follows can load its weights meanwhile.
   // Every block waits before it can return, so whatever waits for this kernel has waited for all before it.
-  if (style.overlaps) body.insert(body.begin(), {"og::let_next_kernel_start();", "og::wait_for_previous_kernel();"});
+  // A kernel's later stages overlap its first in any case. Their inputs were complete before that one started.
+  const int last = schedule.parts == 1 ? 0 : static_cast<int>(phases.phases.size()) - 1;
+  const bool waits = style.overlaps || last > 0;
+  if (waits) body.insert(body.begin(), {"og::let_next_kernel_start();", "og::wait_for_previous_kernel();"});
   const char* entry = "opgraft_kernel";  // until `name_after_work`
   const auto& [x, y, z] = schedule.threads;
   const std::string head = fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {})",
                                        (x * y * z).constant().value_or(schedule.most_threads), entry,
                                        fmt::join(parameters.declarations(), ",\n    "));
   const std::string label = schedule.label();
-  Emitted emitted{fmt::format("{}// {}\nusing Index = og::uint{};\n\n{}\n", headers_for(schedule, style.overlaps),
-                              label, 8 * style.index_bytes, fmt::join(block(head, body), "\n")),
+  Emitted emitted{fmt::format("{}// {}\nusing Index = og::uint{};\n\n{}\n", headers_for(schedule, waits), label,
+                              8 * style.index_bytes, fmt::join(block(head, body), "\n")),
                   {}};
-  const int last = schedule.parts == 1 ? 0 : static_cast<int>(phases.phases.size()) - 1;
   for (int stage = 0; stage <= last; ++stage) {
-    const program::Launch launch{.module = 0,
-                                 .entry = entry,
-                                 .grid = {host(schedule.blocks), 1, 1},
-                                 .block = {host(x), host(y), host(z)},
-                                 .cluster = host(schedule.cluster),
-                                 .arguments = parameters.arguments(stage),
-                                 .overlaps = style.overlaps};
+    program::Launch launch{.module = 0,
+                           .entry = entry,
+                           .grid = {host(schedule.blocks), 1, 1},
+                           .block = {host(x), host(y), host(z)},
+                           .cluster = host(schedule.cluster),
+                           .arguments = parameters.arguments(stage),
+                           .overlaps = style.overlaps};
+    const Index is_split = less(1, schedule.parts);
+    const bool has_two_forms = stage == last && waits != style.overlaps;
+    if (has_two_forms) emitted.steps.push_back({label, host(schedule.when * negate(is_split)), launch});
+    launch.overlaps = stage > 0 ? waits : style.overlaps;
     emitted.steps.push_back({stage == last ? label : label + ", partial results",
-                             host(schedule.when * (stage == last ? 1 : less(1, schedule.parts))), launch});
+                             host(schedule.when * (stage == last && !has_two_forms ? 1 : is_split)), launch});
   }
   return emitted;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -120,6 +121,17 @@ std::string Expressions::value(Value value) {
 std::string Expressions::define(Value value) {
   const bool is_carried = to_carry_.contains(value.get());
   const bool is_load = value->kind == Kind::Load;
+  if (!is_carried && (value->function == "maximum" || value->function == "minimum")) {
+    if (const std::vector<Value> loads = half_vectors(value, value->function); !loads.empty())
+      return packed_extreme(value, loads);
+  }
+  if (const auto span = is_load ? vector_span(schedule_, value->indices[0]) : std::nullopt) {
+    const std::string type = type_name(value->dtype);
+    const std::string element = span_element(value, *span);
+    const std::string needed = condition(value, Level::Lane);
+    return assign("x", type, value->vars,
+                  needed.empty() ? element : fmt::format("{} ? {} : {}{{}}", needed, element, type));
+  }
   if (const auto run = is_load ? vector_run(schedule_, value->indices[0], value->indices[1]) : std::nullopt) {
     if (is_batched_ && loads_in_batch_++ == kLoadsInBatch) {
       end_batch();
@@ -176,11 +188,80 @@ std::string Expressions::vector_load(Value load, const Run& run) {
   return fmt::format("og::load<{}>({}, Index({}){})", run.lanes, buffer, start, end);
 }
 
+Value Expressions::half_vector(Value value, Function function) const {
+  Value where = truth(1);
+  if (value->function == "select" && value->operands[2] == identity_of(function, value->dtype)) {
+    where = value->operands[0];
+    value = value->operands[1];
+  }
+  const Value load = value->function == "cast" ? value->operands[0] : value;
+  if (load->kind != Kind::Load || !is_half(load->dtype) || value->dtype != DType::Float32 ||
+      truth(load->indices[1]) != where || to_carry_.contains(load.get()))
+    return {};
+  return vector_run(schedule_, load->indices[0], load->indices[1]) ? load : Value();
+}
+
+std::vector<Value> Expressions::half_vectors(Value value, Function function) const {
+  if (schedule_.tile != Schedule::Tile::Points || schedule_.ragged || schedule_.has_spans || schedule_.lanes < 2)
+    return {};
+  std::vector<Value> loads;
+  for (; value->function == function; value = value->operands[0]) {
+    if (!loads.emplace_back(half_vector(value->operands[1], function))) return {};
+  }
+  loads.push_back(half_vector(value, function));
+  std::ranges::reverse(loads);
+  const auto is_alike = [&](Value load) { return load && load->dtype == loads.back()->dtype; };
+  return std::ranges::all_of(loads, is_alike) ? loads : std::vector<Value>();
+}
+
+std::string Expressions::packed_extreme(Value value, const std::vector<Value>& loads) {
+  const std::string identity = fmt::format("og::repeated<{}, {}>({})", type_name(loads.front()->dtype), schedule_.lanes,
+                                           literal_text(identity_of(value->function, value->dtype)));
+  std::string total;
+  for (const Value load : loads) {
+    const std::string needed = condition(load, Level::Chunk);
+    std::string read = vector_load(load, vector_run(schedule_, load->indices[0], load->indices[1]).value());
+    if (!needed.empty()) read = fmt::format("{} ? {} : {}", needed, read, identity);
+    total = assign("x", "auto", bit(kChunk),
+                   total.empty() ? read : fmt::format("og::packed_{}({}, {})", value->function, total, read));
+  }
+  return fmt::format("og::widen({}[lane])", total);
+}
+
+std::string Expressions::span_element(Value load, const Span& span) {
+  const Index size = parameters_.count(static_cast<int>(load->number));
+  Lines names;
+  for (int vector = 0; vector < span.vectors; ++vector) {
+    const Index start = span.start + vector * schedule_.lanes;
+    std::string& name = vectors_[{load->number, start.identity()}];
+    if (name.empty()) {
+      const std::string buffer = source(load);
+      const std::string at = index(start);
+      name = assign("x", "auto", bit(kChunk),
+                    fmt::format("og::load_within<{}, {}>({}, Index({}), Index({}))", schedule_.lanes,
+                                mod(size, schedule_.lanes) == 0, buffer, at, index(size)));
+    }
+    names.push_back(name);
+  }
+  return fmt::format("og::element_of({} + {} * lane, {})", span.first, span.step, fmt::join(names, ", "));
+}
+
+std::string Expressions::value_where(Value condition, Value value) {
+  const Value load = value->function == "cast" ? value->operands[0] : value;
+  const bool is_masked = load->kind == Kind::Load && truth(load->indices[1]) == condition;
+  const auto span = is_masked ? vector_span(schedule_, load->indices[0]) : std::nullopt;
+  if (!span) return this->value(value);
+  return fmt::format("og::cast<{}>({})", type_name(value->dtype), span_element(load, *span));
+}
+
 std::string Expressions::formula(Value value) {
   const Level level = level_of(value->vars);
   std::vector<std::string> operands;
   if (value->kind != Kind::Reduce && value->kind != Kind::Scan) {
-    for (const Value operand : value->operands) operands.push_back(this->value(operand));
+    for (const Value operand : value->operands) {
+      const bool is_chosen = value->function == "select" && operands.size() == 1;
+      operands.push_back(is_chosen ? value_where(value->operands[0], operand) : this->value(operand));
+    }
   }
   switch (value->kind) {
     case Kind::Position: {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -71,6 +72,16 @@ class Expressions {
   /// What a load reads from: its buffer, with a cache policy if that is small and read many times over.
   std::string source(Value load);
   std::string vector_load(Value load, const Run& run);
+  /// The load that `value` widens, if it is a vector of a half type, and `value` is the identity where it is masked.
+  [[nodiscard]] Value half_vector(Value value, Function function) const;
+  /// The operands of a chain of maximums or of minimums, if each is a `half_vector`.
+  [[nodiscard]] std::vector<Value> half_vectors(Value value, Function function) const;
+  /// Compares them two lanes at a time, as they lie in memory.
+  std::string packed_extreme(Value value, const std::vector<Value>& loads);
+  /// The element that a load reads where its mask holds. Elsewhere it is any.
+  std::string span_element(Value load, const Span& span);
+  /// The text of `value` where `condition` holds, which may spare a load its mask.
+  std::string value_where(Value condition, Value value);
   /// When a Load or a Checked is really needed; empty for always.
   std::string condition(Value access, Level level);
   std::string atom(const Atom& atom);
@@ -84,6 +95,7 @@ class Expressions {
   std::unordered_map<const void*, std::string> carried_;
   std::unordered_map<std::int64_t, int> loads_of_;  ///< by tensor
   std::unordered_map<int, std::string> reused_;
+  std::map<std::pair<std::int64_t, const void*>, std::string> vectors_;  ///< of spans, by tensor and start
   bool is_batched_;
   int loads_in_batch_ = 0;
   int next_name_ = 0;

@@ -97,6 +97,34 @@ std::variant<Kernel, Cut> kernel_over(const Shape& shape, std::vector<Store> sto
   return kernel.with(bind_axes(coords));
 }
 
+/// Where a reduction serves a group of neighbours along an axis, as a group norm's does: `shape` with that axis cut
+/// into groups, so that rows are whole axes, and the coordinates in `shape` of its elements.
+std::optional<std::pair<Shape, Coords>> in_groups(const Shape& shape, const Inliner& inliner) {
+  if (inliner.cut() || inliner.reductions().empty() || std::ssize(shape) == kMaxRank) return std::nullopt;
+  const Coords whole = axis_vars(shape);
+  std::ptrdiff_t axis = 0;
+  std::int64_t width = 0;
+  const auto look_at = [&](const Atom& atom) {
+    const auto found = std::ranges::find(whole, atom.a);
+    if (atom.kind != Atom::Kind::Div || atom.is_size || found == whole.end()) return;
+    axis = found - whole.begin();
+    width = atom.b.constant().value_or(0);
+  };
+  for (const Value value : reachable({inliner.reductions().front().value})) {
+    for (const Index index : value->indices) for_each_atom(index, look_at);
+  }
+  if (width == 0 || mod(shape[axis], width) != 0) return std::nullopt;
+  // With channels last, a group has to be whole vectors for its stores to be.
+  if (axis + 1 == std::ssize(shape) && width != 4 && width % 8 != 0) return std::nullopt;
+  Shape cut = shape;
+  cut[axis] = floor_div(shape[axis], width);
+  cut.insert(cut.begin() + axis + 1, width);
+  Coords coords = axis_vars(cut);
+  coords[axis] = coords[axis] * width + coords[axis + 1];
+  coords.erase(coords.begin() + axis + 1);
+  return std::pair(cut, coords);
+}
+
 std::optional<Kernel> as_kernel(const std::variant<Kernel, Cut>& result) {
   const Kernel* kernel = std::get_if<Kernel>(&result);
   return kernel != nullptr ? std::optional(*kernel) : std::nullopt;
@@ -187,12 +215,19 @@ class Fuser {
   /// The kernel that stores one tensor. For a scatter, that is what it starts as.
   [[nodiscard]] std::variant<Kernel, Cut> kernel_for(int id, const std::set<int>& own,
                                                      const Inliner::Redirect& redirect = nullptr) const {
+    const auto over = [&](const Shape& shape, const Coords& coords, Inliner& inliner) {
+      const Value value =
+          is_scatter(id) ? inliner.at(coords)(tensor(id)->formula->operands[0]) : inliner.expand(tensor(id), coords);
+      return kernel_over(shape, {store_of(id, coords, value)}, inliner);
+    };
     const Shape& shape = tensor(id)->shape;
-    const Coords coords = axis_vars(shape);
     Inliner inliner(lowered_, stored_, own, redirect);
-    const Value value =
-        is_scatter(id) ? inliner.at(coords)(tensor(id)->formula->operands[0]) : inliner.expand(tensor(id), coords);
-    return kernel_over(shape, {store_of(id, coords, value)}, inliner);
+    const std::variant<Kernel, Cut> whole = over(shape, axis_vars(shape), inliner);
+    const auto groups = std::holds_alternative<Cut>(whole) ? in_groups(shape, inliner) : std::nullopt;
+    if (!groups) return whole;
+    Inliner again(lowered_, stored_, own, redirect);
+    const std::variant<Kernel, Cut> grouped = over(groups->first, groups->second, again);
+    return std::holds_alternative<Kernel>(grouped) ? grouped : whole;
   }
 
   [[nodiscard]] Store store_of(int id, const Coords& coords, Value value) const {

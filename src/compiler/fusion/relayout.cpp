@@ -19,14 +19,15 @@ bool is_scattered(Value lookup) {
   });
 }
 
-/// The axis just outside the scattered ones, if the places do not depend on it.
-std::optional<int> channel_axis(const Coords& coords) {
+/// The axis just outside the scattered ones, if the places do not depend on it. Where data sets the number of samples,
+/// there are enough of them to pay for a copy though they lie close together.
+std::optional<int> channel_axis(const Coords& coords, bool is_adaptive) {
   VarSet place_vars = 0;
   int axis = static_cast<int>(coords.size()) - 1;
   for (; axis >= 0; --axis) {
     const std::vector<Value> lookups = lookups_in(coords[axis]);
     if (lookups.empty()) break;
-    if (!std::ranges::all_of(lookups, is_scattered)) return std::nullopt;
+    if (!is_adaptive && !std::ranges::all_of(lookups, is_scattered)) return std::nullopt;
     place_vars |= coords[axis].vars();
   }
   const bool is_shared = axis >= 0 && coords[axis].vars() != 0 && (coords[axis].vars() & place_vars) == 0;
@@ -57,13 +58,14 @@ std::vector<Kernel> with_relayout(const Lowered& lowered, const Kernel& kernel, 
   for (const Value load : kernel.loads())
     taps[static_cast<int>(load->number)] += lookups_in(load->indices[0]).empty() ? 0 : 1;
   const auto most = std::ranges::max_element(taps, {}, [](const auto& entry) { return entry.second; });
-  if (most == taps.end() || most->second < kFewestTaps || kernel.limit()) return {kernel};
+  if (most == taps.end() || most->second < kFewestTaps) return {kernel};
+  const bool is_adaptive = kernel.limit().has_value();
 
   const Tensor image = tensors.at(most->first);
   std::optional<Tensor> copy;
   int axis = 0;
   std::optional<Kernel> reading = rebuild([&](Tensor tensor, const Coords& coords) {
-    const std::optional<int> found = tensor->id == image->id ? channel_axis(coords) : std::nullopt;
+    const std::optional<int> found = tensor->id == image->id ? channel_axis(coords, is_adaptive) : std::nullopt;
     if (!found || (copy && *found != axis)) return std::pair(tensor, coords);
     axis = *found;
     if (!copy) copy = tensors.in_memory(memory_type(lowered, image), moved_last(image->shape, axis));
@@ -73,7 +75,7 @@ std::vector<Kernel> with_relayout(const Lowered& lowered, const Kernel& kernel, 
 
   const Index elements = count(image->shape);
   reading->when = at_most(kFewestChannels, image.size(axis)) * at_most(kFewestElements, elements) *
-                  at_most(elements, kernel.rows * kernel.columns * most->second);
+                  at_most(elements, kernel.rows * (is_adaptive ? 1 : kernel.columns) * most->second);
   Kernel direct = kernel;
   direct.when = negate(reading->when);
   return {direct, copying(image, *copy, axis, reading->when), *reading};

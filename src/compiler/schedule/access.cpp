@@ -37,8 +37,34 @@ std::optional<Run> vector_run(const Schedule& schedule, Index offset, Index mask
   return run ? run : run_along(schedule, offset, mask, kRowLane, schedule.row_lanes);
 }
 
+std::int64_t step_along(Index offset, Index var) {
+  for (const ScaledPart& part : scaled_parts(offset)) {
+    if (part.varying == var && ((offset - var * part.scale).vars() & var.vars()) == 0)
+      return part.scale.constant().value_or(0);
+  }
+  return 0;
+}
+
+std::optional<Span> vector_span(const Schedule& schedule, Index offset) {
+  if (!schedule.has_spans) return std::nullopt;
+  const int lanes = schedule.lanes;
+  const Index lane = Index::var(kLane, lanes);
+  const std::int64_t step = step_along(offset, lane);
+  if (step < 1 || step > Span::kMaxStep) return std::nullopt;
+  const Term& last = offset.terms().back();
+  const int first = last.factors.empty() ? static_cast<int>((last.coefficient % lanes + lanes) % lanes) : 0;
+  Span span{offset - lane * step - first, static_cast<int>((first + step * (lanes - 1)) / lanes + 1), first,
+            static_cast<int>(step), 1};
+  for (const ScaledPart& part : scaled_parts(span.start))
+    span.condition = span.condition * equal(mod(part.scale, lanes), 0);
+  return span.condition != 0 ? std::optional(span) : std::nullopt;
+}
+
 Index vector_guard(const Schedule& schedule) {
   Index guard = 1;
+  for (const Value load : schedule.kernel.loads()) {
+    if (const auto span = vector_span(schedule, load->indices[0])) guard = guard * span->condition;
+  }
   for (const Access& access : accesses(schedule.kernel)) {
     if (const auto run = vector_run(schedule, access.offset, access.mask)) guard = guard * run->condition;
   }
@@ -48,10 +74,10 @@ Index vector_guard(const Schedule& schedule) {
 std::map<int, int> vector_alignments(const Schedule& schedule) {
   std::map<int, int> alignments;
   for (const Access& access : accesses(schedule.kernel)) {
-    if (const auto run = vector_run(schedule, access.offset, access.mask)) {
-      int& bytes = alignments[access.tensor];
-      bytes = std::clamp(size_of(access.dtype) * run->lanes, bytes, kVectorBytes);
-    }
+    const auto run = vector_run(schedule, access.offset, access.mask);
+    if (!run && !vector_span(schedule, access.offset)) continue;
+    int& bytes = alignments[access.tensor];
+    bytes = std::clamp(size_of(access.dtype) * (run ? run->lanes : schedule.lanes), bytes, kVectorBytes);
   }
   return alignments;
 }

@@ -15,7 +15,11 @@ Index power_of_two(Index count, int most) {
 int most_items(const Kernel& kernel, int elements, bool resident) {
   constexpr int kMaxItems = 8;
   const Phases phases = split_phases(kernel, resident, false);
-  const int bytes = std::max(phases.bytes_per_column, 4) * elements;
+  // What is loaded once for a chunk, such as the weight of its channel, takes no room in each lane.
+  int shared = 0;
+  for (const Value load : phases.phases.back().early_loads[0])
+    shared += elements > 1 && (load->vars & (bit(kLane) | bit(kRowLane))) == 0 ? size_of(load->dtype) : 0;
+  const int bytes = std::max(phases.bytes_per_column - shared, 4) * elements;
   return phases.loads > kMaxLoadsInFlight ? 1 : std::clamp(kRegisterBytes / bytes, 1, kMaxItems);
 }
 

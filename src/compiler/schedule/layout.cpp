@@ -135,12 +135,29 @@ bool Layout::runs_along(const Access& access, int axis) const {
   });
 }
 
+bool Layout::abuts_next_row(const Access& access, int axis) const {
+  for (int column = row_axes; column < rank(); ++column) {
+    if ((access.offset.vars() & bit(column)) == 0) return false;
+  }
+  const std::int64_t run = step_along(access.offset, var(row_axes - 1));
+  return run > 1 && run * size_of(access.dtype) < 4 * kVectorBytes && shape[axis] == run &&
+         steps_by_one(access.offset, var(axis));
+}
+
 int Layout::natural_lanes(int axis) const {
   int widest = 0;
   for (const Access& access : accesses(kernel)) {
     if (steps_by_one(access.offset, var(axis))) widest = std::max(widest, size_of(access.dtype));
   }
   return widest == 0 ? 1 : kVectorBytes / widest;
+}
+
+int Layout::lanes_of_loads() const {
+  int widest = 1;
+  for (const Value load : kernel.loads()) {
+    if ((load->vars & bit(rank() - 1)) != 0) widest = std::max(widest, size_of(load->dtype));
+  }
+  return kVectorBytes / widest;
 }
 
 }  // namespace opgraft::compiler

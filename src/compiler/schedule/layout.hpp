@@ -30,8 +30,12 @@ struct Layout {
   [[nodiscard]] double weight(const Access& access) const;
   /// Whether the access moves on by one element along `axis`, for at least half a vector.
   [[nodiscard]] bool runs_along(const Access& access, int axis) const;
+  /// Whether it has a run of less than two sectors along `axis`, which the next row goes on with.
+  [[nodiscard]] bool abuts_next_row(const Access& access, int axis) const;
   /// How many lanes fill a vector of the widest type that lies along `axis`; 1 if none does.
   [[nodiscard]] int natural_lanes(int axis) const;
+  /// The same for the widest type that is loaded for each row and column.
+  [[nodiscard]] int lanes_of_loads() const;
 };
 
 /// There is always an axis of rows, and one of columns.

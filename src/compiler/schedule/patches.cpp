@@ -41,13 +41,16 @@ Patch widest_patch(const Layout& layout) {
   const Kernel& kernel = layout.kernel;
   const int row_axis = layout.row_axes - 1;
   const int column_axis = layout.rank() - 1;
-  if (kernel.limit()) return {1, 1, false};
+  if (const auto limit = kernel.limit())
+    return {(limit->vars() & bit(row_axis)) == 0 ? std::min(layout.lanes_of_loads(), kMaxLanes) : 1, 1, false};
   Patch patch{kMaxLanes, kMaxLanes, false};
   for (const Access& access : accesses(kernel)) {
     // Weights and statistics are too light to decide anything.
     const VarSet vars = access.offset.vars();
     if ((vars & bit(row_axis)) == 0 || (vars & bit(column_axis)) == 0) continue;
     const int lanes = kVectorBytes / size_of(access.dtype);
+    if (kernel.reduces && !kernel.scans() && layout.abuts_next_row(access, column_axis))
+      return {1, std::min(lanes, kMaxLanes), false};
     if (steps_by_one(access.offset, layout.var(row_axis))) {
       patch.rows = std::min(patch.rows, lanes);
     } else if (steps_by_one(access.offset, layout.var(column_axis))) {
@@ -104,9 +107,8 @@ Schedule transposing(const Layout& layout, Patch patch) {
 }
 
 /// Each thread walks along enough columns to pay for what they share.
-Schedule walking(const Layout& layout, Patch patch) {
+Schedule walking(const Layout& layout, Patch patch, int blocks = 32768) {
   constexpr int kThreads = 128;
-  constexpr int kBlocks = 32768;
   constexpr int kShortestWalk = 4;
   Schedule schedule = in_patches(layout, patch, "rows that share work");
   const int loads = split_phases(schedule.kernel, false, false).loads;
@@ -114,15 +116,26 @@ Schedule walking(const Layout& layout, Patch patch) {
   schedule.most_threads = kThreads;
   set_threads(schedule, 1, kThreads, 1);
   const Index chunks = chunks_of(schedule);
-  split_rows(schedule, chunks, 1, min(ceil_div(kBlocks, max(schedule.blocks, 1)), ceil_div(chunks, kShortestWalk)));
+  split_rows(schedule, chunks, 1, min(ceil_div(blocks, max(schedule.blocks, 1)), ceil_div(chunks, kShortestWalk)));
   return schedule;
 }
 
 /// The threads that a block has along its rows: no more than stay within one run of memory, unless it is left small.
-Index height_for(const Layout& layout, Patch patch, Index depth) {
+Index height_for(const Layout& layout, Patch patch, Index depth, Index most = kWarp) {
   const int near = patch.near();
   const Index least = near > 1 ? Index(kWarp / near) : power_of_two(floor_div(layout.rows().back(), patch.rows), kWarp);
-  return max(least, floor_div(4 * kWarp / near, power_of_two(depth, 4 * kWarp / near)));
+  return max(min(least, most), floor_div(4 * kWarp / near, power_of_two(depth, 4 * kWarp / near)));
+}
+
+/// The most threads along its rows that leave the GPU enough blocks, when a kernel only has to reduce them.
+Index height_that_fills(const Layout& layout, Patch patch) {
+  constexpr int kBlocks = 256;
+  constexpr int kFewestBytes = 64;
+  const Kernel& kernel = layout.kernel;
+  if (kernel.stores_columns() || patch.near() > 1) return kWarp;
+  const int bytes = patch.rows * patch.columns * kVectorBytes / layout.lanes_of_loads();
+  const Index least = std::min(kFewestBytes / bytes, kWarp);
+  return max(least, power_of_two(floor_div(kernel.rows, patch.rows * kBlocks), kWarp));
 }
 
 Schedule reducing(const Layout& layout, Patch patch, bool resident) {
@@ -137,25 +150,29 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
   const int near = patch.near();
   const Index chunks = chunks_of(schedule);
   const bool scans = schedule.kernel.scans();
-  const Index deepest =
-      min(floor_div(kMaxThreads / near, height_for(layout, patch, kMaxDepth)), scans ? kDeepestScan : kMaxDepth);
+  const auto deepest_with = [&](Index most_height) {
+    return min(floor_div(kMaxThreads / near, height_for(layout, patch, kMaxDepth, most_height)),
+               scans ? kDeepestScan : kMaxDepth);
+  };
+  const Index most_height = resident ? kWarp : height_that_fills(layout, patch);
+  const Index deepest = deepest_with(most_height);
   schedule.resident = resident;
   schedule.items = most_items(schedule.kernel, patch.rows * patch.columns, resident);
-  if (const auto needed = ceil_div(chunks, deepest * near).constant()) {
+  if (const auto needed = ceil_div(chunks, deepest_with(kWarp) * near).constant()) {
     // A known length gets the fewest items that hold it, and may take twice the usual registers to stay resident.
     const int least = std::min(schedule.items, 4);
     if (*needed <= (resident ? 2 : 1) * schedule.items) schedule.items = std::max(least, static_cast<int>(*needed));
   }
   const Index wanted = max(ceil_div(chunks, near * schedule.items), 1);
   const Index depth = min(wanted, deepest);
-  set_threads(schedule, near, height_for(layout, patch, depth), depth);
+  set_threads(schedule, near, height_for(layout, patch, depth, most_height), depth);
   if (resident) {
     schedule.when = schedule.when * at_most(wanted, deepest);
     return schedule;
   }
   const Index whole = max(schedule.blocks, 1);
   const Index splits = less(whole, kFewBlocks) * less(4 * deepest, wanted);
-  const Index parts = min(ceil_div(kBlocksWhenSplit, whole), ceil_div(wanted, 2 * deepest));
+  const Index parts = min(ceil_div(kBlocksWhenSplit, whole), ceil_div(wanted, deepest));
   split_rows(schedule, chunks, depth * near, select(splits, parts, 1));
   // The bound is for hosts that size scratch for a range of shapes.
   schedule.partials =
@@ -164,6 +181,17 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
 }
 
 }  // namespace
+
+Schedule schedule_long_walk(const Layout& layout, int rows) {
+  constexpr int kBlocks = 2048;
+  constexpr int kFewestThreads = 256;
+  constexpr int kFewestColumns = 8;
+  const int lanes = lanes_for(layout.rows().back(), std::min(rows, widest_patch(layout).rows), false);
+  Schedule schedule = walking(layout, {lanes, 1, false}, kBlocks);
+  schedule.when = schedule.when * at_most(kFewestThreads * lanes, layout.kernel.rows) *
+                  at_most(kFewestColumns, layout.kernel.columns);
+  return schedule;
+}
 
 std::vector<Schedule> schedule_patches(const Layout& layout, Effort effort) {
   const Kernel& kernel = layout.kernel;

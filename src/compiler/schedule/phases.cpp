@@ -89,7 +89,11 @@ class Splitter {
 
   void visit(Value value) {
     if (!varies_by_column(value->vars) || !seen_.insert(value.get()).second) return;
-    if (guards_a_gather(value)) return visit(value->operands[1]);
+    if (guards_a_gather(value)) {
+      if ((value->operands[0]->vars & (bit(kChunk) | bit(kLane))) == bit(kChunk))
+        result_.phases[phase_].guards.push_back(value->operands[0]);
+      return visit(value->operands[1]);
+    }
     const bool is_load = value->kind == Kind::Load;
     const bool widens_a_load = value->function == "cast" && value->operands[0]->kind == Kind::Load;
     const bool is_worth_keeping = is_load ? !is_cached(value) : value->kind == Kind::Apply && !widens_a_load;
@@ -117,6 +121,32 @@ class Splitter {
 };
 
 }  // namespace
+
+Kernel with_spreads(const Kernel& kernel) {
+  const auto has_reduction = [](Value value) {
+    return std::ranges::any_of(reachable({value}), [](Value each) { return each->kind == Kind::Reduce; });
+  };
+  Rewriter rewrite{Bindings()};
+  bool has_variance = false;
+  for (const Value total : kernel.all(Kind::Reduce)) {
+    const Value square = total->operands[0];
+    if (total->function != "add" || total->dtype != DType::Float32 || limit_of(total) ||
+        square->function != "multiply" || square->operands[0] != square->operands[1] ||
+        square->operands[0]->function != "subtract")
+      continue;
+    const Value element = square->operands[0]->operands[0];
+    const Value centre = square->operands[0]->operands[1];
+    if (varies_by_column(centre->vars) || !has_reduction(centre) || has_reduction(element)) continue;
+    const Value length = cast(position(total->indices[0]), DType::Float32);
+    const Value mean = reduce("add", total->indices[0], element) / length;
+    const Value spread = reduce(kSpread, total->indices[0], element);
+    // The sum over no elements is 0, though their mean is NaN.
+    const Value about_centre = spread + length * (mean - centre) * (mean - centre);
+    rewrite.preset(total, mean == centre ? spread : select(length > 0.0, about_centre, spread));
+    has_variance = true;
+  }
+  return has_variance ? kernel.with(rewrite) : kernel;
+}
 
 Phases split_phases(const Kernel& kernel, bool resident, bool in_parts) {
   return Splitter(kernel, resident).run(in_parts);

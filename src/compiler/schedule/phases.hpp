@@ -24,6 +24,8 @@ struct Phase {
   /// Each wave is issued for all of a thread's chunks before any is used, so that its loads overlap. The second has
   /// those whose address depends on data.
   std::array<std::vector<Value>, 2> early_loads;
+  /// Whether a gather's indices are good. Found with its address, since they take fewer registers than the indices.
+  std::vector<Value> guards;
 };
 
 struct Phases {
@@ -35,6 +37,12 @@ struct Phases {
   /// How many different loads a column needs.
   int loads = 0;
 };
+
+/// A reduction that sums the squared deviations of its operand from their mean: see kernels/moments.cuh.
+inline constexpr Function kSpread = "spread";
+
+/// The kernel with each variance in terms of a spread, which needs no pass of its own after that for the mean.
+Kernel with_spreads(const Kernel& kernel);
 
 /// Unless the row is `resident` in registers, each phase reads memory again.
 Phases split_phases(const Kernel& kernel, bool resident, bool in_parts);

@@ -11,19 +11,20 @@ namespace {
 
 constexpr int kCacheLineBytes = 128;
 
-Schedule finish(Kernel kernel, int lanes, bool ragged) {
+Schedule finish(Kernel kernel, int lanes, bool ragged, bool has_spans = false) {
   const int threads = 256;
   const Phases phases = split_phases(kernel, false, false);
   // Enough bytes in flight to cover the latency of memory, and few enough registers to fill the multiprocessor.
   int items = std::clamp(32 / std::max(phases.bytes_per_column * lanes, 1), 1, 4);
-  if (phases.loads > kMaxEarlyLoads) items = 1;
+  if (phases.loads > kMaxEarlyLoads || has_spans) items = 1;
   const Index blocks = ceil_div(kernel.columns, threads * items * lanes);
   return {.tile = Schedule::Tile::Points,
-          .name = "pointwise",
+          .name = has_spans ? "sliding windows" : "pointwise",
           .kernel = std::move(kernel),
           .lanes = lanes,
           .items = items,
           .ragged = ragged,
+          .has_spans = has_spans,
           .blocks = blocks,
           .threads = {threads, 1, 1},
           .most_threads = threads};
@@ -90,6 +91,19 @@ Schedule any_size(const Kernel& flat, int lanes) {
   return finish(flat.with({{kColumn, column}}), lanes, lanes > 1);
 }
 
+/// A last axis that is shorter than a chunk, such as the x and y of a point, is joined to the one before it.
+Layout without_tiny_axis(const Layout& layout) {
+  const int last = layout.rank() - 1;
+  const std::int64_t size = layout.shape[last].constant().value_or(kVectorBytes);
+  if (last < layout.row_axes + 2 || size >= layout.natural_lanes(last)) return layout;
+  Layout joined = layout;
+  joined.shape.pop_back();
+  joined.shape.back() = joined.shape.back() * size;
+  const Index both = joined.var(last - 1);
+  joined.kernel = layout.kernel.with({{last - 1, floor_div(both, size)}, {last, mod(both, size)}});
+  return joined;
+}
+
 /// An atomic for each lane would spread a warp's over four times the sectors, so vectors pay only where they are
 /// atomic.
 std::vector<Schedule> scattering(const Kernel& kernel, const Layout& layout, const Store& store) {
@@ -105,10 +119,40 @@ std::vector<Schedule> scattering(const Kernel& kernel, const Layout& layout, con
 
 Schedule schedule_elements(const Kernel& kernel) { return any_size(kernel, 1); }
 
-std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& layout) {
-  for (const Store& store : layout.kernel.stores) {
-    if (!store.combine.empty()) return scattering(kernel, layout, store);
+std::vector<Schedule> schedule_spans(const Layout& layout, Effort effort) {
+  const std::size_t most = effort == Effort::AllVersions ? 2 : 1;
+  const int last = layout.rank() - 1;
+  int widest = 1;
+  for (const Access& access : accesses(layout.kernel)) {
+    const std::int64_t step = step_along(access.offset, layout.var(last));
+    if (step > 0) widest = std::max(widest, size_of(access.dtype) * (step > 1 && size_of(access.dtype) < 4 ? 2 : 1));
   }
+  std::vector<Schedule> schedules;
+  for (int lanes = std::min(kVectorBytes / widest, 8); lanes > 1 && schedules.size() < most; lanes /= 2) {
+    if (mod(layout.shape.back(), lanes).constant().value_or(0) != 0) continue;
+    Schedule schedule = finish(layout.chunked(1, lanes), lanes, false, true);
+    const auto is_left_out = [&](Value load) {
+      const std::int64_t step = step_along(load->indices[0], Index::var(kLane, lanes));
+      return step > 0 && step <= Span::kMaxStep && !vector_span(schedule, load->indices[0]);
+    };
+    if (std::ranges::any_of(schedule.kernel.loads(), is_left_out)) continue;
+    schedule.when = equal(mod(layout.shape.back(), lanes), 0) * vector_guard(schedule);
+    if (schedules.emplace_back(std::move(schedule)).when == 1) break;
+  }
+  return schedules;
+}
+
+std::vector<Schedule> schedule_narrow_points(const Kernel& kernel, const Layout& layout) {
+  const int lanes = 2;
+  if (mod(layout.shape.back(), lanes).constant().value_or(0) != 0) return {any_size(kernel, 1)};
+  return {whole_chunks(layout, lanes), any_size(kernel, 1)};
+}
+
+std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& given) {
+  for (const Store& store : given.kernel.stores) {
+    if (!store.combine.empty()) return scattering(kernel, given, store);
+  }
+  const Layout layout = without_tiny_axis(given);
   const int lanes = layout.natural_lanes(layout.rank() - 1);
   if (mod(layout.shape.back(), lanes).constant().value_or(0) != 0) return {any_size(kernel, lanes)};
   Schedule whole = whole_chunks(layout, lanes);

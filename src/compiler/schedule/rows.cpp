@@ -58,9 +58,9 @@ Schedule along_memory(const Kernel& kernel, const Layout& layout, Version versio
                     .name = resident ? "rows in registers" : "rows streamed",
                     .kernel = in_chunks(kernel, layout, version, chunks),
                     .lanes = lanes,
-                    .items = most_items(kernel, lanes, resident),
                     .ragged = ragged,
                     .resident = resident};
+  schedule.items = most_items(schedule.kernel, lanes, resident);
   if (const auto known = chunks.constant()) {
     if (ragged)
       schedule.items = static_cast<int>(std::clamp<std::int64_t>(*known / kFewestForRaggedRow, 1, schedule.items));

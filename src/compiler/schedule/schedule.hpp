@@ -24,12 +24,13 @@ struct Schedule {
 
   Tile tile;
   const char* name;
-  Kernel kernel;          ///< with kColumn in terms of kChunk and kLane, and kRow counting groups of `row_lanes`
-  int lanes = 1;          ///< columns to a chunk
-  int row_lanes = 1;      ///< rows that a thread takes together
-  int items = 1;          ///< chunks that a thread takes at a time
-  bool ragged = false;    ///< rows may start and end inside a chunk
-  bool resident = false;  ///< the threads of a row hold all of it at once
+  Kernel kernel;           ///< with kColumn in terms of kChunk and kLane, and kRow counting groups of `row_lanes`
+  int lanes = 1;           ///< columns to a chunk
+  int row_lanes = 1;       ///< rows that a thread takes together
+  int items = 1;           ///< chunks that a thread takes at a time
+  bool ragged = false;     ///< rows may start and end inside a chunk
+  bool resident = false;   ///< the threads of a row hold all of it at once
+  bool has_spans = false;  ///< loads that are no vectors themselves are picked out of vectors: see `Span`
   Index when = 1;
   Index blocks = 1;
   std::array<Index, 3> threads{1, 1, 1};

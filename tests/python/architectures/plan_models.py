@@ -70,6 +70,18 @@ SCHEDULES = {
         "(T[b, 8, h, w] x, T[k, 4] boxes, int64[k] i) => (T[k, 8, 1, 1] y) { y = RoiAlign(x, boxes, i) }",
         ["float16"],
     ),
+    "windows": (
+        "(T[b, 4, h, w] x) => (T[b, 4, ?, ?] y) { y = MaxPool<kernel_shape=[2, 2]>(x) }",
+        ["float16", "double"],
+    ),
+    "halves in pairs": (
+        """(T[b, h, w, 8] x) => (T[b, ?, ?, 8] y) {
+            t = Transpose<perm=[0, 3, 1, 2]>(x)  p = MaxPool<kernel_shape=[3, 3]>(t)
+            y = Transpose<perm=[0, 2, 3, 1]>(p)
+        }""",
+        ["float16", "bfloat16"],
+    ),
+    "variance": ("(T[r, 300000] x) => (T[r, 300000] y) { y = MeanVarianceNormalization<axes=[1]>(x) }", ["float"]),
     "rows": ("(T[r, c] x) => (T[r, c] y) { y = Softmax(x) }", FLOATS),
     "reduced rows": ("(T[r, c] x) => (T[r, 1] y) { y = ReduceMax(x, one) }", ["int8", "uint32", "int64", "bool"]),
     "most reductions": (most_reductions(), ["double"]),

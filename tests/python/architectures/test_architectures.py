@@ -17,6 +17,8 @@ SHARE = {
     "pointwise bfloat16": 75,
     "transpose float": 87,
     "sampler float": 80,
+    "windows float16": 75,
+    "variance float": 90,
     "rows float16": 120,
     "columns float16": 110,
     "huge softmax 4096,64,16384": 121,

@@ -72,11 +72,11 @@ def test_a_bias_that_the_host_cannot_fuse_is_taken(tmp_path):
     assert left(build(model)) == ["MatMul"]
 
 
-@pytest.mark.parametrize(("ratio", "stays"), [(0, ["RoiAlign"]), (2, [])])
-def test_a_node_that_the_host_runs_faster_is_left(ratio, stays):
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_roi_align_is_taken_at_any_sampling_ratio(ratio):
     model = parse(f"""(float[b, 8, h, w] x, float[n, 4] boxes, int64[n] images) => (float[n, 8, 1, 1] y) {{
         y = RoiAlign<sampling_ratio={ratio}>(x, boxes, images) }}""")
-    assert left(build(model)) == stays
+    assert left(build(model)) == []
 
 
 def test_a_residual_sum_and_its_activation_are_taken_from_a_convolution():

@@ -38,8 +38,6 @@ _COSTS = HostCosts(
         "CumSum": 100,
     },
 )
-# The work depends on the values of the boxes, which the costs cannot see.
-_ADAPTIVE_ROI_ALIGN = NodePattern("RoiAlign", dtypes=[TensorProto.FLOAT], having={"sampling_ratio": [0]})
 # The one form that its kernel takes. Before sm_80 we have only the plain plan.
 _SPARSE_ATTENTION = NodePattern(
     "com.microsoft::SparseAttention", dtypes=[TensorProto.FLOAT16], having={"sparse_block_size": [64]}, head_size=128
@@ -59,7 +57,7 @@ def profile(architectures: Sequence[int], questions: Callable[[], Sequence[Quest
     return HostProfile(
         refused=[at for each in questions() if is_unknown(each) for at in each.positions],
         on_cpu=cuda_gaps(),
-        faster=[_ADAPTIVE_ROI_ALIGN, *[_SPARSE_ATTENTION] * is_old],
+        faster=[_SPARSE_ATTENTION] * is_old,
         different=_DILATED_POOLS,
         fusions=HostFusions(**FUSIONS),
         costs=_COSTS,
