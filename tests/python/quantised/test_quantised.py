@@ -93,6 +93,11 @@ def test_packed_weights_stay_with_onnx_runtime_unless_they_suit_the_tensor_cores
     assert "MatMulNBits" not in left(for_tensorrt)
 
 
+def test_packed_weights_stay_with_onnx_runtime_before_sm_80():
+    with warnings.catch_warnings(action="ignore"):
+        assert left(opgraft.build(packed_layers(2), arch="sm_75")) == ["MatMulNBits"] * 2
+
+
 def test_a_layer_is_unpacked_only_when_the_one_before_it_is_done():
     grafted = built(packed_layers(3), "emulator", "cublaslt, unpacked")
     (graft,) = find_grafts(load(grafted))

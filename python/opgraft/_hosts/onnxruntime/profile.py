@@ -42,6 +42,7 @@ _COSTS = HostCosts(
 _SPARSE_ATTENTION = NodePattern(
     "com.microsoft::SparseAttention", dtypes=[TensorProto.FLOAT16], having={"sparse_block_size": [64]}, head_size=128
 )
+_PACKED_PRODUCT = NodePattern("com.microsoft::MatMulNBits")
 _FIRST_WITH_MMA = 80
 # It works out the padding as if there were no dilations.
 _DILATED_POOLS = [
@@ -57,7 +58,7 @@ def profile(architectures: Sequence[int], questions: Callable[[], Sequence[Quest
     return HostProfile(
         refused=[at for each in questions() if is_unknown(each) for at in each.positions],
         on_cpu=cuda_gaps(),
-        faster=[_SPARSE_ATTENTION] * is_old,
+        faster=[_SPARSE_ATTENTION, _PACKED_PRODUCT] * is_old,
         different=_DILATED_POOLS,
         fusions=HostFusions(**FUSIONS),
         costs=_COSTS,
