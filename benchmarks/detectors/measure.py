@@ -29,7 +29,7 @@ _SAMPLES = 15
 def measure(options: Namespace, recorder: Recorder) -> None:
     recorder.note_versions(onnxruntime, torch)
     onnxruntime.set_default_logger_severity(3)  # the export's loop draws a warning on each trip
-    whole, image = mask_rcnn(DEVICE), OrtValue.ortvalue_from_numpy(picture().numpy(), DEVICE)
+    whole, image = mask_rcnn(), OrtValue.ortvalue_from_numpy(picture().numpy(), DEVICE)
     expected = _outputs(_call(whole, image, use_tf32=0)())
     if len(expected[0]) < _FEWEST_DETECTIONS:
         raise WrongResultError(f"the model finds only {len(expected[0])} objects")

@@ -19,17 +19,17 @@ def picture(height: int = HEIGHT, width: int = WIDTH) -> Tensor:
     return torch.cat([nn.functional.interpolate(each, (height, width), mode="bilinear") for each in layers]).mean(0)
 
 
-def mask_rcnn(device: str) -> onnx.ModelProto:
-    """It keeps 1,000 proposals and 100 detections. The exporter runs it on `device`."""
+def mask_rcnn() -> onnx.ModelProto:
+    """It keeps 1,000 proposals and 100 detections."""
     torch.manual_seed(0)
     network: Any = import_module("torchvision.models.detection").maskrcnn_resnet50_fpn(weights_backbone=None)
-    _make_lifelike(network.to(device), picture(192, 256).to(device))
+    _make_lifelike(network, picture(192, 256))
     file: Any = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
-            ([picture().to(device)],),
+            ([picture()],),
             file,
             dynamo=False,
             opset_version=17,
