@@ -154,11 +154,12 @@ struct WriteUnique {
   const void* items;
   bool by_position;
   const uint32* ranks;
-  uint32* firsts;
+  uint32* firsts;  ///< for `take_slices`
+  void* values;    ///< in its place, where items are single elements
   int64 *indices, *inverse, *counts;
 };
 
-template <class Order>
+template <class T, class Order>
 OG_INLINE void write_unique(const WriteUnique& p) {
   const auto* const items = static_cast<const typename Order::Item*>(p.items);
   const Order order{p.axis};
@@ -168,7 +169,9 @@ OG_INLINE void write_unique(const WriteUnique& p) {
     const uint32 run = p.ranks[p.by_position ? items[at - earlier].position() : at] - 1;
     if (p.inverse != nullptr) p.inverse[position] = run;
     if (earlier > 0) return;
-    p.firsts[run] = position;
+    if (p.firsts != nullptr) p.firsts[run] = position;
+    if (p.values != nullptr)
+      static_cast<T*>(p.values)[run] = value_of(items[at].key(), static_cast<const T*>(p.axis.data) + position);
     if (p.indices != nullptr) p.indices[run] = position;
     if (p.counts != nullptr) p.counts[run] = 1 + equal_neighbours(order, items + at, 1, p.axis.length - 1 - at);
   });

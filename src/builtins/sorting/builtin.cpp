@@ -258,20 +258,21 @@ void write_unique(Draft& draft) {
   const bool by_slice = slices.shape.size() > 1;
   const bool by_position = integer_or(draft.node, "sorted", 1) == 0;
   const Steps::Runs runs = draft.steps.find_runs(slices.axis, by_slice, by_position, false, count);
-  const Buffer firsts = draft.steps.scratch("first occurrences", 4 * length);
+  const auto firsts = by_slice ? std::optional(draft.steps.scratch("first occurrences", 4 * length)) : std::nullopt;
   draft.steps.launch({.entry = "write_unique",
                       .header = "sorting/compact.cuh",
-                      .template_arguments = slices.axis.order(by_slice),
+                      .template_arguments = type_name(slices.x.dtype) + ", " + slices.axis.order(by_slice),
                       .blocks = blocks_for(length)},
                      {slices.axis.field(),
                       {"items", runs.items},
                       {"by_position", by_position ? 1 : 0},
                       {"ranks", runs.ranks},
                       {"firsts", firsts},
+                      {"values", by_slice ? std::nullopt : values},
                       {"indices", indices},
                       {"inverse", inverse},
                       {"counts", counts}});
-  slices.take(draft.steps, firsts, count, values);
+  if (firsts) slices.take(draft.steps, *firsts, count, values);
 }
 
 // Range, where data decides its length.
