@@ -29,25 +29,14 @@ struct Weights {
     typename Config::Zero zero;
   };
 
-  /// The blocks of one column.
-  struct Line {
-    const Element* scales;
-    const typename Config::Zero* zeros;
-    Index scale_stride, zero_stride;
-
-    OG_INLINE Block block(Index k) const {
-      const Index at = k / Config::kBlock;
-      Block found{scales[at * scale_stride], {}};
-      if constexpr (Config::kZeros != Zeros::Middle)
-        found.zero = zeros[(Config::kZeros == Zeros::Packed ? at / kPerByte : at) * zero_stride];
-      return found;
+  OG_INLINE Block block(Index k, Index n) const {
+    const Index at = k / Config::kBlock;
+    Block found{scales(0, n, at), {}};
+    if constexpr (Config::kZeros != Zeros::Middle) {
+      found.zero = zeros(0, n, Config::kZeros == Zeros::Packed ? at / kPerByte : at);
     }
-  };
-
-  OG_INLINE Line line(Index n) const {
-    return {scales.address(0, n, 0), zeros.address(0, n, 0), scales.column_stride, zeros.column_stride};
+    return found;
   }
-  OG_INLINE Block block(Index k, Index n) const { return line(n).block(k); }
 
   /// The zero point of the block of step `k`, unless it is real.
   static OG_INLINE uint32 whole_zero(Block block, Index k) {

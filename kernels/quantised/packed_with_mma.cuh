@@ -1,14 +1,14 @@
 // The product of packed.cuh for half types, on the tensor cores of sm_80 and later, and in the emulator.
 //
-// The order of a sum's terms is free, so in each step of 128 a lane takes 32 neighbouring ones, and the weights serve
-// as they are stored. They are the instruction's left operand, so that rows come in eights. They pass through shared
-// memory, since the assembler gives all loads into registers one counter, and would wait for the newest. The depth is a
-// multiple of 32, the columns of 8, and the rows of A and of the codes are aligned for vectors. `Config` also has:
+// A warp takes 32 columns, whose codes go from global memory straight to its registers. The order of a sum's terms is
+// free, so in each step of 128 a lane takes 32 neighbouring ones, and the weights serve as they are stored. They are
+// the instruction's left operand, so that rows come in eights. The depth is a multiple of 32, the columns of 8, and the
+// rows of A and of the codes are aligned for vectors. `Config` also has:
 //
-//   kRows                      the tile's: 2, or a multiple of 8
-//   kLaneColumns               2 or 4. A warp takes eight times as many
+//   kRows                      the tile's, a multiple of 8
 //   kWarpColumns, kWarpDepth   how many warps lie side by side, and how many share each sum. A round is a step of each
-//   kStages                    the rounds that shared memory holds
+//   kStages                    the rounds of A that shared memory holds
+//   kAhead                     the rounds of weights that are on their way to a warp's registers
 //   kWeightsAreConstant        they may be read before the kernel ahead has ended
 #pragma once
 #include "mma.cuh"
@@ -49,48 +49,24 @@ OG_INLINE uint32 masked_into(uint32 word, uint32 mask, uint32 bits) {
 #endif
 }
 
-/// The low (0) or high (1) halves of two words.
-OG_INLINE uint32 halves_of(uint32 a, uint32 b, int half) {
+/// Weights are read once, so they should not push the activations out of the caches.
+template <int Words>
+OG_INLINE Vector<uint32, Words> read_once(const uint8* bytes) {
 #ifdef __CUDA_ARCH__
-  return __byte_perm(a, b, half == 0 ? 0x5410 : 0x7632);
-#else
-  return half == 0 ? (a & 0xffffU) | b << 16 : a >> 16 | (b & 0xffff0000U);
-#endif
-}
-
-/// Keeps a value in its register. The assembler would sooner compute it again in every round.
-template <class T>
-OG_INLINE T held(T value) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == 8) {
-    return T(__cvta_global_to_generic(__shfl_sync(~0U, uint64(__cvta_generic_to_global(value)), threadIdx.x % 32)));
-  } else {
-    return __shfl_sync(~0U, value, threadIdx.x % 32);
-  }
-#else
-  return value;
-#endif
-}
-
-/// Weights are read once, so they should not push the activations out of L2.
-template <class Words>
-OG_INLINE void copy_once(Words* target, const uint8* source) {
-  constexpr int kBytes = sizeof(Words) < 16 ? sizeof(Words) : 16;
+  if constexpr (Words % 4 == 0) {
+    Vector<uint32, Words> words;
+    uint64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
 #pragma unroll
-  for (int at = 0; at < sizeof(Words); at += kBytes) {
-    char* to = reinterpret_cast<char*>(target) + at;
-#ifdef __CUDA_ARCH__
-    if constexpr (kBytes == 16) {
-      uint64 policy;
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                   "l"(source + at), "l"(policy)
-                   : "memory");
-      continue;
+    for (int i = 0; i < Words; i += 4) {
+      asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                   : "=r"(words[i]), "=r"(words[i + 1]), "=r"(words[i + 2]), "=r"(words[i + 3])
+                   : "l"(bytes + 4 * i), "l"(policy));
     }
-#endif
-    mma::copy_async<kBytes>(to, source + at);
+    return words;
   }
+#endif
+  return *reinterpret_cast<const Vector<uint32, Words>*>(bytes);
 }
 
 /// A lane's 32 weights of one column. They come out in pairs, whose codes lie at the same place in a word's two halves.
@@ -98,14 +74,9 @@ template <class Config>
 struct Run {
   using W = Weights<Config>;
   using Element = typename Config::Element;
-  using Words = Vector<uint32, W::kBits>;
   static constexpr int kBlocks = Config::kBlock < 32 ? 2 : 1, kApart = W::kPerWord / 2;
-  static constexpr int kMantissa = is_same<Element, float16> ? 10 : 7, kBias = is_same<Element, float16> ? 15 : 127;
-  static constexpr bool kInPairs = Config::kZeros != Zeros::Real && W::kBits <= kMantissa;
-  /// With two rows, each lane's run has results of its own, so one scale can serve all its weights.
-  static constexpr bool kScalesSums = Config::kRows == 2 && kInPairs && kBlocks == 1;
 
-  Words words;
+  Vector<uint32, W::kBits> words;
   typename W::Block blocks[kBlocks];
 
   /// The step of a pair's first weight. That of its second is kApart more.
@@ -113,11 +84,14 @@ struct Run {
 
   /// Rounded to Element. The run starts at step `k`.
   OG_INLINE uint32 pair(int number, typename Config::Index k) const {
+    constexpr int kMantissa = is_same<Element, float16> ? 10 : 7, kBias = is_same<Element, float16> ? 15 : 127;
     const int which = number / 8 % kBlocks, at = number % kApart;
     const uint32 word = words[number / kApart];
     const typename W::Block block = blocks[which];
     k += 16 * which;
-    if constexpr (kInPairs) {
+    if constexpr (Config::kZeros == Zeros::Real || W::kBits > kMantissa) {
+      return mma::pack<Element>(W::unpack(word, at, block, k), W::unpack(word, at + kApart, block, k));
+    } else {
       // Set into the mantissa of the right power of two, a code counts in ones wherever it lies. So does the zero
       // point.
       constexpr uint32 kBoth = 0x10001U, kSigns = 0x8000U * kBoth, kOnes = (kBias << kMantissa) * kBoth;
@@ -125,10 +99,8 @@ struct Run {
       const uint32 power = uint32(kBias + kMantissa - place) * (kBoth << kMantissa);
       const uint32 codes = masked_into(word >> (at * W::kBits - place), W::kMask * kBoth << place, power);
       const uint32 zeros = W::whole_zero(block, k) * (kBoth << place) + (power | kSigns);
-      const uint32 centred = multiply_add_pairs<Element>(codes, kOnes, zeros);
-      return kScalesSums ? centred : multiply_add_pairs<Element>(centred, block.scale.bits * kBoth, kSigns);
-    } else {
-      return mma::pack<Element>(W::unpack(word, at, block, k), W::unpack(word, at + kApart, block, k));
+      return multiply_add_pairs<Element>(multiply_add_pairs<Element>(codes, kOnes, zeros), block.scale.bits * kBoth,
+                                         kSigns);
     }
   }
 };
@@ -136,79 +108,41 @@ struct Run {
 template <class Config>
 class Tile {
   using Index = typename Config::Index;
-  using Element = typename Config::Element;
   using Column = Run<Config>;
-  using W = Weights<Config>;
-  static constexpr int kOwn = Config::kLaneColumns;
-  static constexpr int kRows = Config::kRows, kColumns = 8 * kOwn * Config::kWarpColumns, kDown = (kRows + 7) / 8;
-  static constexpr int kStages = Config::kStages;
-  static constexpr int kRound = kStep * Config::kWarpDepth, kThreads = 32 * Config::kWarpColumns * Config::kWarpDepth;
-  static constexpr int kRuns = kRound / 8;
-  static constexpr int kPass = kThreads / kRuns;  ///< the rows of A that the block copies at once
+  static constexpr int kRows = Config::kRows, kColumns = 32 * Config::kWarpColumns;
+  static constexpr int kStages = Config::kStages, kAhead = Config::kAhead;
+  static constexpr int kRound = kStep * Config::kWarpDepth, kThreads = kColumns * Config::kWarpDepth;
 
  public:
-  /// A step of a row has the first quarters of the four lanes' runs, then their second ones, and so on. The padding
-  /// puts the next row in other banks. After a tile of two rows comes one of zeros.
-  struct Stage {
-    Eight a[kRows == 2 ? 3 : kRows][kRuns + 4];
-    typename Column::Words codes[kOwn][kThreads];
-  };
   union Shared {
-    Stage stages[kStages];
+    Eight stages[kStages][kRows][kRound / 8];
     alignas(16) float partials[Config::kWarpDepth][kRows][kColumns + 4];
   };
 
   OG_INLINE Tile(const PackedProduct<Config>& in, Shared& shared, Index top, Index left)
-      : in_(in), shared_(shared), top_(top), left_(left), step_(held(warp_step() * kStep + 32 * t())) {
-    const uint32 row = threadIdx.x / kRuns, slot = threadIdx.x % kRuns;
-    a_step_ = held(slot / 16 * kStep + slot % 4 * 32 + slot % 16 / 4 * 8);
-    a_ = held(in.a.address(0, top + row, 0) + a_step_);
-    a_rows_ = held(top + row < in.rows ? uint32(minimum<Index>(in.rows - top - row, kRows)) : 0);
-    a_target_ = held(row * (kRuns + 4) + slot);
-    // With only two rows, those of the lanes t stand in for rows 2t and 2t + 1.
-    const uint32 own_row = kRows > 2 ? g() : g() / 2 == t() ? g() % 2 : 2;
-    a_source_ = held(own_row * (kRuns + 4) + 16 * warp_step() + t());
-#pragma unroll
-    for (int j = 0; j < kOwn; ++j) {
-      const Index n = minimum<Index>(left + own_column(j), in.columns - 1);
-      codes_[j] = held(in.weights.codes.address(0, n, 0));
-      lines_[j] = in.weights.line(n);
-      lines_[j].scales = held(lines_[j].scales);
-      if constexpr (Config::kZeros != Zeros::Middle) lines_[j].zeros = held(lines_[j].zeros);
-    }
-  }
+      : in_(in), shared_(shared), top_(top), left_(left) {}
 
   OG_INLINE void sum() {
-    Column next[kOwn] = {};
+    const uint32 rounds = product::tiles_in(in_.depth, kRound);
     if constexpr (!Config::kWeightsAreConstant) wait_for_previous_kernel();
-    fetch_blocks(next, step_);
-    prefetch_scales();
+    Column ring[kAhead + 1][4];
 #pragma unroll
-    for (int round = 0; round + 1 < kStages; ++round) copy_codes(shared_.stages[round], round * kRound + step_);
-    if constexpr (kRows == 2) {
-      for (uint32 at = threadIdx.x; at < kStages * kRuns; at += kThreads)
-        shared_.stages[at / kRuns].a[2][at % kRuns] = {};
-    }
+    for (int round = 0; round < kAhead; ++round) fetch(ring[round], round);
     if constexpr (Config::kWeightsAreConstant) wait_for_previous_kernel();
 #pragma unroll
-    for (int round = 0; round + 1 < kStages; ++round) copy_rows(shared_.stages[round], round * kRound);
-    uint32 stage = 0, vacant = kStages - 1;
+    for (int round = 0; round + 1 < kStages; ++round) copy(round);
 #pragma unroll 1
-    for (Index first = 0; first < in_.depth; first += kRound) {
-      mma::wait_for_copies<kStages - 2>();
-      __syncthreads();
-      Column now[kOwn];
+    for (uint32 first = 0; first < rounds; first += kAhead + 1) {
 #pragma unroll
-      for (int j = 0; j < kOwn; ++j) {
-        now[j] = next[j];
-        now[j].words = shared_.stages[stage].codes[j][threadIdx.x];
+      for (int i = 0; i <= kAhead; ++i) {
+        const uint32 round = first + i;
+        if (round >= rounds) break;
+        fetch(ring[(i + kAhead) % (kAhead + 1)], round + kAhead);
+        mma::wait_for_copies<kStages - 2>();
+        __syncthreads();
+        copy(round + kStages - 1);
+        add(ring[i], round);
       }
-      fetch_blocks(next, first + kRound + step_);
-      copy_codes(shared_.stages[vacant], first + (kStages - 1) * kRound + step_);
-      copy_rows(shared_.stages[vacant], first + (kStages - 1) * kRound);
-      add(now, shared_.stages[stage], first + step_);
-      vacant = stage;
-      stage = stage + 1 == kStages ? 0 : stage + 1;
     }
   }
 
@@ -217,14 +151,9 @@ class Tile {
     static_assert(Epilogue::kLanes == 8);
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < 2 * kOwn * kDown; ++i) {
-      const int down = i / (2 * kOwn), j = i / 2 % kOwn;
-      float sum = sums_[down][j / 2][i % 4];
-      if constexpr (kRows == 2) {
-        sum += __shfl_xor_sync(~0U, sum, 1);
-        sum += __shfl_xor_sync(~0U, sum, 2);
-      }
-      if (kRows > 2 || t() == 0) shared_.partials[warp_step()][8 * down + 2 * t() + i % 2][own_column(j)] = sum;
+    for (int i = 0; i < kRows; ++i) {
+      shared_.partials[warp_step()][i / 8 * 8 + 2 * t() + i % 2][own_column(i % 8 / 2)] =
+          sums_[i / 8][i % 8 / 4][i % 4];
     }
     __syncthreads();
 #pragma unroll 1
@@ -250,90 +179,81 @@ class Tile {
   static OG_INLINE uint32 g() { return threadIdx.x % 32 / 4; }
   static OG_INLINE uint32 t() { return threadIdx.x % 4; }
   static OG_INLINE uint32 warp_step() { return threadIdx.x / 32 % Config::kWarpDepth; }
-  static OG_INLINE uint32 own_column(int j) { return (threadIdx.x / 32 / Config::kWarpDepth * kOwn + j) * 8 + g(); }
+  static OG_INLINE uint32 own_column(int j) { return threadIdx.x / 32 / Config::kWarpDepth * 32 + 8 * j + g(); }
+  static OG_INLINE Index own_step(uint32 round) { return Index(round) * kRound + warp_step() * kStep + 32 * t(); }
 
-  /// Of the round that starts at step `first`. Past the depth A is 0, so any finite weights will do there.
-  OG_INLINE void copy_rows(Stage& stage, Index first) const {
-    if (first < in_.depth && (kPass <= kRows || threadIdx.x < kRows * kRuns)) {
-      const uint32 rows = first + a_step_ < in_.depth ? a_rows_ : 0;
+  /// Where the lanes t keep a quarter of their run of A. What two rows' lanes read or write at once lies in different
+  /// banks.
+  OG_INLINE Eight& staged(uint32 round, uint32 row, uint32 step, uint32 t, uint32 quarter) const {
+    return shared_.stages[round % kStages][row][16 * step + ((4 * t + quarter) ^ (t / 2 * 2) ^ (row % 2))];
+  }
+
+  OG_INLINE void copy(uint32 round) const {
+    const uint32 run = threadIdx.x % (kRound / 8);
+    const Index k = Index(round) * kRound + 8 * run;
+    if (Index(round) * kRound < in_.depth) {
 #pragma unroll
-      for (int more = 0; more < kRows; more += kPass)
-        mma::copy_async(stage.a[more] + a_target_, a_ + (first + more * in_.a.row_stride), more < rows);
+      for (int first = 0; first < kRows; first += kThreads / (kRound / 8)) {
+        const uint32 row = first + threadIdx.x / (kRound / 8);
+        const bool exists = top_ + row < in_.rows && k < in_.depth;
+        mma::copy_async(&staged(round, row, run / 16, run % 16 / 4, run % 4),
+                        exists ? in_.a.address(0, top_ + row, k) : in_.a.data, exists);
+      }
     }
     mma::commit_copies();
   }
 
-  /// The lane's own, from step `k`.
-  OG_INLINE void copy_codes(Stage& stage, Index k) const {
-    if (k >= in_.depth) return;
+  OG_INLINE void fetch(Column (&columns)[4], uint32 round) const {
+    const Index k = own_step(round);
 #pragma unroll
-    for (int j = 0; j < kOwn; ++j) copy_once(&stage.codes[j][threadIdx.x], codes_[j] + k / W::kPerByte);
-  }
-
-  /// Into L2, for they are loaded only one round ahead.
-  OG_INLINE void prefetch_scales() const {
-#ifdef __CUDA_ARCH__
-    constexpr uint32 kShare = kThreads / kColumns, kInSector = 16;
-    const Index n = minimum<Index>(left_ + threadIdx.x / kShare, in_.columns - 1);
-#pragma unroll 1
-    for (Index at = threadIdx.x % kShare * kInSector; at < in_.depth / Config::kBlock; at += kShare * kInSector)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(in_.weights.scales.address(0, n, at)));
-#endif
-  }
-
-  OG_INLINE void fetch_blocks(Column (&columns)[kOwn], Index k) const {
-    if (k >= in_.depth) return;
+    for (int j = 0; j < 4; ++j) {
+      const Index n = minimum<Index>(left_ + own_column(j), in_.columns - 1);
+      columns[j] = {};
+      if (k >= in_.depth) continue;
+      columns[j].words = read_once<Config::kBits>(in_.weights.codes.address(0, n, 0) + k / Column::W::kPerByte);
 #pragma unroll
-    for (int i = 0; i < kOwn * Column::kBlocks; ++i)
-      columns[i % kOwn].blocks[i / kOwn] = lines_[i % kOwn].block(k + 16 * (i / kOwn));
+      for (int block = 0; block < Column::kBlocks; ++block)
+        columns[j].blocks[block] = in_.weights.block(k + 16 * block, n);
+    }
   }
 
-  OG_INLINE void add(const Column (&columns)[kOwn], const Stage& stage, Index k) {
+  OG_INLINE void add(const Column (&columns)[4], uint32 round) {
     // The pairs that are unpacked together. With 2 bits, one spans two quarters of the run.
     constexpr int kPairs = Column::kApart > 4 ? 8 : 4;
-    float unscaled[kOwn / 2][4] = {};
 #pragma unroll
     for (int first = 0; first < 16; first += kPairs) {
-      uint32 weights[kPairs / 2][kOwn / 2][4];
+      uint32 weights[kPairs / 2][2][4];
 #pragma unroll
-      for (int i = 0; i < kOwn * kPairs; ++i) {
-        const int p = i / kOwn, j = i % kOwn;
-        weights[p / 2][j / 2][p % 2 * 2 + j % 2] = columns[j].pair(first + p, k);
-      }
+      for (int i = 0; i < 4 * kPairs; ++i)
+        weights[i / 8][i % 4 / 2][i % 8 / 4 * 2 + i % 2] = columns[i % 4].pair(first + i / 4, own_step(round));
 #pragma unroll
-      for (int i = 0; i < kDown; ++i) {
+      for (int i = 0; i < kRows / 8; ++i) {
         Eight quarters[kPairs / 4];
 #pragma unroll
-        for (int q = 0; q < kPairs / 4; ++q) quarters[q] = (stage.a[8 * i] + a_source_)[first + 4 * q];
+        for (int q = 0; q < kPairs / 4; ++q) quarters[q] = staged(round, 8 * i + g(), warp_step(), t(), first / 4 + q);
         const auto pair = [&](int number) {
           const int low = Column::first_of(number), high = low + Column::kApart;
-          return halves_of(quarters[low / 8][low % 8 / 2], quarters[high / 8][high % 8 / 2], low % 2);
+          const uint32 a = quarters[low / 8][low % 8 / 2], b = quarters[high / 8][high % 8 / 2];
+#ifdef __CUDA_ARCH__
+          return __byte_perm(a, b, low % 2 == 0 ? 0x5410 : 0x7632);
+#else
+          return low % 2 == 0 ? (a & 0xffffU) | b << 16 : a >> 16 | (b & 0xffff0000U);
+#endif
         };
 #pragma unroll
         for (int p = 0; p < kPairs; p += 2) {
 #pragma unroll
-          for (int j = 0; j < kOwn / 2; ++j)
-            mma::multiply<Element>(Column::kScalesSums ? unscaled[j] : sums_[i][j], weights[p / 2][j], pair(p),
-                                   pair(p + 1));
+          for (int half = 0; half < 2; ++half)
+            mma::multiply<typename Config::Element>(sums_[i][half], weights[p / 2][half], pair(p), pair(p + 1));
         }
       }
-    }
-    if constexpr (Column::kScalesSums) {
-#pragma unroll
-      for (int i = 0; i < 2 * kOwn; ++i)
-        sums_[0][i / 4][i % 4] += unscaled[i / 4][i % 4] * widen(columns[i / 2].blocks[0].scale);
     }
   }
 
   const PackedProduct<Config>& in_;
   Shared& shared_;
   Index top_, left_;
-  uint32 step_, a_step_;  ///< within a round, where the lane's run starts, and what it copies of A
-  const Element* a_;
-  uint32 a_rows_, a_target_, a_source_;
-  const uint8* codes_[kOwn];
-  typename W::Line lines_[kOwn];
-  float sums_[kDown][kOwn / 2][4] = {};
+  float sums_[kRows / 8][2][4] = {};
 };
 
 }  // namespace packed_detail
@@ -349,7 +269,7 @@ OG_INLINE void packed_with_mma(const PackedProduct<Config>& in, const Epilogue& 
   extern __shared__ __align__(1024) char packed_memory[];
   const uint32 down = product::tiles_in(in.rows, Config::kRows);
   Tile tile(in, *reinterpret_cast<typename Tile::Shared*>(packed_memory), Index(blockIdx.x % down) * Config::kRows,
-            Index(blockIdx.x / down) * (8 * Config::kLaneColumns * Config::kWarpColumns));
+            Index(blockIdx.x / down) * (32 * Config::kWarpColumns));
   tile.sum();
   let_next_kernel_start();
   tile.finish(epilogue);

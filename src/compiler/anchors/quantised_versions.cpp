@@ -172,37 +172,27 @@ class PackedWriter : Writer {
   static constexpr int kFewRows = 16;
   static constexpr int kLanes = 8;
 
-  /// The fields are those of kernels/quantised/packed_with_mma.cuh.
+  /// The fields are those of kernels/quantised/packed_with_mma.cuh. Each fits the 99 KB that all GPUs from sm_80 allow.
   struct Tiling {
-    int rows, lane_columns, warp_columns, warp_depth, stages;
+    int rows, warp_columns, warp_depth, ahead;
 
-    [[nodiscard]] int width() const { return 8 * lane_columns * warp_columns; }
-    [[nodiscard]] int threads() const { return 32 * warp_columns * warp_depth; }
-    [[nodiscard]] int shared_bytes(int bits) const {
-      const int stage = std::max(rows, 3) * (256 * warp_depth + 64) + width() * warp_depth * 16 * bits;
-      return std::max(stages * stage, 4 * warp_depth * rows * (width() + 4));
-    }
+    static constexpr int kStages = 3;
+    [[nodiscard]] int width() const { return 32 * warp_columns; }
+    [[nodiscard]] int threads() const { return width() * warp_depth; }
+    [[nodiscard]] int shared_bytes() const { return rows * warp_depth * std::max(256 * kStages, 4 * (width() + 4)); }
   };
 
   /// From few rows to many. With few columns, more warps share each sum, so that every multiprocessor has work.
   [[nodiscard]] std::vector<Tiling> tilings() const {
     constexpr int kManyColumns = 64 * 100;
-    if (at_most(kManyColumns, columns) == 1)
-      return {{2, 4, 1, 4, 4}, {8, 4, 1, 4, 3}, {16, 4, 2, 4, 3}, {32, 4, 2, 2, 3}, {64, 4, 2, 2, 2}};
-    return {{2, 2, 1, 8, 4}, {8, 4, 1, 8, 3}, {16, 4, 1, 8, 2}, {32, 4, 1, 4, 2}};
+    if (at_most(kManyColumns, columns) == 1) return {{8, 1, 4, 2}, {16, 2, 4, 1}, {32, 2, 4, 1}, {64, 2, 2, 1}};
+    return {{8, 1, 8, 2}, {16, 1, 8, 2}, {32, 1, 4, 2}};
   }
 
-  /// Within the 99 KB that all GPUs from sm_80 on allow, and with no warp that a short sum would leave idle.
+  /// With no warp that a short sum would leave idle, and no more codes on their way than the registers hold.
   [[nodiscard]] Tiling fitted(Tiling tiling) const {
-    constexpr int kMostBytes = 99 << 10;
     while (tiling.warp_depth > 1 && at_most(product.depth, 64 * tiling.warp_depth) == 1) tiling.warp_depth /= 2;
-    while (tiling.shared_bytes(blocks_.bits) > kMostBytes) {
-      if (tiling.stages > 2) {
-        --tiling.stages;
-      } else {
-        tiling.warp_depth /= 2;
-      }
-    }
+    if (blocks_.bits > 4 || product.right_zero.stored) tiling.ahead = 1;
     return tiling;
   }
 
@@ -225,7 +215,7 @@ class PackedWriter : Writer {
   void launch_mma(const Tiling& tiling) {
     require_vectors();
     const int width = tiling.width();
-    const int bytes = tiling.shared_bytes(blocks_.bits);
+    const int bytes = tiling.shared_bytes();
     const std::optional<Stored>& zeros = product.right_zero.stored;
     const bool are_constant = versions.is_weight(product.right.operand) && versions.is_weight(blocks_.scales.operand) &&
                               (!zeros || versions.is_weight(zeros->operand));
@@ -233,8 +223,7 @@ class PackedWriter : Writer {
     body.push_back(fmt::format("static_assert(og::quantised::kPackedSharedBytes<Config> <= {});", bytes));
     Lines own = config(fmt::format("static constexpr int kRows = {}, kWarpColumns = {}, kWarpDepth = {};", tiling.rows,
                                    tiling.warp_columns, tiling.warp_depth));
-    own.push_back(
-        fmt::format("static constexpr int kLaneColumns = {}, kStages = {};", tiling.lane_columns, tiling.stages));
+    own.push_back(fmt::format("static constexpr int kStages = {}, kAhead = {};", Tiling::kStages, tiling.ahead));
     own.push_back(fmt::format("static constexpr bool kWeightsAreConstant = {};", are_constant));
     versions.launch({.label = label(fmt::format("mma {} x {}", tiling.rows, width)),
                      .entry = "opgraft_product",

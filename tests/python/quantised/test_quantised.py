@@ -63,7 +63,7 @@ def test_nine_tenths_of_minilms_arithmetic_are_grafted():
 @pytest.mark.parametrize(
     ("dtype", "plan", "versions"),
     [
-        (np.float16, "mma", {1: "mma 2 x 16", 35: "mma 32 x 32"}),
+        (np.float16, "mma", {1: "mma 8 x 32", 35: "mma 32 x 32"}),
         (np.float32, "expected", {5: "few rows, plain", 17: "plain"}),
     ],
 )
