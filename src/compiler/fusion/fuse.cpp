@@ -222,7 +222,7 @@ class Fuser {
     };
     const Shape& shape = tensor(id)->shape;
     Inliner inliner(lowered_, stored_, own, redirect);
-    const std::variant<Kernel, Cut> whole = over(shape, axis_vars(shape), inliner);
+    std::variant<Kernel, Cut> whole = over(shape, axis_vars(shape), inliner);
     const auto groups = std::holds_alternative<Cut>(whole) ? in_groups(shape, inliner) : std::nullopt;
     if (!groups) return whole;
     Inliner again(lowered_, stored_, own, redirect);

@@ -129,7 +129,7 @@ Index height_for(const Layout& layout, Patch patch, Index depth, Index most = kW
 
 /// The most threads along its rows that leave the GPU enough blocks, when a kernel only has to reduce them.
 Index height_that_fills(const Layout& layout, Patch patch) {
-  constexpr int kBlocks = 256;
+  constexpr int kBlocks = 384;
   constexpr int kFewestBytes = 64;
   const Kernel& kernel = layout.kernel;
   if (kernel.stores_columns() || patch.near() > 1) return kWarp;
@@ -158,6 +158,10 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
   const Index deepest = deepest_with(most_height);
   schedule.resident = resident;
   schedule.items = most_items(schedule.kernel, patch.rows * patch.columns, resident);
+  // A plain reduction of one tensor keeps its loads packed, so twice as many half vectors fit.
+  const bool only_reduces =
+      !resident && near == 1 && !layout.kernel.stores_columns() && layout.kernel.loads().size() == 1;
+  if (only_reduces && patch.rows == kMaxLanes) schedule.items = std::max(schedule.items, 8);
   if (const auto needed = ceil_div(chunks, deepest_with(kWarp) * near).constant()) {
     // A known length gets the fewest items that hold it, and may take twice the usual registers to stay resident.
     const int least = std::min(schedule.items, 4);

@@ -139,7 +139,7 @@ def test_a_tiny_last_axis_keeps_whole_vectors(device):
     assert ["ragged" in steps(model, device, n=5, m=others)[0] for others in (6, 7)] == [False, True]
 
 
-@pytest.mark.parametrize(("axis", "shape"), [(1, (1, 140003)), (0, (4500, 4))])
+@pytest.mark.parametrize(("axis", "shape"), [(1, (1, 300003)), (0, (4500, 4))])
 def test_a_long_rows_variance_shares_a_pass_with_its_mean(device, axis, shape):
     """A mean far from 0, and an outlier where a thread starts, would each spoil a sum of squares."""
     text = f"(float[r, c] x) => (float[r, c] y) {{ y = MeanVarianceNormalization<axes=[{axis}]>(x) }}"
@@ -181,7 +181,7 @@ def test_a_max_pool_with_channels_last_compares_halves_in_pairs(device):
 
 def test_a_global_pool_with_channels_last_in_deep_blocks(device):
     model = graft_all(with_channels_last("GlobalAveragePool(t)", 40), device)
-    assert [len(steps(model, device, x=(2, side, side, 40))) for side in (13, 41)] == [1, 2]
+    assert [len(steps(model, device, x=(2, side, side, 40))) for side in (13, 47)] == [1, 2]
 
 
 @pytest.mark.parametrize(("groups", "launches"), [(4, 2), (6, 1)])
