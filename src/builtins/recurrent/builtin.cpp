@@ -165,13 +165,17 @@ std::vector<program::Plan> plans_of(const Layer& layer, const std::string& force
   const bool is_persistent = !plans.empty();
   Expr has_persistent = 0;
   for (const program::Plan& plan : plans) has_persistent = max(has_persistent, plan.guard.value_or(1));
+  Expr has_batched = 0;
+  const std::vector<program::Plan> batched = batched_plans(layer, forced, builder);
+  for (const program::Plan& plan : batched) has_batched = max(has_batched, plan.guard.value_or(1));
+  plans.insert(plans.begin(), batched.begin(), batched.end());
 
   // Opening cuDNN takes time and memory, so a Program names it only if it may be chosen.
   const std::optional<Expr> beats_plain = where_cudnn_wins(layer);
   const std::optional<Expr> beats_persistent = is_persistent ? where_whole_products_win(layer) : std::nullopt;
   if (beats_plain || beats_persistent || !forced.empty()) {
-    const Expr wins =
-        forced.empty() ? select(has_persistent, beats_persistent.value_or(0), beats_plain.value_or(0)) : 1;
+    const Expr beats_others = select(has_persistent, beats_persistent.value_or(0), beats_plain.value_or(0));
+    const Expr wins = forced.empty() ? select(has_batched, where_whole_products_beat_bands(layer), beats_others) : 1;
     if (auto plan = cudnn_plan(layer, wins, builder)) plans.insert(plans.begin(), *std::move(plan));
   }
   for (const Product product : {Product::Library, Product::Own}) plans.push_back(plain_plan(layer, product, builder));

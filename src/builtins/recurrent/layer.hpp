@@ -49,6 +49,9 @@ struct Layer {
 
   [[nodiscard]] int gates() const { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
   [[nodiscard]] int directions() const { return direction == Direction::Both ? 2 : 1; }
+  /// The rows and columns of X W^T.
+  [[nodiscard]] Expr rows() const { return steps * batch; }
+  [[nodiscard]] std::int64_t columns() const { return std::int64_t{directions()} * gates() * hidden; }
   /// Of the type that sums and states are kept in.
   [[nodiscard]] int real_bytes() const { return dtype == DType::Float64 ? 8 : 4; }
 

@@ -7,7 +7,7 @@
 
 #include "builtins/expressions.hpp"
 #include "builtins/recurrent/placement.hpp"
-#include "program/library_calls.hpp"
+#include "builtins/recurrent/projection.hpp"
 
 namespace opgraft::builtins::recurrent {
 namespace {
@@ -22,14 +22,6 @@ constexpr int kPortableCluster = 8;
 constexpr int kTooLargeToShare = 120 << 10;  // bytes of shared memory
 constexpr std::int64_t kLargestCount = std::numeric_limits<std::int32_t>::max();
 
-constexpr const char* kProjection = R"(
-using T = {};
-extern "C" __global__ void __launch_bounds__(128)
-    recurrent_projection(const T* x, const T* w, float* out, og::int64 rows, int columns, int depth) {{
-  og::rnn::Projection<T, {}>::run(x, w, out, rows, columns, depth);
-}}
-)";
-
 constexpr const char* kRecurrence = R"(
 {}
 extern "C" __global__ void __launch_bounds__({}, 1)
@@ -40,33 +32,6 @@ extern "C" __global__ void __launch_bounds__({}, 1)
 
 const char* name_of(Reach reach) {
   return reach == Reach::Block ? "block" : reach == Reach::Cluster ? "cluster" : "grid";
-}
-
-/// The rows and columns of X W^T.
-Expr rows(const Layer& layer) { return layer.steps * layer.batch; }
-std::int64_t columns(const Layer& layer) { return std::int64_t{layer.directions()} * layer.gates() * layer.hidden; }
-Expr squares(const Layer& layer) { return ceil_div(rows(layer), 64) * ceil_div(columns(layer), 64); }
-
-program::Step own_projection(const Layer& layer, Buffer out, ProgramBuilder& builder) {
-  const int module =
-      builder.module({"recurrent/projection.cuh"},
-                     fmt::format(kProjection, type_name(layer.dtype), uses_tensor_cores(layer)), {kAmpere});
-  return {"input projection", 1,
-          program::Launch{.module = module,
-                          .entry = "recurrent_projection",
-                          .grid = {squares(layer), 1, 1},
-                          .block = {128, 1, 1},
-                          .arguments = {layer.x, layer.w, out, Integer{rows(layer), 8}, Integer{columns(layer), 4},
-                                        Integer{layer.input_size, 4}}}};
-}
-
-program::Step library_projection(const Layer& layer, Buffer out, PlanBuilder& plan) {
-  const Buffer workspace = plan.scratch("cuBLASLt's workspace", 4 << 20);
-  return {"input projection", 1,
-          program::LibraryCall{program::matmul::kFunction,
-                               {layer.x, layer.w, out, workspace},
-                               {static_cast<int>(layer.dtype), static_cast<int>(DType::Float32), layer.tf32 ? 1 : 0,
-                                rows(layer), columns(layer), layer.input_size}}};
 }
 
 /// A placement's kernel, and how a call's batch is shared among its teams.
@@ -99,12 +64,11 @@ class Teams {
 
   /// cuBLASLt is optional, so there is a plan with it and one without.
   void add_plans(const Expr& is_wanted, std::vector<program::Plan>& plans) const {
-    const Expr serves = all_of({is_wanted, less(0, resident_), less(0, rows(layer_)), less(0, layer_.input_size),
-                                is_aligned(layer_.r, 16), less(jobs() * team_.blocks, kLargestCount),
-                                less(squares(layer_), kLargestCount)});
+    const Expr serves = all_of({is_wanted, less(0, resident_), can_project(layer_), is_aligned(layer_.r, 16),
+                                less(jobs() * team_.blocks, kLargestCount)});
     // Below this, starting the steps early gains more than the library's faster product.
     const Expr is_large =
-        less(std::int64_t{1} << (team_.tensor_cores ? 29 : 26), rows(layer_) * columns(layer_) * layer_.input_size);
+        less(std::int64_t{1} << (team_.tensor_cores ? 29 : 26), layer_.rows() * layer_.columns() * layer_.input_size);
     plans.push_back(plan(serves * is_large, true));
     plans.push_back(plan(serves, false));
   }
@@ -126,15 +90,13 @@ class Teams {
     const std::string label = fmt::format("{}{}, {}{}", name_of(team_.reach), size,
                                           with_library ? "cuBLASLt" : "own projection", layer_.tf32 ? ", tf32" : "");
     PlanBuilder plan;
-    const Buffer projection = plan.scratch("projected inputs", rows(layer_) * columns(layer_) * 4);
-    plan.then(with_library ? library_projection(layer_, projection, plan)
-                           : own_projection(layer_, projection, builder_));
+    const Buffer projection = add_projection(layer_, with_library ? Product::Library : Product::Own, plan, builder_);
 
     program::Argument history = Integer{0, 8};
     if (is_grid) {
       const int rounds = layer_.cell == Cell::Gru && !layer_.linear_before_reset ? 2 : 1;
       const Expr bytes =
-          rows(layer_) * layer_.directions() * rounds * team_.blocks * team_.units * size_of(layer_.dtype);
+          layer_.rows() * layer_.directions() * rounds * team_.blocks * team_.units * size_of(layer_.dtype);
       const Buffer states = plan.scratch("every step's states", bytes);
       plan.then({"mark the states as unsent", 1, program::Fill{states, bytes, 0xff}});
       history = states;

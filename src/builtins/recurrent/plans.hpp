@@ -2,6 +2,8 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "builtins/program_builder.hpp"
 #include "builtins/recurrent/layer.hpp"
@@ -13,6 +15,12 @@ enum class Product : std::uint8_t { Own, Library };
 
 /// With its own product it serves every layer, size and device. With cuBLASLt's it serves large calls.
 program::Plan plain_plan(const Layer& layer, Product product, ProgramBuilder& builder);
+
+/// For half types and large batches, or for any batch if `forced` names them. There are none for some layers.
+std::vector<program::Plan> batched_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder);
+
+/// The calls on which cuDNN, which has a large product for each step, is faster than those.
+Expr where_whole_products_beat_bands(const Layer& layer);
 
 /// The calls on which cuDNN is faster than the plain plan, or nothing if there are none.
 std::optional<Expr> where_cudnn_wins(const Layer& layer);

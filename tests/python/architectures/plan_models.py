@@ -179,10 +179,11 @@ def recurrent_cases():
     lstm = Recurrent("LSTM", width=8, optional="b lengths initial_h initial_c", outputs="y y_h y_c")
     both_ways = {"direction": "bidirectional"}
     for layer, plans, tf32 in [
-        (replace(lstm, dtype="float16", hidden=128), ("cluster", "block"), False),
-        (replace(lstm, dtype="float16", hidden=1024, constant_weights=False), ("cudnn", "grid"), False),
+        (replace(lstm, dtype="float16", hidden=128), ("mma", "cluster", "block"), False),
+        (replace(lstm, dtype="float16", hidden=1024, constant_weights=False), ("cudnn", "hopper", "grid"), False),
         (Recurrent("GRU", "bfloat16", 128, attributes=both_ways), ("cluster", "block"), False),
-        (Recurrent("RNN", "bfloat16", 1024, attributes=both_ways), ("cudnn", "cluster", "grid"), False),
+        (Recurrent("RNN", "bfloat16", 1024, attributes=both_ways), ("cudnn", "mma", "cluster", "grid"), False),
+        (replace(lstm, dtype="bfloat16", hidden=1400, constant_weights=False), ("cudnn", "hopper", "grid"), False),
         (Recurrent("GRU", "float32", 96), ("cluster", "grid"), False),
         (replace(lstm, dtype="float32", hidden=30), ("block",), False),
         (replace(lstm, dtype="float32", hidden=600), ("cudnn", "grid"), False),

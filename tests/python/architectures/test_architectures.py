@@ -34,6 +34,8 @@ SHARE = {
     "sparse network float16": 90,
     "sparse pool float32": 75,
     "recurrent GRU 128 bfloat16": 103,
+    "recurrent LSTM 128 float16": 80,
+    "recurrent LSTM 1400 bfloat16": 90,
     "recurrent LSTM 600 float32": 89,
     "attention 48 float16": 90,
     "attention 128 float16": 86,
@@ -118,6 +120,7 @@ def test_the_sweep_has_every_plan_of_the_built_ins_in_every_type():
     floats = {*halves, "float32", "tf32"}
     assert types == {
         **{("recurrent", plan): floats for plan in ("block", "cluster", "grid")},
+        **{("recurrent", plan): halves for plan in ("hopper", "mma")},
         **{("recurrent", plan): {*floats, "float64"} for plan in ("cudnn", "plain")},
         **{("sparse_attention", plan): halves for plan in ("decode", "hopper", "mma")},
         ("sparse_attention", "plain"): {*halves, "float32"},

@@ -141,7 +141,7 @@ def on_every_plan(model, device, emulated=("plain",), **options):
     """The model as it is built by default, and then with each plan that it can have on this device, alone."""
     if device == "cuda":
         yield "default", build(model, device, **options)
-    for plan in PLANS if device == "cuda" else emulated:
+    for plan in [*PLANS, "mma"] if device == "cuda" else emulated:
         try:
             yield plan, build(model, device, plan=plan, **options)
         except opgraft.Error as error:

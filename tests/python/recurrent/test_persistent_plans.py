@@ -79,3 +79,33 @@ def test_a_nan_is_not_taken_for_a_state_that_is_unsent(dtype):
     y = opgraft.run(build(layer.model, "cuda", plan="grid"), feeds, device="cuda")["y"]
     assert np.isnan(y[:, :, 0]).all()
     np.testing.assert_allclose(y[:, :, 1], expected.data[:, :, 1], atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer("LSTM", "float16", 16, 20, f"{RAGGED} initial_c p", "y y_h y_c", BOTH_WAYS),
+        Layer("GRU", "bfloat16", 11, 7, RAGGED, attributes={"linear_before_reset": 1, "layout": 1}),
+    ],
+    ids=str,
+)
+def test_bands_of_one_slice(layer, device):
+    """The first multiplies by W in its steps. The emulator cannot run slices that wait for each other."""
+    check(layer, "mma", device, [(3, 35)])
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("layer", "plan"),
+    [
+        (Layer("LSTM", "float16", 128, 64, f"{RAGGED} initial_c", "y y_h y_c", BOTH_WAYS), "mma"),
+        (Layer("LSTM", "bfloat16", 1000, 6, "b p"), "hopper"),
+        (Layer("GRU", "float16", 203, 36, RAGGED, attributes={"linear_before_reset": 1, **BOTH_WAYS}), "mma"),
+        (Layer("RNN", "float16", 512, 600, RAGGED, attributes={"direction": "reverse"}), "mma"),
+    ],
+    ids=str,
+)
+def test_bands_with_partial_slices_and_several_to_a_warp(layer, plan):
+    if plan == "hopper" and opgraft._core.gpus()[0].architecture != 90:
+        pytest.skip("needs sm_90")
+    check(layer, plan, "cuda", [(4, 1), (5, 45), (3, 300_000 // layer.hidden * 2)])

@@ -279,7 +279,7 @@ def test_float32_is_rounded_to_tf32_only_if_allowed():
 @pytest.mark.parametrize(("dtype", "hidden", "small"), [("float64", 512, "plain"), ("float16", 1024, "grid")])
 def test_cudnn_is_chosen_only_for_long_steps(dtype, hidden, small):
     grafted = build(Layer("LSTM", dtype, hidden, 8).model, "cuda")
-    for batch, plan in [(2, small), (256, "cudnn")]:
+    for batch, plan in [(2, small), (1024, "cudnn")]:
         (case,) = verified(grafted, "cuda", shapes={"steps": 2, "batch": batch})
         assert case.plan.startswith(plan)
 
