@@ -17,8 +17,8 @@ from ..expansion import original
 from ..recipe import Recipe, Shape
 from .reference import FORMULAS
 
-# The last takes several tiles of a sort.
-_LENGTHS = (0, 70, 700, 10_000)
+# The last two are merged from several tiles, and sorted by digits.
+_LENGTHS = (0, 70, 700, 10_000, 40_000)
 _MOST_BOXES = 1_000  # the reference's time goes by the square
 
 
