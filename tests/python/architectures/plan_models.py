@@ -38,9 +38,10 @@ class Case:
     tf32: bool = False
     has_half_attention: bool = False
     """Its fast kernels need sm_80, so a build for an older GPU has one more plan."""
+    capacity: int | None = None
 
     def programs(self, architectures):
-        grafted = opgraft.build(self.model, op_types="*", arch=architectures, tf32=self.tf32)
+        grafted = opgraft.build(self.model, op_types="*", arch=architectures, tf32=self.tf32, capacity=self.capacity)
         return [graft.program for graft in find_grafts(load(grafted))]
 
 
@@ -220,9 +221,12 @@ def selecting_cases():
         chain = f"""({dtype}[n, 3] x, bool[n] keep) => ({dtype}[?, 1] y) {{
             rows = Compress<axis=0>(x, keep)  kinds = Unique<axis=0>(rows)  y, at = TopK(kinds, one) }}"""
         yield f"selecting rows {dtype}", Case(parse(chain, one=ints(1)), ("linked",))
+    chain = """(int32 start, int32 limit, bool[n] keep, int64[1] k) => (int32[?] y) {
+        steps = Range(start, limit, start)  kept = Compress(steps, keep)  y, at = TopK(kept, k) }"""
+    yield "selecting from data", Case(parse(chain), ("linked",), capacity=100)
     standard = "(float[b, n, 4] x, float[b, c, n] s) => (int64[?, 3] y) { y = NonMaxSuppression(x, s, most) }"
     for name, model in {
-        "standard": parse(standard, most=ints(100)),
+        "standard": parse(standard, most=ints(1000)),
         "efficient float16": selecting_models.efficient("float16"),
         "batched": selecting_models.batched(),
         "batched rotated": selecting_models.batched(5),

@@ -42,9 +42,11 @@ SHARE = {
     "integer product": 80,
     "packed product float16": 86,
     "stft float": 75,
+    "dft double": 75,
     "linear attention 16": 75,
     "selective scan 16": 90,
     "selecting chain": 75,
+    "selecting from data": 80,
     "suppression standard": 90,
     "suppression batched": 90,
 }
