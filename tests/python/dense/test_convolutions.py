@@ -49,8 +49,8 @@ def test_producers_write_straight_into_a_concat(device):
     model = joining_network()
     record = checked(model, grafted_whole(model, device), device, {"x0": noise(1, 8, 6, 10)}, 4e-3)
     # The ends change the layout, and the last filter is padded. Of the Concat, only the resized image is left to copy.
-    layers = ["product", "convolution", "convolution", "product", "pointwise", "product"]
-    assert kernels(record)[2:-1] == layers
+    layers = ["product", "convolution", "convolution", "product", "pointwise", "pointwise", "product"]
+    assert kernels(record)[1:-1] == layers
 
 
 def test_a_residual_is_stored_beside_its_activation():
