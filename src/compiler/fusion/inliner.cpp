@@ -29,6 +29,15 @@ std::set<const Atom*> lookups_in(const Coords& coords) {
   return found;
 }
 
+/// The taps of a padded window each have their own mask, and all do their work.
+bool is_stencil(Tensor tensor) {
+  constexpr int kLeastTaps = 4;
+  std::map<std::int64_t, int> reads;
+  return std::ranges::any_of(reachable({tensor->formula}), [&](Value value) {
+    return value->kind == Kind::Read && ++reads[value->number] >= kLeastTaps;
+  });
+}
+
 }  // namespace
 
 DType memory_type(const Lowered& lowered, Tensor tensor) {
@@ -81,7 +90,8 @@ Value Inliner::expand(Tensor tensor, const Coords& coords, Index mask) {
   const bool is_nested = reduces && (vars & bit(kColumn)) != 0;
   const auto alike = std::ranges::count_if(expansions, [&](const auto& entry) { return entry.first[0] == key[0]; });
   const bool is_repeated = kind != Kind::Read && !tensor.is_known() &&
-                           (alike >= kMaxExpansions || std::ssize(expansions) >= kMaxMaskedExpansions);
+                           (alike >= kMaxExpansions || std::ssize(expansions) >= kMaxMaskedExpansions ||
+                            (std::ssize(expansions) >= kMaxExpansions && is_stencil(tensor)));
   if (kind == Kind::Scatter || is_nested || is_repeated || depth_ >= kMaxDepth) {
     cut_ = std::max(cut_.value_or(0), tensor->id);
     return load(tensor, coords, mask);
