@@ -32,7 +32,8 @@ struct SwizzledTile {
   /// The same for one that sums over its rows: B[k][n], which is `TransposedB`.
   static OG_INLINE uint64 summing_rows(uint32 address) { return describe(address, kPanelBytes); }
 
-  /// Moves a descriptor to a row that is a multiple of 8, and a column that is one of 16.
+  /// Moves a descriptor to a column that is a multiple of 16. The swizzle goes by addresses, so when it sums over
+  /// columns any row will do, and otherwise a multiple of 8.
   static OG_INLINE uint64 moved(uint64 descriptor, uint32 row, uint32 column) {
     const uint32 bytes = column / kPanelColumns * kPanelBytes + row * Swizzle + column % kPanelColumns * 2;
     return descriptor >> 32 << 32 | (uint32(descriptor) + bytes / 16);

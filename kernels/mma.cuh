@@ -1,4 +1,5 @@
 // `mma.sync`, `ldmatrix` and `cp.async` (sm_80 and later), with plain C++ versions for the emulator.
+// sm_75 has them for float16, with copies that are done at once.
 //
 // Comments here name lane l of a warp by g = l / 4 and t = l % 4. In a 16 x 8 tile of results, that lane holds the four
 // elements at (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
@@ -65,7 +66,11 @@ OG_INLINE float unpack(uint32 word, int half) {
 
 /// Rounds to the nearest TF32 number. The instruction itself would truncate.
 OG_INLINE uint32 to_tf32(float x) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  uint32 word;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));  // one instruction, where ties away from 0 take several
+  return word;
+#elif defined(__CUDA_ARCH__)
   uint32 word;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
   return word;
@@ -80,7 +85,15 @@ OG_INLINE uint32 to_tf32(float x) {
 /// and then word t + 4 of the same rows. `b0` and `b1` are words t and t + 4 of column g.
 template <class T>
 OG_INLINE void multiply(float (&sums)[4], const uint32 (&a)[4], uint32 b0, uint32 b1) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+  static_assert(is_same<T, float16>);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
+  }
+#elif defined(__CUDA_ARCH__)
 #define OG_MMA(kind)                                                                                  \
   asm("mma.sync.aligned." kind ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                    \
@@ -139,7 +152,7 @@ OG_INLINE void load_matrices(uint32 (&words)[4], const void* row) {
 /// nothing. Only a copy of 16 bytes can bypass L1. The emulator copies at once, so it does not notice a missing wait.
 template <int Bytes = 16, bool ThroughL1 = Bytes != 16>
 OG_INLINE void copy_async(void* target, const void* source, bool is_present = true) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define OG_COPY(cache)                                                                                            \
   asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(target)), "l"(source), \
                "n"(Bytes), "r"(is_present ? Bytes : 0)                                                            \
@@ -160,7 +173,7 @@ OG_INLINE void copy_async(void* target, const void* source, bool is_present = tr
 
 /// Closes a group of this thread's copies.
 OG_INLINE void commit_copies() {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
@@ -168,7 +181,7 @@ OG_INLINE void commit_copies() {
 /// Waits for all of this thread's groups but the last `Pending`.
 template <int Pending>
 OG_INLINE void wait_for_copies() {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }

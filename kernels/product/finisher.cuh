@@ -48,9 +48,31 @@ struct Region {
   Index first_row, rows, columns;
 };
 
+/// Tells the row of the result that a row of sums is for.
+struct PlainRows {
+  template <class Index>
+  OG_INLINE Index result(Index row) const {
+    return row;
+  }
+  template <class Index>
+  OG_INLINE bool has_result(Index /*row*/) const {
+    return true;
+  }
+};
+
+/// The same where the last `Spare` of every `pitch` rows are for none.
+template <class Index, int Spare>
+struct PaddedRows {
+  Divider<Index> pitch;
+
+  OG_INLINE Index result(Index row) const { return row - pitch.divide(row) * Spare; }
+  OG_INLINE bool has_result(Index row) const { return pitch.remainder(row) + Spare < pitch.divisor; }
+};
+
 /// Runs the epilogue on `Down` by `Across` patches, whose rows lie `RowStep` apart. It starts the epilogue's loads as
 /// far ahead as registers allow: `Spare` of them at first, and then those of the sums that it has finished.
-template <class Epilogue, class Index, int Streams, int Down, int Across, int RowStep, int Spare>
+template <class Epilogue, class Index, int Streams, int Down, int Across, int RowStep, int Spare,
+          class Rows = PlainRows>
 class Finisher {
   static_assert(Epilogue::kLanes == 8);
   using Columns = typename Epilogue::Columns;
@@ -59,7 +81,8 @@ class Finisher {
 
  public:
   /// Comes before the main loop, which then hides the first loads.
-  OG_INLINE void start(const Epilogue& epilogue, const Region<Index>& region) {
+  OG_INLINE void start(const Epilogue& epilogue, const Region<Index>& region, const Rows& rows = {}) {
+    rows_ = rows;
     region_ = region;
     region_.row += threadIdx.x % 32 / 4;
     region_.column += threadIdx.x % 4 * 8;
@@ -104,16 +127,17 @@ class Finisher {
     }
   }
 
-  OG_INLINE Place<Index> place(int patch, int half) const {
-    return {region_.batch, 0, region_.row + patch % Down * RowStep + 8 * half};
-  }
+  OG_INLINE Index row(int patch, int half) const { return region_.row + patch % Down * RowStep + 8 * half; }
+  OG_INLINE Place<Index> place(int patch, int half) const { return {region_.batch, 0, rows_.result(row(patch, half))}; }
   OG_INLINE Index chunk(int patch) const { return region_.column / 8 + patch / Down * (Patch::kColumns / 8); }
   OG_INLINE bool has_column(int patch) const { return chunk(patch) < region_.columns / 8; }
   OG_INLINE bool exists(int patch, int half) const {
-    return place(patch, half).row - region_.first_row < region_.rows && has_column(patch);
+    return row(patch, half) - region_.first_row < region_.rows && rows_.has_result(row(patch, half)) &&
+           has_column(patch);
   }
 
   Region<Index> region_;
+  Rows rows_;
   Columns columns_[Across];
   Loaded loaded_[kPatches][2];
 };

@@ -12,9 +12,11 @@ struct Assignment {
 /// Tiles that run at the same time should share rows and columns, for the sake of L2. So they go down a band of rows,
 /// and then across it.
 template <uint32 Band>
-OG_INLINE Assignment in_bands(uint32 number, uint32 down, uint32 across) {
-  const uint32 batch = number / (down * across);
+OG_INLINE Assignment in_bands(uint32 number, uint32 down, uint32 across, bool has_batches = true) {
+  const uint32 batch = has_batches ? number / (down * across) : 0;
   number -= batch * (down * across);
+  if (across == 1) return {batch, number, 1, 0};
+  if constexpr (Band == 1) return {batch, number / across, 1, number % across};
   const uint32 top = number / (Band * across) * Band, height = minimum(Band, down - top);
   number -= top * across;
   return {batch, top + number % height, 1, number / height};
@@ -26,7 +28,7 @@ template <bool Pairs, uint32 Band>
 class Schedule {
  public:
   OG_INLINE Schedule(uint32 batches, uint32 units, uint32 across, uint32 worker, uint32 workers)
-      : across_(across), workers_(workers), slot_(worker) {
+      : has_batches_(batches != 1), across_(across), workers_(workers), slot_(worker) {
     const uint32 columns = batches * across;
     if constexpr (Pairs) {
       const uint32 waves = (units * columns + workers - 1) / workers / 2;
@@ -40,7 +42,7 @@ class Schedule {
 
   OG_INLINE bool next(Assignment& tile) {
     if (Pairs && slot_ < tall_) {
-      tile = in_bands<Band>(slot_, tall_rows_, across_);
+      tile = in_bands<Band>(slot_, tall_rows_, across_, has_batches_);
       tile.unit *= 2;
       tile.units = 2;
       slot_ += workers_;
@@ -54,7 +56,7 @@ class Schedule {
       is_second_ = is_first_of_two;
       if (!is_first_of_two) slot_ += workers_;
       if (number < short_) {
-        tile = in_bands<Band>(number, short_rows_, across_);
+        tile = in_bands<Band>(number, short_rows_, across_, has_batches_);
         tile.unit += 2 * tall_rows_;
         return true;
       }
@@ -63,6 +65,7 @@ class Schedule {
   }
 
  private:
+  bool has_batches_;
   uint32 across_, workers_, slot_;
   uint32 tall_rows_ = 0, tall_ = 0, gaps_ = 0, short_rows_, short_;
   bool is_second_ = false;

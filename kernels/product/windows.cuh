@@ -39,40 +39,60 @@ struct Windows {
   }
 
   /// Finds the pixels of `Count` rows, `Step` apart, once for the whole depth. A row past the last repeats that one.
-  /// Returns `fetch(target, run, exists)`, which gets one run of each into rows of a tile that are `Pitch` bytes long.
+  /// Returns `fetch(target, run, exists)`, which starts to bring the 16 bytes that are number `run` in each row, or
+  /// zeros unless that exists, into a tile whose rows are `Pitch` bytes long.
   template <int Count, int Step, int Pitch, class Index>
   OG_INLINE auto fetcher(Index batch, Index first, Index rows) const {
-    if constexpr (Count == 1) {
-      return [window = functor.window({batch, 0, minimum(first, rows - 1)})](char* target, Index run, bool exists) {
-        fetch(target, window, run, exists);
-      };
+    if constexpr (Count == 0) {
+      return [](char* /*target*/, Index /*run*/, bool /*exists*/) {};
     } else {
-      return [own = fetcher<1, Step, Pitch>(batch, first, rows),
+      return [window = functor.window({batch, 0, minimum(first, rows - 1)}),
               rest = fetcher<Count - 1, Step, Pitch>(batch, first + Step, rows)](char* target, Index run, bool exists) {
-        own(target, run, exists);
-        rest(target + Step * Pitch, run, exists);
+        if constexpr (kCopies) {
+          copy(target, window, run, exists);
+          rest(target + Step * Pitch, run, exists);
+        } else {
+          // With no branch and no store between them, the loads of all the rows can be in flight together.
+          const Chunk steps = window(exists ? run : 0);
+          rest(target + Step * Pitch, run, exists);
+          store(reinterpret_cast<T*>(target), 0, exists ? steps : Chunk{}, Lanes<Functor::kLanes, false>{1});
+        }
       };
     }
   }
 
  private:
-  /// Starts to bring the 16 bytes that are number `run` in a window to shared memory, or zeros unless they `exist`.
+  using Chunk = Vector<T, Functor::kLanes>;
+
   template <class Window, class Index>
-  static OG_INLINE void fetch(char* target, const Window& window, Index run, bool exist) {
-    using Chunk = Vector<T, Functor::kLanes>;
+  static OG_INLINE void copy(char* target, const Window& window, Index run, bool exists) {
     constexpr int kChunks = 16 / sizeof(Chunk);
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      if constexpr (kCopies) {
-        const Source<T> source = window(run * kChunks + i);
-        mma::copy_async<sizeof(Chunk)>(target + i * sizeof(Chunk), source.address, exist & source.exists);
-      } else {
-        store(reinterpret_cast<T*>(target), i * Functor::kLanes, exist ? window(run * kChunks + i) : Chunk{},
-              Lanes<Functor::kLanes, false>{1});
-      }
+      const Source<T> source = window(run * kChunks + i);
+      mma::copy_async<sizeof(Chunk)>(target + i * sizeof(Chunk), source.address, exists & source.exists);
     }
   }
 };
+
+/// With a stride of 1, the taps along a line of the image meet the same pixels, each a dilation further on. So a row
+/// here is a pixel of a padded line, over the other taps and then its channels, and one copy in shared memory serves
+/// all the taps along the line. The last rows of each line start no window.
+template <class OfPixels, class Index>
+struct Lines : OfPixels {
+  Divider<Index> pitch, channels;
+
+  /// Where the filter has its first tap of `Taps` for this place in a row.
+  template <int Taps>
+  OG_INLINE Index first_tap(Index k) const {
+    return k + channels.divide(k) * channels.divisor * (Taps - 1);
+  }
+};
+
+template <class OfPixels, class Index>
+OG_INLINE Lines<OfPixels, Index> lines(const OfPixels& pixels, Divider<Index> pitch, Divider<Index> channels) {
+  return {pixels, pitch, channels};
+}
 
 template <class T, class Functor>
 OG_INLINE Windows<T, Functor> windows(const Functor& functor) {

@@ -148,6 +148,8 @@ class Obstacle:
 
 class Options:
     def __init__(self, tf32: bool, plan: str, capacity: int | None, oldest_architecture: int) -> None: ...
+    @property
+    def tf32(self) -> bool: ...
 
 class Choice:
     def __init__(

@@ -95,14 +95,14 @@ class Generator {
 
     if (model_.options.tf32 && has_float32(anchors))
       add_tf32_plan(expected, anchors, anchors.convolves ? guard * suits_mma : guard);
-    if (uses_tensor_cores && (has_matrices || has<Attention>(anchors))) add_narrow("hopper", Tier::Hopper, 1);
+    if (uses_tensor_cores && (has<Product>(anchors) || has<Attention>(anchors))) add_narrow("hopper", Tier::Hopper, 1);
     // Our own products are tuned on Hopper alone, so other GPUs get NVIDIA's where it is installed. But those between
     // convolutions are short, and would spend longer on a kernel for the epilogue than they could gain.
-    if (has_matrices && !(anchors.convolves && uses_tensor_cores)) add_library_plan("cublaslt", likely, anchors, guard);
+    const bool has_short_products = anchors.convolves && uses_tensor_cores && !has<Attention>(anchors);
+    if (has_matrices && !has_short_products) add_library_plan("cublaslt", likely, anchors, guard);
     const bool has_mma = uses_tensor_cores || has<QuantisedProduct>(anchors);
     if (has_mma) add_narrow("mma", Tier::Mma, suits_mma);
-    if (uses_tensor_cores && has<Attention>(anchors) && !anchors.convolves &&
-        model_.options.oldest_architecture < kFirstWithMma) {
+    if (uses_tensor_cores && has<Attention>(anchors) && model_.options.oldest_architecture < kFirstWithMma) {
       Lowered unfused = lowered(expected, Sizes::Mode::Likely);
       const Anchors products = recognised(unfused, false);
       add_library_plan("unfused attention in cuBLASLt", unfused, products, guard);

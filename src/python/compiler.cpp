@@ -134,7 +134,8 @@ void bind_compiler(nb::module_& module) {
 
   nb::class_<Options>(module, "Options")
       .def(nb::init<bool, std::string, std::optional<std::int64_t>, int>(), "tf32"_a, "plan"_a, "capacity"_a.none(),
-           "oldest_architecture"_a);
+           "oldest_architecture"_a)
+      .def_ro("tf32", &Options::tf32);
 
   nb::class_<Choice>(module, "Choice")
       .def(nb::init<std::optional<std::vector<int>>, std::size_t, bool, std::map<int, std::string>, bool>(),

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <numeric>
@@ -16,6 +17,8 @@ namespace opgraft::compiler {
 namespace {
 
 constexpr int kLanes = 8;  ///< of the epilogues that follow the tensor cores
+/// Where lines are short, their padding may take the rows past what the plan has checked against its indices.
+constexpr std::int64_t kMostLineRows = std::int64_t{1} << 31;
 
 const Product& product_of(const Anchor& anchor) { return std::get<Product>(anchor.work); }
 
@@ -41,6 +44,25 @@ int loaded_registers(const AnchoredKernel::Part& part) {
   return bytes / 4;
 }
 
+ProductSizes::Layer describe_layer(const AnchoredKernel& kernel, bool has_fixed_size, std::int64_t rows) {
+  constexpr std::int64_t kTypicalPitch = 64;
+  const Product& product = product_of(kernel.anchor());
+  ProductSizes::Layer layer{.has_fixed_weights = has_fixed_size && product.right.strides[kBatchAxis] == 0};
+  if (!product.windows) return layer;
+  layer.gathers = true;
+  layer.samples = std::ranges::count(reachable({product.windows}), ValueNode::Kind::Load,
+                                     [](Value value) { return value->kind; }) > 1;
+  if (const Product::Lines& lines = product.lines; lines.pixels && product.right.strides[kColumnAxis] != 1) {
+    const int halo = (lines.taps - 1) * lines.dilation;
+    const std::int64_t pitch = lines.pitch.constant().value_or(kTypicalPitch + halo);
+    layer.line_channels = lines.channels;
+    layer.taps = lines.taps;
+    layer.dilation = lines.dilation;
+    layer.line_rows = rows * pitch / (pitch - halo);
+  }
+  return layer;
+}
+
 /// Sizes that the product may meet, with more and more rows: one free size of the batches or the rows grows from 1.
 std::vector<ProductSizes> sample_sizes(const AnchoredKernel& kernel) {
   constexpr std::int64_t kTypicalLength = 512;
@@ -48,7 +70,8 @@ std::vector<ProductSizes> sample_sizes(const AnchoredKernel& kernel) {
   constexpr std::int64_t kLargeBatch = 32;
   const Index batches = kernel.anchor().result.size(kBatchAxis);
   const Index rows = kernel.anchor().result.size(kRowAxis);
-  const Index depth = product_of(kernel.anchor()).depth;
+  const Product& product = product_of(kernel.anchor());
+  const Index depth = product.depth;
   std::set<int> lengths = symbols_in(depth);
   for (const AnchoredKernel::Part& part : kernel.parts) lengths.merge(symbols_in(part.epilogue.columns));
   std::set<int> free = symbols_in(batches * rows);
@@ -63,17 +86,12 @@ std::vector<ProductSizes> sample_sizes(const AnchoredKernel& kernel) {
                                         : 1;
     });
     const auto at = [&](Index size) { return std::max<std::int64_t>(sampled(size).constant().value_or(1), 1); };
-    ProductSizes sizes{at(batches),
-                       at(rows),
-                       at(depth),
-                       {},
-                       kernel.parts.front().sums(),
-                       kernel.parts.front().interleave,
-                       0,
-                       static_cast<bool>(product_of(kernel.anchor()).windows)};
+    ProductSizes sizes{
+        at(batches), at(rows), at(depth), {}, kernel.parts.front().sums(), kernel.parts.front().interleave, 0};
     // Sizes that are divided or reduced on the way, as an image's sides are, would leave the rows far behind.
     if (!free.empty() && sizes.all_rows() < static_cast<std::int64_t>(scale))
       sizes.rows = static_cast<std::int64_t>(scale);
+    if (product.is_layer) sizes.layer = describe_layer(kernel, lengths.empty(), sizes.rows);
     for (const AnchoredKernel::Part& part : kernel.parts) {
       sizes.columns.push_back(at(part.epilogue.columns));
       sizes.loaded_registers = std::max(sizes.loaded_registers, loaded_registers(part));
@@ -99,16 +117,15 @@ class ProductWriter {
     constexpr int kTile = 64;
     versions_.add(1, [&] {
       const auto operand = [&](const Operand& each, Index /*columns*/ = 0) { return strided(each, false); };
-      versions_.launch(
-          {.label = label("plain"),
-           .entry = "opgraft_product",
-           .header = "product/plain.cuh",
-           .further_header = windows_header(),
-           .config = {common_config(kTile, kTile), "static constexpr bool kDepthIsInnerInA = true;"},
-           .body =
-               call("plain", product_.windows ? versions_.windows(product_, 1) : operand(product_.left), operand, 1),
-           .blocks = tiles(kTile, kTile),
-           .threads = 256});
+      versions_.launch({.label = label("plain"),
+                        .entry = "opgraft_product",
+                        .header = "product/plain.cuh",
+                        .further_header = windows_header(),
+                        .config = {common_config(kTile, kTile), "static constexpr bool kDepthIsInnerInA = true;"},
+                        .body = call("plain", {rows_, product_.depth},
+                                     product_.windows ? windows(1) : operand(product_.left), operand, 1),
+                        .blocks = tiles(ceil_div(rows_, kTile), kTile),
+                        .threads = 256});
     });
   }
 
@@ -123,7 +140,8 @@ class ProductWriter {
       const WgmmaTiling& tiling = each.tiling;
       const Index is_in_class = &each == &classes.back() ? 1 : at_most(batches_ * rows_, each.most_rows);
       const Index fits_box = tiling.box_rows < WgmmaTiling::kGroupRows ? at_most(rows_, tiling.box_rows) : 1;
-      versions_.add(suits_tensor_cores() * is_in_class * fits_box, [&] { launch_wgmma(tiling); });
+      const Index fits_index = tiling.taps > 1 ? less(product_.lines.rows, kMostLineRows) : 1;
+      versions_.add(suits_tensor_cores() * is_in_class * fits_box * fits_index, [&] { launch_wgmma(tiling); });
     }
   }
 
@@ -145,14 +163,14 @@ class ProductWriter {
   }
 
   /// Convolutions have fewer columns than most products, and at a batch of one, few rows to a long depth.
-  void add_convolution(bool allows_tf32) {
+  void add_convolution(bool allows_tf32, Effort effort) {
     constexpr std::int64_t kFewResults = 100 * 128 * 128;   // too few for a large tile on every multiprocessor
     constexpr std::int64_t kVeryFewResults = 64 * 64 * 64;  // and for a small one on half of them
     const bool is_tf32 = allows_tf32 && kernel_.anchor().result->dtype == DType::Float32 && depth_is_inner();
     const ProductSizes least = sample_sizes(kernel_).front();
     const std::int64_t columns = streams_ * std::reduce(least.columns.begin(), least.columns.end());
     const auto add = [&](const MmaTiling& tiling, std::optional<std::int64_t> most_results) {
-      if (most_results && least.all_rows() * columns > *most_results) return;
+      if (most_results && (effort != Effort::AllVersions || least.all_rows() * columns > *most_results)) return;
       const Index is_in_class = most_results ? at_most(batches_ * rows_, *most_results / columns) : 1;
       versions_.add(suits_tensor_cores(is_tf32) * is_in_class, [&] { launch_mma(tiling); });
     };
@@ -162,7 +180,11 @@ class ProductWriter {
     while (width > 32 && 4 * widest < 3 * ((widest + width - 1) / width * width)) width /= 2;
     add({16, 32, 128, 1, 1, 4, 4}, kVeryFewResults);
     if (width > 32) add({64, 64, 64, 2, 2, 1, streams_ == 1 ? 4 : 3}, kFewResults);
-    add(width * streams_ == 128 ? MmaTiling{128, width, 32, 2, 2, 1, 4} : MmaTiling{128, width, 32, 4, 1, 1, 4},
+    // A step of float32 is half as deep, and its barrier would come twice as often.
+    const int depth = is_tf32 ? 64 : 32;
+    const int stages = is_tf32 ? 3 : 4;
+    add(width * streams_ == 128 ? MmaTiling{128, width, depth, 2, 2, 1, stages}
+                                : MmaTiling{128, width, depth, 4, 1, 1, stages},
         std::nullopt);
   }
 
@@ -197,25 +219,28 @@ class ProductWriter {
 
  private:
   void launch_wgmma(const WgmmaTiling& tiling) {
-    constexpr int kDepth = WgmmaTiling::kDepth;
+    const int step = tiling.depth;
     const int columns = tiling.width / streams_;
     const int panel = tiling.box_columns(streams_, interleave_);
-    const std::string left = product_.windows ? versions_.windows(product_, kLanes)
-                                              : versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis},
-                                                                     {product_.depth, rows_, batches_},
-                                                                     {kDepth, tiling.box_rows, 1}, 2 * kDepth);
+    const Index rows = tiling.taps > 1 ? product_.lines.rows : rows_;
+    const Index depth = floor_div(product_.depth, tiling.taps);
+    const std::string left = tiling.taps > 1 ? lines(depth)
+                             : product_.windows
+                                 ? windows(kLanes)
+                                 : versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis},
+                                                        {depth, rows, batches_}, {step, tiling.box_rows, 1}, 2 * step);
     const auto right = [&](const Operand& operand, Index width) {
       return depth_is_inner() ? versions_.tensor_map(operand, {kRowAxis, kColumnAxis, kBatchAxis},
-                                                     {product_.depth, width, batches_}, {kDepth, panel, 1}, 2 * kDepth)
+                                                     {product_.depth, width, batches_}, {step, panel, 1}, 2 * step)
                               : versions_.tensor_map(operand, {kColumnAxis, kRowAxis, kBatchAxis},
-                                                     {width, product_.depth, batches_}, {panel, kDepth, 1}, 2 * panel);
+                                                     {width, product_.depth, batches_}, {panel, step, 1}, 2 * panel);
     };
-    Lines body = call("with_wgmma", left, right, kLanes);
+    Lines body = call("with_wgmma", {rows, depth}, left, right, kLanes);
     body.push_back(
         fmt::format("static_assert(og::product::kWgmmaSharedBytes<Config> <= {});", tiling.shared_bytes(streams_)));
-    const Index units = tiles(tiling.unit_rows(), columns);
+    const Index units = tiles(ceil_div(rows, tiling.unit_rows()), columns);
     versions_.launch(
-        {.label = label(fmt::format("wgmma {} x {}{}{}{}", tiling.rows, columns,
+        {.label = label(fmt::format("wgmma {} x {}{}{}{}{}", tiling.rows, columns, tiling.taps > 1 ? ", by lines" : "",
                                     tiling.teams > 1 ? fmt::format(", {} warpgroups in turns", 2 * tiling.groups) : "",
                                     tiling.box_rows < WgmmaTiling::kGroupRows ? ", few rows" : "",
                                     tiling.split > 1 ? fmt::format(", split in {}", tiling.split) : "")),
@@ -226,7 +251,9 @@ class ProductWriter {
                     fmt::format(
                         "static constexpr int kTeams = {}, kGroups = {}, kStages = {}, kSplit = {}, kBoxRows = {};",
                         tiling.teams, tiling.groups, tiling.stages(streams_), tiling.split, tiling.box_rows),
-                    fmt::format("static constexpr int kGatherers = {};", product_.windows ? 1 : 0),
+                    fmt::format("static constexpr int kDepth = {}, kTaps = {}, kDilation = {}, kSlots = {};", step,
+                                tiling.taps, tiling.dilation, tiling.slots),
+                    fmt::format("static constexpr int kGatherers = {};", tiling.gatherers),
                     fmt::format("static constexpr bool kBIsConstant = {};",
                                 all_right([&](const Operand& each) { return versions_.is_weight(each); })),
                     fmt::format("static constexpr bool kAHasBatch = {}, kBHasBatch = {};",
@@ -242,10 +269,13 @@ class ProductWriter {
 
   void launch_mma(const MmaTiling& tiling) {
     const int bytes = tiling.stages * (tiling.rows + streams_ * tiling.columns) * tiling.depth * 2;
+    // Other products have cuBLASLt on sm_75, which has neither the other types nor more shared memory than this.
+    const bool suits_turing =
+        product_.is_layer && kernel_.anchor().result->dtype == DType::Float16 && bytes <= 64 << 10;
     const auto operand = [&](const Operand& each, Index /*columns*/ = 0) { return strided(each, true); };
     const int run = kVectorBytes / size_of(kernel_.anchor().result->dtype);
-    Lines body =
-        call("with_mma", product_.windows ? versions_.windows(product_, run) : operand(product_.left), operand, kLanes);
+    Lines body = call("with_mma", {rows_, product_.depth}, product_.windows ? windows(run) : operand(product_.left),
+                      operand, kLanes);
     body.push_back(fmt::format("static_assert(og::product::kMmaSharedBytes<Config> <= {});", bytes));
     versions_.launch(
         {.label = label(fmt::format("mma {} x {}", tiling.rows, tiling.columns)),
@@ -257,11 +287,11 @@ class ProductWriter {
                                 tiling.warp_rows, tiling.warp_columns, tiling.warp_depth),
                     common_config(tiling.rows, tiling.columns)},
          .body = std::move(body),
-         .blocks = tiles(tiling.rows, tiling.columns),
+         .blocks = tiles(ceil_div(rows_, tiling.rows), tiling.columns),
          .threads = 32 * tiling.warp_rows * tiling.warp_columns * tiling.warp_depth,
          .shared_bytes = bytes,
          .blocks_per_multiprocessor = 2,
-         .targets = {.architecture = 80}});
+         .targets = {.architecture = suits_turing ? 75 : 80}});
   }
 
   [[nodiscard]] std::string common_config(int rows, int columns) const {
@@ -298,10 +328,18 @@ class ProductWriter {
 
   [[nodiscard]] std::string windows_header() const { return product_.windows ? "product/windows.cuh" : ""; }
 
-  [[nodiscard]] Index tiles(int rows, int columns) const {
+  [[nodiscard]] Index tiles(Index down, int columns) const {
     Index across = 0;
     for (const AnchoredKernel::Part& part : kernel_.parts) across = across + ceil_div(part.epilogue.columns, columns);
-    return batches_ * ceil_div(rows_, rows) * across;
+    return batches_ * down * across;
+  }
+
+  std::string windows(int lanes) { return versions_.windows(product_.windows, product_.depth, lanes); }
+
+  std::string lines(Index depth) {
+    const Lines fields{versions_.windows(product_.lines.pixels, depth, kLanes), versions_.divider(product_.lines.pitch),
+                       versions_.divider(product_.lines.channels)};
+    return fmt::format("og::product::lines({})", fmt::join(fields, ", "));
   }
 
   std::string strided(const Operand& operand, bool in_vectors) {
@@ -312,10 +350,11 @@ class ProductWriter {
   }
 
   /// The body of a kernel that calls `function`. `right` gives the text for a right operand with so many columns.
-  Lines call(const std::string& function, const std::string& left,
+  Lines call(const std::string& function, const std::array<Index, 2>& rows_and_depth, const std::string& left,
              const std::function<std::string(const Operand&, Index)>& right, int lanes) {
     Lines body{fmt::format("const auto a = {};", left)};
-    const Lines sizes{versions_.index(batches_), versions_.index(rows_), versions_.index(product_.depth)};
+    const Lines sizes{versions_.index(batches_), versions_.index(rows_and_depth[0]),
+                      versions_.index(rows_and_depth[1])};
     Lines names{fmt::format("{{{}}}", fmt::join(sizes, ", ")), "a"};
     for (const AnchoredKernel::Part& part : kernel_.parts) {
       const std::size_t number = names.size() - 2;
@@ -347,11 +386,11 @@ class ProductWriter {
 
 }  // namespace
 
-void add_product_versions(const AnchoredKernel& kernel, Tier tier, Versions& versions) {
+void add_product_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, Versions& versions) {
   ProductWriter writer(kernel, versions);
   if (tier == Tier::Plain) return writer.add_plain();
   if (tier == Tier::Hopper) return writer.add_wgmma();
-  if (!kernel.anchor().is_matrix_product()) return writer.add_convolution(tier == Tier::Tf32);
+  if (!kernel.anchor().is_matrix_product()) return writer.add_convolution(tier == Tier::Tf32, effort);
   if (tier == Tier::Mma) writer.add_mma();
   if (tier == Tier::Library || tier == Tier::Tf32) writer.add_library(tier == Tier::Tf32);
 }

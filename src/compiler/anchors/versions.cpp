@@ -45,7 +45,7 @@ program::Buffer Versions::once(const void* key, const std::function<program::Buf
 }
 
 Parameters& Versions::parameters() {
-  if (!parameters_) parameters_.emplace(context_.index_bytes, context_.buffers, context_.host, true);
+  if (!parameters_) parameters_.emplace(context_.index_bytes, context_.buffers, context_.host, true, constants_);
   return *parameters_;
 }
 
@@ -111,22 +111,20 @@ std::string Versions::adopt(const std::string& kind, const Functor& functor) {
 }
 
 std::string Versions::epilogue(const AnchoredKernel::Part& part, int lanes) {
-  return adopt("Epilogue", write_epilogue(part.epilogue, part.sums(), {context_.index_bytes, lanes}, context_.buffers,
-                                          context_.host));
+  return adopt("Epilogue", write_epilogue(part.epilogue, part.sums(), style(lanes), context_.buffers, context_.host));
 }
 
-std::string Versions::windows(const Product& product, int lanes) {
-  const Functor functor =
-      write_windows(product, dtype_, {context_.index_bytes, lanes}, context_.buffers, context_.host);
+std::string Versions::windows(Value formula, Index depth, int lanes) {
+  const Functor functor = write_windows(formula, depth, dtype_, style(lanes), context_.buffers, context_.host);
   return fmt::format("og::product::windows<Config::Element>({})", adopt("Window", functor));
 }
 
 std::string Versions::score(const Attention& attention, int lanes) {
-  return adopt("Score", write_score(attention, {context_.index_bytes, lanes}, context_.buffers, context_.host));
+  return adopt("Score", write_score(attention, style(lanes), context_.buffers, context_.host));
 }
 
 std::string Versions::state(const Attention& attention, int lanes) {
-  return adopt("Mask", write_state(attention, {context_.index_bytes, lanes}, context_.buffers, context_.host));
+  return adopt("Mask", write_state(attention, style(lanes), context_.buffers, context_.host));
 }
 
 void Versions::launch(const AnchorLaunch& launch) {
@@ -163,9 +161,14 @@ void Versions::call(const std::string& label, program::LibraryCall call) {
 
 KernelVersions anchor_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, AnchorContext& context) {
   if (std::holds_alternative<QuantisedProduct>(kernel.anchor().work)) return quantised_versions(kernel, tier, context);
-  Versions versions(context, kernel.anchor().result->dtype);
   const auto& work = kernel.anchor().work;
-  if (std::holds_alternative<Product>(work)) add_product_versions(kernel, tier, versions);
+  // A depthwise kernel owes its speed to fixed offsets, which only the fast plans need.
+  const auto* product = std::get_if<Product>(&work);
+  const bool shares_code = product != nullptr ? product->is_layer
+                                              : std::holds_alternative<Depthwise>(work) &&
+                                                    (context.index_bytes == 8 || effort == Effort::Scalar);
+  Versions versions(context, kernel.anchor().result->dtype, shares_code ? Constants::Passed : Constants::InSource);
+  if (std::holds_alternative<Product>(work)) add_product_versions(kernel, tier, effort, versions);
   if (std::holds_alternative<Attention>(work)) add_attention_versions(kernel, tier, versions);
   if (std::holds_alternative<Depthwise>(work)) add_depthwise_versions(kernel, effort, versions);
   return std::move(versions).finish();

@@ -48,7 +48,8 @@ struct AnchorLaunch {
 
 class Versions {
  public:
-  Versions(AnchorContext& context, DType dtype) : context_(context), dtype_(dtype) {}
+  Versions(AnchorContext& context, DType dtype, Constants constants = {})
+      : context_(context), dtype_(dtype), constants_(constants) {}
 
   /// Has `write` launch the version for the sizes at which `when` holds and no earlier version applies, if there can be
   /// any. The functors and tensor maps that it asks for add conditions of their own.
@@ -71,7 +72,7 @@ class Versions {
                          const std::vector<int>& box, int swizzle_bytes);
   /// These give a value of the functor, and `decltype` its type. Equal functors of one launch have one type.
   std::string epilogue(const AnchoredKernel::Part& part, int lanes);
-  std::string windows(const Product& product, int lanes);
+  std::string windows(Value formula, Index depth, int lanes);
   std::string score(const Attention& attention, int lanes);
   std::string state(const Attention& attention, int lanes);
 
@@ -90,11 +91,13 @@ class Versions {
 
  private:
   Parameters& parameters();
+  [[nodiscard]] FunctorStyle style(int lanes) const { return {context_.index_bytes, lanes, constants_}; }
   void require_vectors(const Operand& operand, int lanes);
   std::string adopt(const std::string& kind, const Functor& functor);
 
   AnchorContext& context_;
   DType dtype_;
+  Constants constants_;
   KernelVersions result_{.unserved = 1};
   std::vector<Index> served_;  ///< by each version so far. The algebra does not see that `x * negate(x)` is 0
   // Of the version being written.
@@ -112,7 +115,7 @@ class Versions {
 KernelVersions anchor_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, AnchorContext& context);
 
 // One for each file of this folder.
-void add_product_versions(const AnchoredKernel& kernel, Tier tier, Versions& versions);
+void add_product_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, Versions& versions);
 void add_depthwise_versions(const AnchoredKernel& kernel, Effort effort, Versions& versions);
 void add_attention_versions(const AnchoredKernel& kernel, Tier tier, Versions& versions);
 

@@ -15,6 +15,24 @@ using Kind = ValueNode::Kind;
 
 constexpr int kLoadsInBatch = 8;
 
+namespace {
+
+/// An index without its sizes. Terms are ordered by hashes of those, which would make each layer's text its own.
+std::string outline(Index index) {
+  std::vector<std::string> terms;
+  for (const Term& term : index.terms()) {
+    for (const Atom* atom : term.factors) {
+      if (atom->is_size) continue;
+      const std::string inner = atom->is_leaf() ? std::to_string(atom->id) : outline(atom->a);
+      terms.push_back(fmt::format("{}{}({})", term.coefficient < 0 ? 'n' : '+', static_cast<int>(atom->kind), inner));
+    }
+  }
+  std::ranges::sort(terms);
+  return fmt::format("{}", fmt::join(terms, ""));
+}
+
+}  // namespace
+
 Lines block(const std::string& head, const Lines& body) {
   Lines lines{head + " {"};
   for (const std::string& line : body) lines.push_back(line.starts_with('#') ? line : "  " + line);
@@ -301,20 +319,43 @@ std::string Expressions::index(Index index) {
 
   // The part of the sum that an outer loop can hold is computed there.
   const auto is_inner = [&](const ScaledPart& part) { return level_of(part.varying.vars()) == level; };
-  const std::vector<ScaledPart> parts = scaled_parts(index);
+  std::vector<ScaledPart> parts = scaled_parts(index);
+  if (parameters_.passes_constants())
+    std::ranges::stable_sort(parts, {}, [](const ScaledPart& part) { return outline(part.varying); });
   Index outer = 0;
   for (const ScaledPart& part : parts) outer = outer + (is_inner(part) ? 0 : part.varying * part.scale);
   std::vector<std::string> terms;
   for (const ScaledPart& part : parts) {
     if (!is_inner(part)) continue;
-    std::vector<std::string> factors;
-    for (const Atom* factor : part.varying.terms().front().factors) factors.push_back(atom(*factor));
+    std::vector<std::string> factors = atoms(part.varying.terms().front().factors);
     if (part.scale != 1 || factors.empty()) factors.push_back(parameters_.index(part.scale));
     terms.push_back(fmt::format("{}", fmt::join(factors, " * ")));
   }
   if (outer != 0) terms.push_back(this->index(outer));
   std::string name = assign("i", "Index", index.vars(), fmt::format("{}", fmt::join(terms, " + ")));
   return scope(level).names[index.identity()] = std::move(name);
+}
+
+std::vector<std::string> Expressions::atoms(std::vector<const Atom*> factors) {
+  if (parameters_.passes_constants())
+    std::ranges::stable_sort(factors, {}, [](const Atom* factor) { return outline(Index(*factor)); });
+  std::vector<std::string> texts;
+  for (auto factor = factors.begin(); factor != factors.end(); ++factor) {
+    const Atom& low = **factor;
+    const auto high = std::find_if(factor + 1, factors.end(), [&](const Atom* other) {
+      if (low.kind != Atom::Kind::Positive || other->kind != Atom::Kind::Positive) return false;
+      const Index width = low.a + other->a - 1;
+      return width.is_size() && is_non_negative(width);
+    });
+    if (high == factors.end()) {
+      texts.push_back(atom(low));
+      continue;
+    }
+    const std::string position = index(low.a - 1);
+    texts.push_back(fmt::format("Index(Index({}) < {})", position, index(low.a + (*high)->a - 1)));
+    factors.erase(high);
+  }
+  return texts;
 }
 
 std::string Expressions::atom(const Atom& atom) {
@@ -339,7 +380,7 @@ std::string Expressions::atom_formula(const Atom& atom) {
     case Atom::Kind::Div:
     case Atom::Kind::Mod: {
       const bool is_div = atom.kind == Atom::Kind::Div;
-      if (const auto divisor = atom.b.constant(); divisor && *divisor <= INT32_MAX) {
+      if (const auto divisor = atom.b.constant(); divisor && *divisor <= INT32_MAX && parameters_.is_literal(atom.b)) {
         return fmt::format("{} {} {}", a, is_div ? '/' : '%', *divisor);
       }
       return fmt::format("{}.{}({})", parameters_.divider(atom.b), is_div ? "divide" : "remainder", a);

@@ -84,6 +84,8 @@ class Expressions {
   std::string value_where(Value condition, Value value);
   /// When a Load or a Checked is really needed; empty for always.
   std::string condition(Value access, Level level);
+  /// The factors of a product. Both bounds of a range become one unsigned comparison.
+  std::vector<std::string> atoms(std::vector<const Atom*> factors);
   std::string atom(const Atom& atom);
   std::string atom_formula(const Atom& atom);
 

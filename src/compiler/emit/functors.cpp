@@ -24,7 +24,7 @@ class FunctorWriter {
                   .name = "functor",
                   .kernel = in_chunks(kernel, style.lanes),
                   .lanes = style.lanes},
-        parameters_(style.index_bytes, buffers, host, true),
+        parameters_(style.index_bytes, buffers, host, true, style.constants),
         members_{fmt::format("static constexpr int kLanes = {};", style.lanes)} {}
 
   [[nodiscard]] const std::vector<Store>& stores() const { return schedule_.kernel.stores; }
@@ -204,12 +204,12 @@ Functor write_pointwise(Value formula, Index columns, int operands, const Buffer
   return std::move(writer).finish();
 }
 
-Functor write_windows(const Product& product, DType dtype, FunctorStyle style, const Buffers& buffers,
+Functor write_windows(Value windows, Index depth, DType dtype, FunctorStyle style, const Buffers& buffers,
                       HostExprs& host) {
-  const Kernel formula = formula_of(cast(product.windows, dtype), product.depth);
+  const Kernel formula = formula_of(cast(windows, dtype), depth);
   for (const int lanes : {style.lanes, style.lanes / 2}) {
     if (lanes < 2) break;
-    FunctorWriter writer(formula, {style.index_bytes, lanes}, buffers, host);
+    FunctorWriter writer(formula, {style.index_bytes, lanes, style.constants}, buffers, host);
     writer.add("static constexpr bool kCopies = true;");
     if (writer.add_locator()) return std::move(writer).finish();
   }

@@ -25,6 +25,7 @@ struct Functor {
 struct FunctorStyle {
   int index_bytes;
   int lanes;  ///< columns to a chunk
+  Constants constants = Constants::InSource;
 };
 
 /// `streams` sums are handed in for each column of `epilogue`.
@@ -35,7 +36,8 @@ Functor write_epilogue(const Kernel& epilogue, int streams, FunctorStyle style, 
 Functor write_pointwise(Value formula, Index columns, int operands, const Buffers& buffers, HostExprs& host);
 
 /// The functor of kernels/product/windows.cuh. It has half of `style.lanes` where only such chunks are plain copies.
-Functor write_windows(const Product& product, DType dtype, FunctorStyle style, const Buffers& buffers, HostExprs& host);
+Functor write_windows(Value windows, Index depth, DType dtype, FunctorStyle style, const Buffers& buffers,
+                      HostExprs& host);
 
 /// The formulas of `attention` must have Loads and no Reads of tensors.
 Functor write_score(const Attention& attention, FunctorStyle style, const Buffers& buffers, HostExprs& host);

@@ -51,8 +51,15 @@ std::string Parameters::buffer(int tensor, DType dtype, bool is_written) {
       fmt::format("{}{}", is_written ? "output" : "input", number), memory.buffer);
 }
 
+bool Parameters::is_literal(Index size) const {
+  constexpr std::int64_t kSmall = 4;
+  constexpr std::int64_t kLanes = 8;
+  const auto number = size.constant();
+  return number && (!passes_constants() || (-kSmall <= *number && *number <= kSmall) || *number == kLanes);
+}
+
 std::string Parameters::index(Index size) {
-  if (const auto number = size.constant()) {
+  if (const auto number = size.constant(); number && is_literal(size)) {
     return *number >= 0 && *number <= INT32_MAX ? std::to_string(*number) : fmt::format("Index({}LL)", *number);
   }
   return sized("Index", "size", size, program::Integer{host_(size), index_bytes_});
@@ -87,6 +94,9 @@ std::vector<program::Argument> Parameters::arguments(int stage) const {
 
 std::string Parameters::sized(const std::string& type, const std::string& prefix, Index size,
                               const program::Argument& argument) {
+  // Two fixed sizes that are equal in this layer may differ in the next.
+  if (passes_constants() && size.constant())
+    return declare(type, fmt::format("fixed{}", declarations_.size()), argument);
   const auto entry =
       names_.emplace(std::pair(prefix, size.identity()), fmt::format("{}{}", prefix, names_.size())).first;
   return declare(type, entry->second, argument);

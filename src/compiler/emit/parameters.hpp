@@ -27,11 +27,17 @@ struct Buffers {
 std::string type_name(DType dtype);
 std::string literal_text(Value constant);
 
+/// What becomes of fixed sizes.
+enum class Constants : std::uint8_t {
+  InSource,
+  Passed,  ///< but for the smallest, so that layers of different sizes have one source, and are compiled once
+};
+
 class Parameters {
  public:
   /// A kernel that `overlaps` may start before the one ahead of it has ended.
-  Parameters(int index_bytes, const Buffers& buffers, HostExprs& host, bool overlaps)
-      : index_bytes_(index_bytes), buffers_(buffers), host_(host), overlaps_(overlaps) {}
+  Parameters(int index_bytes, const Buffers& buffers, HostExprs& host, bool overlaps, Constants constants = {})
+      : index_bytes_(index_bytes), buffers_(buffers), host_(host), overlaps_(overlaps), constants_(constants) {}
 
   // Each gives text that stands for it in the body.
   std::string buffer(int tensor, DType dtype, bool is_written);
@@ -48,6 +54,9 @@ class Parameters {
   /// Any other parameter.
   std::string declare(const std::string& type, const std::string& name, const program::Argument& argument);
 
+  [[nodiscard]] bool passes_constants() const { return constants_ == Constants::Passed; }
+  /// Whether `index` gives a number rather than a name.
+  [[nodiscard]] bool is_literal(Index size) const;
   [[nodiscard]] Index count(int tensor) const { return buffers_.find(tensor).count; }
   [[nodiscard]] const std::vector<std::string>& declarations() const { return declarations_; }
   [[nodiscard]] std::vector<program::Argument> arguments(int stage) const;
@@ -59,6 +68,7 @@ class Parameters {
   const Buffers& buffers_;
   HostExprs& host_;
   bool overlaps_;
+  Constants constants_;
   std::map<std::pair<std::string, const void*>, std::string> names_;
   std::map<int, std::size_t> buffer_numbers_;  ///< by tensor
   std::vector<std::string> declarations_;

@@ -26,7 +26,7 @@ std::vector<Value*> Anchor::formulas() {
   std::vector<Value*> all;
   if (auto* attention = std::get_if<Attention>(&work))
     all = {&attention->score, &attention->state, &attention->key_count};
-  if (auto* product = std::get_if<Product>(&work)) all = {&product->windows};
+  if (auto* product = std::get_if<Product>(&work)) all = {&product->windows, &product->lines.pixels};
   std::erase_if(all, [](const Value* formula) { return !*formula; });
   return all;
 }

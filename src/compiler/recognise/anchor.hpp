@@ -22,11 +22,20 @@ struct Operand {
 
 /// result[batch][0][m][n] = the sum over k of left[batch][0][m][k] * right[batch][0][k][n].
 struct Product {
+  /// Windows with a stride of 1 along the image's last axis, as the `Lines` of kernels/product/windows.cuh.
+  struct Lines {
+    Value pixels{};  ///< none for other windows
+    Index rows = 0, pitch = 0;
+    int channels = 0, taps = 1, dilation = 1;
+  };
+
   Index depth;
   Operand left, right;  ///< `left` has unit stride along k, and `right` along k or n
   /// A convolution's left operand at [batch][0][m][k], which the main loop works out from the image. `left` is then
   /// unused.
   Value windows{};
+  Lines lines{};
+  bool is_layer = false;  ///< of a network with convolutions, which has many products of different sizes
 };
 
 /// result[0][0][pixel][c] = the sum over a window's taps t of image[n][0][the pixel under t][c] * filter[0][0][t][c].

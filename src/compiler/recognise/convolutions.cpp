@@ -36,6 +36,13 @@ Value nearest_source(const Tensors& tensors, Value read, Index depth) {
   return source;
 }
 
+Value from_nearest_sources(const Tensors& tensors, Value windows, Index depth) {
+  const auto resolve = [&](int id, const Coords& at, Index /*mask*/) {
+    return nearest_source(tensors, tensors.at(id)(at), depth);
+  };
+  return Rewriter({}, resolve)(windows);
+}
+
 }  // namespace
 
 void place_windows(const Tensors& tensors, Value windows, const Shape& shape, Product& product) {
@@ -45,10 +52,49 @@ void place_windows(const Tensors& tensors, Value windows, const Shape& shape, Pr
     product.left = *matrix;
     return;
   }
-  const auto resolve = [&](int id, const Coords& at, Index /*mask*/) {
-    return nearest_source(tensors, tensors.at(id)(at), product.depth);
+  product.windows = from_nearest_sources(tensors, windows, product.depth);
+}
+
+Product::Lines find_lines(const Tensors& tensors, Value read, const std::function<Value(Value)>& restate) {
+  constexpr int kLeastChannels = 32;  // a step of the main loop
+  constexpr int kMostTaps = 11;
+  constexpr int kMostReach = 64;
+  // As [image, place..., group, phase, step]. Its one read has the same axes but for the last three.
+  const Tensor windows = tensors.at(static_cast<int>(read->number));
+  std::vector<Value> reads = reachable({windows->formula});
+  std::erase_if(reads, [](Value value) { return value->kind != Kind::Read; });
+  const int along = windows.rank() - 4;
+  if (reads.size() != 1 || windows.size(along + 2) != 1) return {};
+  const Index depth = windows->shape.back();
+  const Index width = tensors.at(static_cast<int>(reads[0]->number))->shape.back();
+  const std::int64_t channels = floor_div(width, windows.size(along + 1)).constant().value_or(0);
+  if (channels == 0 || channels % kLeastChannels != 0 || !depth.constant()) return {};
+
+  const auto position = [&](Index place, std::int64_t tap) {
+    return Rewriter({{along, place}, {along + 3, tap * channels}})(reads[0]->indices[along]);
   };
-  product.windows = Rewriter({}, resolve)(windows);
+  const Index first = position(0, 0);
+  const std::int64_t dilation = (position(0, 1) - first).constant().value_or(0);
+  std::int64_t taps = 1;
+  while (less(taps * channels, depth) == 1 && position(0, taps) - first == taps * dilation) ++taps;
+  const Index place = Index::var(along, windows.size(along));
+  if (position(place, 0) - first != place || dilation <= 0 || taps < 2 || taps > kMostTaps ||
+      (taps - 1) * dilation > kMostReach)
+    return {};
+
+  // The formula goes by the position alone, so the first tap of a place beyond the line gives the later taps' pixels.
+  const Shape places =
+      replaced(range(windows->shape, 0, along + 1), along, windows.size(along) + (taps - 1) * dilation);
+  const Index step = Index::var(kColumnAxis, floor_div(depth, taps));
+  const Coords at = joined({delinearize(Index::var(kRowAxis, count(places)), places),
+                            {read->indices[along + 1], 0, step + floor_div(step, channels) * channels * (taps - 1)}});
+  const Value pixels = restate(Rewriter(bind_axes(at))(windows->formula));
+  return {from_nearest_sources(tensors, pixels, floor_div(depth, taps)),
+          count(places),
+          places.back(),
+          static_cast<int>(channels),
+          static_cast<int>(taps),
+          static_cast<int>(dilation)};
 }
 
 std::array<Depthwise::Axis, 3> depthwise_axes(const Tensors& tensors, const Contraction& convolution) {

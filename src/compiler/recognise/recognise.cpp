@@ -166,12 +166,15 @@ class Recogniser {
     };
     const Value left = merging(product.left, kColumnAxis);
     const Shape left_shape = replaced(merged.shape, kColumnAxis, product.depth);
-    Product work{product.depth, {}, {}};
+    Product work{.depth = product.depth, .is_layer = anchors_.convolves};
     if (convolution_in(product) == Convolution::None) {
       work.left = operand(left, left_shape);
     } else {
       const Value windows = Rewriter(bind_axes(left->indices))(skip_windows(product)->formula);
       place_windows(tensors_, restated(windows), left_shape, work);
+      if (work.windows) work.lines = find_lines(tensors_, left, std::bind_front(&Recogniser::restated, this));
+      // The lines may do without a copy that the windows need, or need one that they do without.
+      if (work.lines.pixels && tensors_in({work.lines.pixels}) != tensors_in({work.windows})) work.lines = {};
       for (const int id : work.windows ? tensors_in({work.windows}) : std::vector{work.left.tensor})
         anchors_.kept.insert(id);
     }

@@ -171,6 +171,13 @@ def labels_in(grafted, plan):
     return next([step["label"] for step in each["steps"]] for each in plans if each["label"].startswith(plan))
 
 
+def sources_in(grafted, plan):
+    """The same for their modules' sources."""
+    program = _core.Program(program_of(grafted.graph.node[0]).raw_data)
+    steps = next(each["steps"] for each in json.loads(program.describe())["plans"] if each["label"].startswith(plan))
+    return [program.sources[module] for module in {step["module"] for step in steps}]
+
+
 def checked(model, grafted, device, feeds, error=None, misalign=False):
     """Compares the outputs with float64, and returns the record of the run."""
     outputs, record = ran(grafted, device, feeds, misalign)

@@ -85,6 +85,29 @@ def test_the_larger_tiles(device, filters, rows, tile):
     assert f"convolution, mma {tile}" in record.steps
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(18))
+def test_windows_that_are_fetched_by_lines(seed):
+    random, rank = np.random.default_rng(seed), seed % 3 + 1
+    group, channels, filters = 1 + (seed % 4 == 3), *random.choice([32, 64, 96], 2).tolist()
+    kernel = [*random.integers(1, 4, rank - 1).tolist(), int(random.integers(2, 8 if rank == 1 else 4))]
+    image = [*random.integers(7, 30 // rank, rank - 1).tolist(), int(random.integers(60, 3000 // rank**3))]
+    attributes = {
+        "group": group,
+        "strides": [*random.integers(1, 3, rank - 1).tolist(), 1],
+        "dilations": random.integers(1, 10 if rank == 1 else 3, rank).tolist(),
+        "pads": random.integers(0, 4, 2 * rank).tolist(),
+    }
+    net = Network(PLANS["hopper"][seed % 5 == 0])
+    x = net.input("batch", group * channels, *([f"size{axis}" for axis in range(rank)] if seed % 2 else image))
+    weights = net.noise(group * filters, channels, *kernel, scale=(channels * np.prod(kernel)) ** -0.5)
+    model = net.model(net.Relu(net.Conv(x, weights, net.noise(group * filters), **attributes)))
+    grafted, steps = built(model, "cuda", "hopper"), []
+    for batch in (1, 3, 40):
+        steps += checked(model, grafted, "cuda", {"x0": net.noise(batch, group * channels, *image)}).steps
+    assert any("by lines" in step for step in steps)
+
+
 def test_verify_checks_a_network_kernel_by_kernel(device):
     report = opgraft.verify(grafted_whole(residual_network(), device), device=device, shapes={"x0": [1, 3, 19, 22]})
     assert report.passed

@@ -1,5 +1,7 @@
 """Convolutions: a few layers in each kernel, and the kernels of whole networks. convolution_sweep.py runs more."""
 
+import itertools
+
 import numpy as np
 import pytest
 from convolution_models import (
@@ -12,6 +14,7 @@ from convolution_models import (
     labels_in,
     mobile_network,
     residual_network,
+    sources_in,
 )
 from dense_models import kernels, noise
 
@@ -62,6 +65,35 @@ def test_a_residual_is_stored_beside_its_activation():
     assert steps[steps.index("convolution, plain") :][:3] == ["convolution, plain"] * 3
 
 
+def test_a_pool_of_a_pool_is_not_worked_out_for_each_tap():
+    net = Network()
+    levels = [net.layer(net.input(1, 8, 9, 9), 8, 8)]
+    for _ in range(3):
+        levels.append(net.MaxPool(levels[-1], kernel_shape=[5, 5], pads=[2] * 4))
+    grafted = grafted_whole(net.model(net.layer(net.Concat(*levels, axis=1), 32, 8)))
+    assert max(source.count("og::maximum(") for source in sources_in(grafted, "hopper") if "wgmma" not in source) < 50
+
+
+@pytest.mark.parametrize(("channels", "stride", "has_lines"), [(64, 1, True), (64, 2, False), (24, 1, False)])
+def test_hopper_fetches_a_line_once_for_all_its_taps(channels, stride, has_lines):
+    net = Network()
+    model = net.model(net.layer(net.input(32, channels, 56, 56), channels, 64, 3, stride))
+    (label,) = (each for each in labels_in(grafted_whole(model), "hopper") if each.startswith("convolution"))
+    assert "wgmma" in label
+    assert ("by lines" in label) == has_lines
+
+
+def test_layers_of_different_sizes_share_their_code():
+    def sources(*widths):
+        net = Network()
+        x = net.input(64, widths[0], 40, 40)
+        for channels, filters in itertools.pairwise(widths):
+            x = net.Relu(net.layer(x, channels, filters, 3, 2))
+        return {each for each in sources_in(grafted_whole(net.model(x)), "expected") if "windows<" in each}
+
+    assert len(sources(24, 40, 56, 48)) == len(sources(24, 40))
+
+
 def test_filters_are_stored_once_and_the_file_still_runs_without_us():
     model, feeds = mobile_network(np.float32, 7), {"x0": noise(1, 16, 6, 5, dtype=np.float32)}
     grafted = grafted_whole(model)
@@ -86,6 +118,12 @@ def test_convolutions_are_grafted_by_default_where_they_may_use_the_tensor_cores
     grafted = opgraft.build(model, arch=[], tf32=tf32)
     before, after = ([node for node in each.graph.node if "Conv" in node.op_type] for each in (model, grafted))
     assert after == ([] if is_taken else before)
+    assert any(each.name.endswith("_channels_last") for each in grafted.graph.initializer) == is_taken
+
+
+def test_a_build_for_tensorrt_leaves_the_filters_alone():
+    model = mobile_network()
+    assert opgraft.build(model, arch=[], host="tensorrt").graph.initializer == model.graph.initializer
 
 
 @pytest.mark.parametrize(
