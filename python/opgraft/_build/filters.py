@@ -6,23 +6,26 @@ graft's function folds it.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
 from .._model.attributes import given_attributes
-from .._model.constants import constants, is_small, values
+from .._model.constants import constants, element_type, is_small, values
 from .._model.files import Model
 from .._model.graphs import STANDARD_DOMAINS, drop, is_constant, label, names_within, operators_of, reads, unused_name
 
 
 def store_filters(
-    model: Model, operators: list[NodeProto], chosen: list[int] | None
+    model: Model, operators: list[NodeProto], chosen: list[int] | None, types: Collection[int]
 ) -> tuple[list[NodeProto], list[int] | None]:
-    """`chosen` are positions in `operators`, or None where the compiler chooses. Returns both, with the new nodes."""
-    taken = set(range(len(operators)) if chosen is None else chosen)
+    """Returns the operators and the chosen, with the new nodes.
+
+    `chosen` are positions in `operators`, or None where the compiler chooses, and takes the filters of these `types`.
+    """
+    taken = set(chosen or ())
     graph, fixed = model.proto.graph, constants(model)
     ends = {value.name for value in [*graph.input, *graph.output]}
     orders: dict[str, set[tuple[int, ...]]] = defaultdict(set)
@@ -30,7 +33,8 @@ def store_filters(
     for index, node in enumerate(operators):
         for position, name in enumerate(reads(node)):
             if name in fixed and name not in ends and not is_small(fixed[name]):
-                orders[name].add(_order(node, fixed[name].dims) if index in taken and position == 1 else ())
+                is_taken = element_type(fixed[name]) in types if chosen is None else index in taken
+                orders[name].add(_order(node, fixed[name].dims) if is_taken and position == 1 else ())
                 readers[name] = node
     # One that anything else reads would be in memory twice.
     moved = {name: order for name, (order, *others) in orders.items() if order and not others}

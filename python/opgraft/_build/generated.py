@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from .. import _core
 from .._hosts.devices import trust
@@ -55,7 +55,7 @@ class Generator:
                 continue
             chosen = [] if scope.never_runs else self._positions(scope.model, operators, is_nested=is_nested)
             if scope.model is model:  # a subgraph only borrows its constants
-                operators, chosen = store_filters(model, operators, chosen)
+                operators, chosen = store_filters(model, operators, chosen, self._convolved_types())
             coverage = Coverage() if scope.never_runs else grafted.coverage
             grafting, notes = self._graft(
                 scope.model,
@@ -72,6 +72,10 @@ class Generator:
             grafted.notes += grafting.notes
         grafted.notes = list(dict.fromkeys([*([] if grafted.count else unless_grafted), *grafted.notes]))
         return grafted
+
+    def _convolved_types(self) -> list[int]:
+        types = [TensorProto.FLOAT16, TensorProto.BFLOAT16, *[TensorProto.FLOAT] * self.options.tf32]
+        return types if self.host.grafts_convolutions else []
 
     def _positions(self, model: Model, operators: Sequence[NodeProto], *, is_nested: bool) -> list[int] | None:
         if self.chosen is None:

@@ -96,4 +96,5 @@ ONNXRUNTIME = Host(
     support.answer,
     support.refusals,
     profile,
+    grafts_convolutions=True,
 )
