@@ -1,8 +1,10 @@
 """Every group, in the order in which they run and are shown."""
 
 from .converted.group import GROUP as CONVERTED
+from .convolutional.group import GROUP as CONVOLUTIONAL
 from .decode.group import GROUP as DECODE
 from .detectors.group import GROUP as DETECTORS
+from .float32.group import GROUP as FLOAT32
 from .generated.group import GROUP as GENERATED
 from .models.group import GROUP as MODELS
 from .operators.group import GROUP as OPERATORS
@@ -16,6 +18,8 @@ from .triton_launch.group import GROUP as TRITON_LAUNCH
 
 GROUPS = (
     MODELS,
+    CONVOLUTIONAL,
+    FLOAT32,
     DECODE,
     CONVERTED,
     GENERATED,

@@ -1,1 +1,1 @@
-"""Whole models with and without grafts."""
+"""Transformers with and without grafts, and how any whole model is timed."""

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -23,20 +24,20 @@ from ..harness.record import ONNXRUNTIME, OURS, check_launches, is_ours
 from .cases import CASES, case_name
 from .exports import export
 from .group import (
-    ALL_NODES,
-    ALL_NODES_NO_GRAPH,
     FREE_LENGTH,
     NHWC,
     NO_GRAPH,
     OPSET_23,
     OPTIMISER,
     STOCK_NO_GRAPH,
+    TF32,
+    TF32_NO_GRAPH,
     TUNED,
 )
 from .networks import network
 
 _DEVICE = "cuda"
-_LAUNCH_FIGURES = {NO_GRAPH: "launches", ALL_NODES_NO_GRAPH: "all_nodes_launches"}
+_TUNING_THREADS = 4  # tuning compiles hundreds of candidates
 _TYPES = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
@@ -72,7 +73,8 @@ def in_torch(model: str, batch: int, name: str, dtype: torch.dtype) -> Prepared:
         )
     compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if name == TUNED else None)
     graph = torch.cuda.CUDAGraph()
-    with torch.no_grad(), patch.object(import_module("torch._inductor.config"), "freezing", name == TUNED):
+    settings = {"freezing": True, "compile_threads": _TUNING_THREADS} if name == TUNED else {}
+    with torch.no_grad(), import_module("torch._inductor.config").patch(settings):
         for _ in range(3):
             compiled(**inputs)
         torch.cuda.synchronize()
@@ -90,29 +92,24 @@ def in_onnxruntime(model: str, peers: Collection[str], dtype: torch.dtype) -> Pr
     case, module = CASES[model], network(model, dtype)
     example = {name: each.cpu() for name, each in _inputs(model, 1, dtype).items()}
     stock = export(module, example, 20)
-    figures = {}
+    with scratch_folder() as empty, patch.dict(os.environ, OPGRAFT_CACHE=str(empty)):
+        start = time.process_time()
+        grafted = opgraft.build(stock)
+        seconds = time.process_time() - start
+    figures = {"build_cpu_seconds": seconds, "growth_megabytes": (grafted.ByteSize() - stock.ByteSize()) / 1e6}
 
-    def build(prefix: str, **options: Any) -> onnx.ModelProto:
-        with scratch_folder() as empty, patch.dict(os.environ, OPGRAFT_CACHE=str(empty)):
-            start = time.process_time()
-            built = opgraft.build(stock, **options)
-            figures[f"{prefix}build_cpu_seconds"] = time.process_time() - start
-        figures[f"{prefix}growth_megabytes"] = (built.ByteSize() - stock.ByteSize()) / 1e6
-        return built
-
-    grafted = build("")
     forms: dict[str, Callable[[], onnx.ModelProto]] = {
         ONNXRUNTIME: lambda: stock,
+        STOCK_NO_GRAPH: lambda: stock,
         OURS: lambda: grafted,
         NO_GRAPH: lambda: grafted,
     }
-    if case.is_text:
+    if dtype == torch.float32:
+        forms[TF32] = forms[TF32_NO_GRAPH] = cache(lambda: opgraft.build(stock, tf32=True))
+    elif case.is_text:
         forms[FREE_LENGTH] = lambda: opgraft.build(export(module, example, 20, free_length=True))
-    if case.is_convolutional:
-        whole = build("all_nodes_", op_types=["*"], tf32=dtype == torch.float32)
-        forms |= {ALL_NODES: lambda: whole, ALL_NODES_NO_GRAPH: lambda: whole, STOCK_NO_GRAPH: lambda: stock}
-        if NHWC in peers:
-            forms[NHWC] = lambda: stock
+    if NHWC in peers:
+        forms[NHWC] = lambda: stock
     if OPSET_23 in peers:
         forms[OPSET_23] = lambda: export(module, example, 23)
     if OPTIMISER in peers:
@@ -125,8 +122,6 @@ def in_onnxruntime(model: str, peers: Collection[str], dtype: torch.dtype) -> Pr
         try:
             settings = {"enable_cuda_graph": int(not name.endswith("no-graph")), "prefer_nhwc": int(name == NHWC)}
             proto = make()
-            # By default, a convolutional model may get no graft at all.
-            has_grafts = any(map(is_graft, proto.graph.node))
             session = opgraft.session(proto, [("CUDAExecutionProvider", settings)])
             for batch in case.batches:
                 output = torch.empty_like(expected[batch], dtype=dtype, memory_format=torch.contiguous_format)
@@ -134,10 +129,11 @@ def in_onnxruntime(model: str, peers: Collection[str], dtype: torch.dtype) -> Pr
                 before = launch_count()
                 run()
                 launches = launch_count() - before
-                if has_grafts or not (case.is_convolutional and name in (OURS, NO_GRAPH)):
+                # Without --tf32, a float32 model may be best left as it is.
+                if dtype != torch.float32 or any(map(is_graft, proto.graph.node)):
                     check_launches(name, launches)
-                if name in _LAUNCH_FIGURES:
-                    prepared.figures.setdefault(case_name(model, batch), {})[_LAUNCH_FIGURES[name]] = launches
+                if name == NO_GRAPH:
+                    prepared.figures.setdefault(case_name(model, batch), {})["launches"] = launches
                 prepared.contenders.append(Contender(case_name(model, batch), name, run, output, expected[batch]))
         except Exception as error:  # the peers' exceptions share no other base
             if is_ours(name) or name == ONNXRUNTIME:

@@ -1,51 +1,49 @@
 from argparse import ArgumentParser
+from collections.abc import Collection, Sequence
+from functools import partial
 
 from ..harness.group import Group, add_cases
 from ..harness.record import ONNXRUNTIME, OURS
-from ..harness.tables import SPEEDUP, Mean, Table, error, figure, time
-from .cases import CASES, case_name
+from ..harness.tables import SPEEDUP, Column, Mean, Table, error, figure, time
+from .cases import TRANSFORMERS, titles
 
 NO_GRAPH, FREE_LENGTH = "opgraft-no-graph", "opgraft-free-length"
+TF32, TF32_NO_GRAPH = "opgraft-tf32", "opgraft-tf32-no-graph"
 OPSET_23, OPTIMISER = "onnxruntime-opset-23", "onnxruntime-optimiser"
 COMPILED, TUNED = "torch-compile", "torch-compile-tuned"
-ALL_NODES, ALL_NODES_NO_GRAPH = "opgraft-all-nodes", "opgraft-all-nodes-no-graph"
 NHWC, STOCK_NO_GRAPH = "onnxruntime-nhwc", "onnxruntime-no-graph"
-_PEERS = [OPSET_23, OPTIMISER, NHWC, COMPILED, TUNED]
-_NAMED_PEERS = "`torch.compile`, plain and tuned; ONNX Runtime in three forms"
+_PEERS = [OPSET_23, OPTIMISER, COMPILED, TUNED]
+
+COSTS: list[Column] = [
+    error("Error", OURS, ".4f"),
+    error("Stock's", ONNXRUNTIME, ".4f"),
+    figure("GPU memory, MB", "megabytes", ",.0f"),
+    figure("Stock's", "stock_megabytes", ",.0f"),
+    figure("Launches", "launches", ".0f"),
+    figure("File growth, MB", "growth_megabytes", ".1f"),
+    figure("Build, CPU-seconds", "build_cpu_seconds", ".0f"),
+]
 
 
-def _add_options(parser: ArgumentParser) -> None:
-    add_cases(parser, "models", CASES)
-    parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS, help="beside stock; all by default")
-    parser.add_argument("--float32", action="store_true", help="`-t '*'` then has --tf32, as stock uses TF32")
+def add_options(models: Collection[str], peers: Sequence[str], parser: ArgumentParser) -> None:
+    add_cases(parser, "models", models)
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="beside stock; all by default")
     parser.add_argument(
         "--patience", type=int, default=1800, metavar="SECONDS", help="for all to be compiled; default: %(default)s"
     )
 
 
-def _titles(is_convolutional: bool, batch: int | None = None) -> dict[str, str]:
-    return {
-        case_name(name, batch or case.batch): f"{case.title}, batch {batch or case.batch}"
-        for name, case in CASES.items()
-        if case.is_convolutional == is_convolutional
-    }
-
-
-_BATCHED, _SINGLE = _titles(False), _titles(False, 1)
-_TITLES = _BATCHED | _SINGLE
-_CONVOLUTIONAL, _CONVOLUTIONAL_SINGLE = _titles(True), _titles(True, 1)
-_ALL_CONVOLUTIONAL = _CONVOLUTIONAL | _CONVOLUTIONAL_SINGLE
+_BATCHED, _SINGLE = titles(TRANSFORMERS), titles(TRANSFORMERS, 1)
 
 GROUP = Group(
     __package__,
-    "Whole models",
-    "Times whole models after `opgraft build` with no options, against ONNX Runtime and torch.compile. "
-    "Convolutional ones are also built with `-t '*'`. "
+    "Transformers",
+    "Times transformers after `opgraft build` with no options, against ONNX Runtime and torch.compile. "
     "It needs torch, onnxscript, transformers and timm.",
     {
         "times": Table(
             "Model",
-            _TITLES,
+            _BATCHED | _SINGLE,
             [
                 time("opgraft", OURS, digits=0),
                 time("ONNX Runtime", ONNXRUNTIME, digits=0),
@@ -58,55 +56,19 @@ GROUP = Group(
         ),
         "details": Table(
             "Model",
-            _TITLES,
+            _BATCHED | _SINGLE,
             [
                 time("No CUDA graph", NO_GRAPH, digits=0),
-                time("Free length", FREE_LENGTH, digits=0),
-                error("Error", OURS, ".4f"),
-                error("Stock's", ONNXRUNTIME, ".4f"),
-                figure("GPU memory, MB", "megabytes", ",.0f"),
-                figure("Stock's", "stock_megabytes", ",.0f"),
-                figure("Launches", "launches", ".0f"),
-                figure("File growth, MB", "growth_megabytes", ".1f"),
-                figure("Build, CPU-seconds", "build_cpu_seconds", ".0f"),
-            ],
-        ),
-        "convolutional": Table(
-            "Model",
-            _ALL_CONVOLUTIONAL,
-            [
-                time("opgraft", OURS, digits=0),
-                time("With `-t '*'`", ALL_NODES, digits=0),
-                time("ONNX Runtime", ONNXRUNTIME, digits=0),
-                time("Its best other form", NHWC, OPSET_23, OPTIMISER, digits=0),
-                time("`torch.compile`", COMPILED, digits=0),
-                time("Tuned", TUNED, digits=0),
-                SPEEDUP,
-            ],
-        ),
-        "convolutional_details": Table(
-            "Model",
-            _ALL_CONVOLUTIONAL,
-            [
-                time("No CUDA graph", NO_GRAPH, digits=0),
-                time("With `-t '*'`", ALL_NODES_NO_GRAPH, digits=0),
                 time("Stock's", STOCK_NO_GRAPH, digits=0),
-                error("Error with `-t '*'`", ALL_NODES, ".4f"),
-                error("Stock's", ONNXRUNTIME, ".4f"),
-                figure("GPU memory, MB", "all_nodes_megabytes", ",.0f"),
-                figure("Stock's", "stock_megabytes", ",.0f"),
-                figure("Launches", "all_nodes_launches", ".0f"),
-                figure("File growth, MB", "all_nodes_growth_megabytes", ".1f"),
-                figure("Build, CPU-seconds", "all_nodes_build_cpu_seconds", ".0f"),
+                time("Free length", FREE_LENGTH, digits=0),
+                *COSTS,
             ],
         ),
     },
     [
-        Mean("Transformers", _BATCHED, _NAMED_PEERS),
+        Mean("Transformers", _BATCHED, "`torch.compile`, plain and tuned; ONNX Runtime in three forms"),
         Mean("Transformers at batch 1", _SINGLE, "The same"),
-        Mean("Convolutional networks", _CONVOLUTIONAL, "The same, and ONNX Runtime with `prefer_nhwc`"),
-        Mean("Convolutional networks at batch 1", _CONVOLUTIONAL_SINGLE, "The same"),
     ],
-    _add_options,
+    partial(add_options, TRANSFORMERS, _PEERS),
     neutral_options={"patience"},
 )

@@ -1,7 +1,7 @@
 """Checks the fusions of ONNX Runtime's host profile against the kernels that its CUDA provider launches.
 
-Each fusion is a pair of models, with and without the nodes that the host is said to fold away. The claim holds if both
-launch as many kernels. Its fusions of attention and of quantised
+Each claim is a pair of models, with and without some nodes, and the kernels that those are said to add: none where the
+host folds them away, and one where a graft of them alone would save nothing. Its fusions of attention and of quantised
 nodes are not checked. Run it on a GPU: python -m benchmarks.models.host_profile
 """
 
@@ -19,23 +19,24 @@ _IMAGE, _MATRIX = (8, 64, 32, 32), (64, 64)
 _CONV = "Conv<pads = [1, 1, 1, 1]>"
 
 
-def claims() -> Iterator[tuple[str, tuple[int, ...], str, str]]:
-    """What is claimed, the input's shape, and the nodes without and with it."""
-    alone, product = f"y = {_CONV}(x, w)", "y = MatMul(x, matrix)"
+def claims() -> Iterator[tuple[str, int, tuple[int, ...], str, str]]:
+    """What is claimed, the kernels that it adds, the input's shape, and the nodes without and with it."""
+    convolution, product = f"{_CONV}(x, w, vector)", "y = MatMul(x, matrix)"
+    alone = f"y = {convolution}"
     for op_type in FUSIONS["into_weights"]:
         weights = "vector, vector, vector, vector" if op_type == "BatchNormalization" else "channels"
-        yield f"{op_type} folds into a Conv", _IMAGE, alone, f"c = {_CONV}(x, w)  y = {op_type}(c, {weights})"
+        yield f"{op_type} folds into a Conv", 0, _IMAGE, alone, f"c = {convolution}  y = {op_type}(c, {weights})"
     for op_type in FUSIONS["activations"]:
-        yield f"{op_type} runs in a Conv's kernel", _IMAGE, alone, f"c = {_CONV}(x, w)  y = {op_type}(c)"
+        yield f"{op_type} after a Conv is one kernel", 1, _IMAGE, alone, f"c = {convolution}  y = {op_type}(c)"
     for op_type in FUSIONS["product_scales"]:
-        yield f"{op_type} folds into a MatMul", _MATRIX, product, f"p = MatMul(x, matrix)  y = {op_type}(p, number)"
+        yield f"{op_type} folds into a MatMul", 0, _MATRIX, product, f"p = MatMul(x, matrix)  y = {op_type}(p, number)"
     if FUSIONS["padding"]:
         pads = "pads = Constant<value_ints = [0, 0, 1, 1, 0, 0, 1, 1]>()"
-        yield "Pad folds into a Conv", _IMAGE, alone, f"{pads}  p = Pad(x, pads)  y = Conv(p, w)"
+        yield "Pad folds into a Conv", 0, _IMAGE, alone, f"{pads}  p = Pad(x, pads)  y = Conv(p, w, vector)"
     if FUSIONS["transposes"]:
-        yield "Transpose folds into a MatMul", _MATRIX, product, "t = Transpose(x)  y = MatMul(t, matrix)"
+        yield "Transpose folds into a MatMul", 0, _MATRIX, product, "t = Transpose(x)  y = MatMul(t, matrix)"
     if FUSIONS["biases"]:
-        yield "A bias is added in a MatMul", _MATRIX, product, "p = MatMul(x, matrix)  y = Add(p, vector)"
+        yield "A Gemm's bias is one kernel", 1, _MATRIX, product, "p = MatMul(x, matrix)  y = Add(p, vector)"
 
 
 def model_of(shape: tuple[int, ...], nodes: str, dtype: str) -> onnx.ModelProto:
@@ -65,9 +66,9 @@ def launched(shape: tuple[int, ...], nodes: str, dtype: str) -> list[str]:
 def main() -> int:
     wrong = 0
     for dtype in ("float16", "float32"):
-        for claim, shape, *forms in claims():
+        for claim, added, shape, *forms in claims():
             without, with_them = (launched(shape, nodes, dtype) for nodes in forms)
-            wrong += (is_wrong := len(with_them) > len(without))
+            wrong += (is_wrong := len(with_them) - len(without) != added)
             further = "".join(f"\n    {name[:100]}" for name in with_them if is_wrong and name not in without)
             print(f"{'WRONG' if is_wrong else 'holds'} in {dtype}: {claim}{further}")
     return 1 if wrong else 0

@@ -19,27 +19,28 @@ import torch
 from ..harness.record import ONNXRUNTIME, OURS, Recorder, Timing, WrongResultError
 from .cases import CASES
 from .contenders import Contender, Prepared, in_onnxruntime, in_torch
-from .group import ALL_NODES, COMPILED, TUNED
+from .group import COMPILED, TUNED
 
 _ROUNDS = 2
 # The sessions of more would overfill the card.
-_MODELS_AT_ONCE = 6
+_MODELS_AT_ONCE = 7
 # A card that was idle keeps its boost clock for a moment, which flatters whoever is timed first.
 _SECONDS_TO_POWER_LIMIT = 0.3
-_SECONDS_A_TURN = 0.3
+_SECONDS_A_TURN = 0.15
+# Calls so short that this many end sooner leave the card far from that limit.
+_MOST_CALLS = 400
 _LARGEST_ERROR = 0.1
-_MEMORY_FIGURES = {OURS: "megabytes", ALL_NODES: "all_nodes_megabytes", ONNXRUNTIME: "stock_megabytes"}
+_MEMORY_FIGURES = {OURS: "megabytes", ONNXRUNTIME: "stock_megabytes"}
 
 
-def measure(options: Namespace, recorder: Recorder) -> None:
+def measure(options: Namespace, recorder: Recorder, dtype: torch.dtype = torch.float16) -> None:
     recorder.note_versions(onnxruntime, torch)
     recorder.record.machine["flash_attention"] = "present" if _has_flash_attention() else "absent"
     for first in range(0, len(options.models), _MODELS_AT_ONCE):
-        _measure_together(options.models[first : first + _MODELS_AT_ONCE], options, recorder)
+        _measure_together(options.models[first : first + _MODELS_AT_ONCE], dtype, options, recorder)
 
 
-def _measure_together(models: list[str], options: Namespace, recorder: Recorder) -> None:
-    dtype = torch.float32 if options.float32 else torch.float16
+def _measure_together(models: list[str], dtype: torch.dtype, options: Namespace, recorder: Recorder) -> None:
     jobs: dict[str, Callable[[], Prepared]] = {}
     for model in models:
         jobs[model] = partial(in_onnxruntime, model, options.peers, dtype)
@@ -110,21 +111,24 @@ def _time_all(prepared: Prepared) -> dict[tuple[str, str], tuple[float, float]]:
 
 def _time(contender: Contender) -> tuple[float, float]:
     """The median of one call and its wait, and the relative L2 error of the last call's result."""
-    warm = time.perf_counter() + _SECONDS_TO_POWER_LIMIT
-    while time.perf_counter() < warm:
-        contender.run()
+    _time_calls(contender, _SECONDS_TO_POWER_LIMIT)
     contender.output.fill_(float("nan"))
     torch.cuda.synchronize()
-    seconds = []
-    deadline = (start := time.perf_counter()) + _SECONDS_A_TURN
-    while start < deadline:
-        contender.run()
-        seconds.append((end := time.perf_counter()) - start)
-        start = end
+    seconds = _time_calls(contender, _SECONDS_A_TURN)
     error = float((contender.output.float() - contender.expected).norm() / contender.expected.norm())
     if not error < _LARGEST_ERROR:
         raise WrongResultError(f"{contender.name} is off by {error:.3g} on {contender.case}")
     return 1e6 * statistics.median(seconds), error
+
+
+def _time_calls(contender: Contender, in_all: float) -> list[float]:
+    seconds: list[float] = []
+    deadline = (start := time.perf_counter()) + in_all
+    while start < deadline and len(seconds) < _MOST_CALLS:
+        contender.run()
+        seconds.append((end := time.perf_counter()) - start)
+        start = end
+    return seconds
 
 
 def _close(prepared: Prepared) -> dict[str, dict[str, float]]:

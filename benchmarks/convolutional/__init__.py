@@ -1,0 +1,1 @@
+"""Convolutional networks in float16, with and without grafts."""

@@ -1,0 +1,3 @@
+from ..models.measure import measure
+
+__all__ = ["measure"]

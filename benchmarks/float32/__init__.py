@@ -1,0 +1,1 @@
+"""Whole models in float32, with and without grafts."""

@@ -1,0 +1,4 @@
+from ..command import run_one
+from .group import GROUP
+
+raise SystemExit(run_one(GROUP))
