@@ -62,7 +62,7 @@ def test_losses_are_over_the_fastest_peer_and_reach_the_page_and_the_chart():
     assert "loses 1 of 3" in losses
     assert "| CumSum, float32 [4096, 16384] | `torch.compile` | 10.00 | 5.00 | 0.50x |" in losses
     assert "| 3 | 1.59x | 0.50x |" in report.readme_section()
-    assert "**Whole models** has not been run." in report.page()
+    assert "**Transformers** has not been run." in report.page()
 
     chart = ElementTree.fromstring(draw_chart(report.headlines, "<a card>"))
     points = chart.findall("{*}circle")[2:]  # after the legend's
