@@ -69,7 +69,7 @@ def make_up_scan(beams: int = 32, steps: int = 1024, seed: int = 0) -> Array:
     boxes = [((0.0, 0.0, ground - 1), (200.0, 200.0, 1.0))]  # centres and half sizes
     boxes += [((x, y, 0), (18, 16, 10)) for x in (-32, 36) for y in (-28, 28)]
     for x in np.arange(-45.0, 50, 7):
-        lane = random.choice([-8, -4, 4, 8])
+        lane = float(random.choice([-8, -4, 4, 8]))
         boxes.append(((x + random.uniform(-1, 1), lane, ground + 0.75), (2.2, 0.9, 0.75)))
 
     distance, reflectance = np.full(len(rays), np.inf), np.zeros(len(rays))

@@ -74,7 +74,7 @@ class Generator:
         return grafted
 
     def _convolved_types(self) -> list[int]:
-        types = [TensorProto.FLOAT16, TensorProto.BFLOAT16, *[TensorProto.FLOAT] * self.options.tf32]
+        types: list[int] = [TensorProto.FLOAT16, TensorProto.BFLOAT16, *[TensorProto.FLOAT] * self.options.tf32]
         return types if self.host.grafts_convolutions else []
 
     def _positions(self, model: Model, operators: Sequence[NodeProto], *, is_nested: bool) -> list[int] | None:

@@ -184,4 +184,4 @@ def _ends(tensor: Tensor) -> tuple[Array, Array]:
 
 def _truncating_divide(a: Array, b: Array) -> Array:
     safe = np.where(b == 0, 1, b)
-    return np.where(b == 0, 0, (a - np.fmod(a, safe)) // safe)
+    return np.asarray(np.where(b == 0, 0, (a - np.fmod(a, safe)) // safe))

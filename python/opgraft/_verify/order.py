@@ -56,7 +56,7 @@ def _partners(got: Array, wanted: Array, allowed: Array) -> Array:
     weights = np.random.default_rng(0).uniform(1, 2, got.shape[1]) / np.median(allowed, axis=0)
     got_keys, wanted_keys = (got * weights).sum(axis=1), (wanted * weights).sum(axis=1)
     by_key = np.argsort(got_keys)
-    order = by_key[np.argsort(np.argsort(wanted_keys))]
+    order: Array = by_key[np.argsort(np.argsort(wanted_keys))]
     error = (np.abs(got[order] - wanted) / allowed).max(axis=1)
     if error.max() <= 1:
         return order

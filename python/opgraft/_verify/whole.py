@@ -115,6 +115,6 @@ def _nudged(array: Any, random: Random) -> Any:
     """Whole numbers stay, since they may be masks, sizes or indices."""
     if not isinstance(array, np.ndarray) or onnx_type(array) not in FLOAT_TYPES:
         return array
-    values = array.astype(np.float64 if array.itemsize == 8 else np.float32)
+    values: Array = array.astype(np.float64 if array.itemsize == 8 else np.float32)
     steps = random.integers(-1, 1, array.shape, np.int8, endpoint=True) * (values != np.rint(values))
     return np.asarray(values * (1 + steps * values.dtype.type(float_limits(array.dtype).eps))).astype(array.dtype)

@@ -81,7 +81,8 @@ def _kernel(distance: Array, mode: str, a: float) -> Array:
     t = np.abs(distance)
     if mode != "cubic":
         return np.asarray(np.maximum(1 - t, 0))
-    return np.where(t <= 1, (t - 1) * ((a + 2) * t * t - t - 1), np.where(t < 2, a * (t - 1) * (t - 2) ** 2, 0))
+    beyond = np.where(t < 2, a * (t - 1) * (t - 2) ** 2, 0)
+    return np.asarray(np.where(t <= 1, (t - 1) * ((a + 2) * t * t - t - 1), beyond))
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class _Axis:
         last, steps = real(self.size - 1), real(max(self.wanted - 1, 1))
         centred = (i + 0.5) / scale
         shift = real(self.size / 2) * (1 - real(self.wanted) / (scale * real(self.size)))
-        start, end = map(real, self.region)
+        start, end = (real(each) for each in self.region)
         cropped = start * last + i * (end - start) * last / steps if self.wanted > 1 else i + (start + end) / 2 * last
         return np.asarray(
             {

@@ -89,7 +89,7 @@ def _max_pool(x: Tensor, *, attributes: Attributes, outputs: int) -> list[Tensor
 def _average_pool(x: Tensor, *, attributes: Attributes) -> Tensor:
     windows = Windows(x.shape[2:], attributes["kernel_shape"], attributes)
     counted = windows.padded if attributes.get("count_include_pad") else windows.inside
-    return windows.sum(x) / Tensor(counted.sum(-1, np.float64), x.dtype)
+    return windows.sum(x) / Tensor(np.asarray(counted.sum(-1, np.float64)), x.dtype)
 
 
 def _lp_pool(x: Tensor, *, attributes: Attributes, p: int) -> Tensor:
