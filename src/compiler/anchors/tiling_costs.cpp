@@ -220,7 +220,9 @@ WgmmaTiling with_shared_memory(WgmmaTiling tiling, const ProductSizes& sizes, co
 std::vector<WgmmaTiling> layer_tilings(const ProductSizes& sizes, const ProductSizes::Layer& layer) {
   std::vector<WgmmaTiling> all;
   for (WgmmaTiling tiling : kLayerTilings) {
-    if (layer.samples && tiling.teams * tiling.groups > 2) continue;  // there would be too few registers
+    // Two warpgroups of gatherers leave too few registers for more sums than these.
+    if (layer.samples && tiling.width > 128) tiling = {WgmmaTiling::kGroupRows, tiling.width, 1, 1};
+    if (layer.samples && tiling.teams > 1) continue;
     tiling.gatherers = layer.samples ? 2 : layer.gathers ? 1 : 0;
     all.push_back(with_shared_memory(tiling, sizes, layer));
     tiling.taps = layer.taps;

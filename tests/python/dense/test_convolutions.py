@@ -83,6 +83,13 @@ def test_hopper_fetches_a_line_once_for_all_its_taps(channels, stride, has_lines
     assert ("by lines" in label) == has_lines
 
 
+def test_the_widest_deformable_tile_compiles():
+    net = Network()
+    x, offsets = net.input(8, 64, 50, 84), net.input(8, 18, 50, 84)
+    model = net.model(net.DeformConv(x, net.noise(256, 64, 3, 3), offsets, pads=[1] * 4))
+    assert "convolution, wgmma 64 x 256" in labels_in(opgraft.build(model, arch=[90], plan="hopper"), "hopper")
+
+
 def test_layers_of_different_sizes_share_their_code():
     def sources(*widths):
         net = Network()
