@@ -131,11 +131,15 @@ Index height_for(const Layout& layout, Patch patch, Index depth, Index most = kW
 Index height_that_fills(const Layout& layout, Patch patch) {
   constexpr int kBlocks = 384;
   constexpr int kFewestBytes = 64;
+  constexpr int kLongRow = 2048;
+  constexpr int kLargeTensor = 1 << 21;
   const Kernel& kernel = layout.kernel;
   if (kernel.stores_columns() || patch.near() > 1) return kWarp;
   const int bytes = patch.rows * patch.columns * kVectorBytes / layout.lanes_of_loads();
   const Index least = std::min(kFewestBytes / bytes, kWarp);
-  return max(least, power_of_two(floor_div(kernel.rows, patch.rows * kBlocks), kWarp));
+  // Long rows of a large tensor fill it better when they are split, and keep their wide accesses.
+  const Index is_split = less(kLongRow, kernel.columns) * less(kLargeTensor, kernel.rows * kernel.columns);
+  return select(is_split, kWarp, max(least, power_of_two(floor_div(kernel.rows, patch.rows * kBlocks), kWarp)));
 }
 
 Schedule reducing(const Layout& layout, Patch patch, bool resident) {
