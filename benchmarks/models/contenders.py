@@ -74,6 +74,8 @@ def in_torch(model: str, batch: int, name: str, dtype: torch.dtype) -> Prepared:
     compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if name == TUNED else None)
     graph = torch.cuda.CUDAGraph()
     settings = {"freezing": True, "compile_threads": _TUNING_THREADS} if name == TUNED else {}
+    if name == TUNED:
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(_TUNING_THREADS)  # the tuner goes by this instead
     with torch.no_grad(), import_module("torch._inductor.config").patch(settings):
         for _ in range(3):
             compiled(**inputs)
