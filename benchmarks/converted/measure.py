@@ -19,7 +19,7 @@ from opgraft._hosts.library import launch_count
 
 from ..decode import llama
 from ..decode.measure import bound, time_run, widened
-from ..harness.calls import SessionCall, TorchCall, open_session, own_stream
+from ..harness.calls import Call, SessionCall, TorchCall, open_session, own_stream
 from ..harness.clocks import time_contender
 from ..harness.problem import DEVICE, check_rows
 from ..harness.record import ONNXRUNTIME, OURS, Recorder, check_launches
@@ -123,8 +123,11 @@ def _time_products(cases: Mapping[str, int], forms: Forms, recorder: Recorder) -
         torch.manual_seed(rows)
         x = torch.randn(rows, DEPTH, dtype=torch.float16, device=DEVICE)
         check = partial(check_rows, x.double() @ exact.T, _LARGEST_PACKED_ERROR)
-        calls = {who: SessionCall(each, {"x": x}, {"y": x.new_empty(rows, COLUMNS)}) for who, each in sessions.items()}
-        for who, call in (*calls.items(), (FLOAT16, TorchCall(lambda x, w: (x @ w.T,), x, rounded))):
+        calls: dict[str, Call] = {
+            who: SessionCall(each, {"x": x}, {"y": x.new_empty(rows, COLUMNS)}) for who, each in sessions.items()
+        }
+        calls[FLOAT16] = TorchCall(lambda x, w: (x @ w.T,), x, rounded)
+        for who, call in calls.items():
             with recorder.step(f"{case}, {who}"):
                 recorder.add_timing(case, who, time_contender(who, call, check))
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ class Case:
     """Gives the first output, in the type of its arguments."""
     peers: tuple[str, ...]
     tolerance: float = 1e-5
-    chooses_all: bool = True
     peers_tolerance: float = 0
     """Where that is the larger."""
 
@@ -53,33 +51,11 @@ def _on_cpu(model: onnx.ModelProto, *inputs: Tensor) -> Tensor:
     return torch.tensor(session.run(None, feeds)[0], device=DEVICE)
 
 
-def minilm(path: Path | None) -> Case:
-    path = path or import_module("huggingface_hub").hf_hub_download(
-        "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
-    )
-    model, ids = onnx.load(path), torch.randint(1000, 30_000, (64, 256), device=DEVICE)
-    inputs = [ids, torch.ones_like(ids), torch.zeros_like(ids)]
-    return Case(model, inputs, partial(_on_cpu, model), (ONNXRUNTIME,), 0.15, chooses_all=False)
-
-
 def _integer_product() -> Case:
     text = """(float[n, 384] x) => (float[n, 1536] y) { q, scale, zero = DynamicQuantizeLinear(x)
         p = MatMulInteger(q, w, zero)  c = Cast<to=1>(p)  y = Mul(c, scale) }"""
     model = _model(text, w=np.random.default_rng(0).integers(-64, 64, (384, 1536), np.int8))
     return Case(model, [_normal(16384, 384)], partial(_on_cpu, model), (ONNXRUNTIME,), 1e-3)
-
-
-def _packed(rows: int) -> Case:
-    """PyTorch multiplies by the weights in float16."""
-    random = np.random.default_rng(0)
-    codes = random.integers(0, 256, (14336, 32, 64), np.uint8)
-    scales = random.uniform(0.002, 0.004, (14336, 32)).astype(np.float16)
-    steps = np.stack([codes & 15, codes >> 4], -1).reshape(14336, 32, 128).astype(np.float32) - 8
-    weights = torch.tensor((steps * scales[..., None]).reshape(14336, 4096), device=DEVICE).half()
-    text = """(float16[n, 4096] x) => (float16[n, 14336] y) {
-        y = com.microsoft.MatMulNBits<K=4096, N=14336, bits=4, block_size=128>(x, codes, scales) }"""
-    model, x = _model(text, codes=codes, scales=scales), _normal(rows, 4096, dtype=torch.float16)
-    return Case(model, [x], lambda x: x @ weights.to(x.dtype).T, (ONNXRUNTIME, TORCH), 5e-3)
 
 
 def _convolution(is_deformable: bool) -> Case:
@@ -170,7 +146,6 @@ def _selective_scan() -> Case:
 
 CASES: dict[str, Callable[[], Case]] = {
     "integer_product": _integer_product,
-    **{f"packed_{rows}": partial(_packed, rows) for rows in (1, 16, 2048)},
     "deform_conv": partial(_convolution, is_deformable=True),
     "plain_conv": partial(_convolution, is_deformable=False),
     "stft": _stft,

@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from pathlib import Path
 
 from ..harness.group import Group, add_cases
 from ..harness.record import ONNXRUNTIME, OURS
@@ -7,9 +6,7 @@ from ..harness.tables import SPEEDUP, Table, figure, time
 
 TORCH = "torch"
 TITLES = {
-    "minilm_int8": "MiniLM in int8, 64 x 256",
     "integer_product": "Dynamic quantisation and MatMulInteger, [16384, 384] x [384, 1536]",
-    **{f"packed_{rows}": f"MatMulNBits, 4 bits, [{rows}, 4096] x [4096, 14336]" for rows in (1, 16, 2048)},
     "deform_conv": "Modulated DeformConv, [8, 256, 50, 84], 3 x 3 to 256",
     "plain_conv": "Conv of the same sizes",
     "stft": "STFT, float32 [32, 480000], window 400, step 160",
@@ -23,7 +20,6 @@ TITLES = {
 
 def _add_options(parser: ArgumentParser) -> None:
     add_cases(parser, "workloads", TITLES)
-    parser.add_argument("--minilm", type=Path, help="Xenova's model_quantized.onnx; by default it is downloaded")
 
 
 GROUP = Group(
@@ -44,5 +40,4 @@ GROUP = Group(
         )
     },
     add_options=_add_options,
-    neutral_options=["minilm"],
 )

@@ -13,7 +13,7 @@ from ..harness.calls import Call, SessionCall, TorchGraphCall, open_session, own
 from ..harness.clocks import time_contender
 from ..harness.problem import TYPES, Outputs
 from ..harness.record import OURS, Recorder, WrongResultError
-from .cases import CASES, Case, minilm
+from .cases import CASES, Case
 from .group import TORCH
 
 
@@ -23,7 +23,7 @@ def measure(options: Namespace, recorder: Recorder) -> None:
         for name in options.workloads:
             with recorder.step(name):
                 torch.manual_seed(0)
-                _measure_case(name, CASES[name]() if name in CASES else minilm(options.minilm), recorder)
+                _measure_case(name, CASES[name](), recorder)
 
 
 def _measure_case(name: str, case: Case, recorder: Recorder) -> None:
@@ -47,7 +47,7 @@ def _call(contender: str, case: Case, expected: Tensor) -> Call:
     first, *states = graph.output
     outputs = {first.name: expected.new_empty(expected.shape, dtype=TYPES[first.type.tensor_type.elem_type])}
     outputs |= {value.name: torch.empty_like(inputs["past"]) for value in states}
-    model = opgraft.build(case.model, op_types="*" if case.chooses_all else None) if contender == OURS else case.model
+    model = opgraft.build(case.model, op_types="*") if contender == OURS else case.model
     return SessionCall(open_session(model), inputs, outputs)
 
 

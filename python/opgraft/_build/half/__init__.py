@@ -59,8 +59,8 @@ def convert_to_half(
     has_kernel = partial(_has_kernel, dtype, opset)
     chosen = choose(model, main, dtype, has_kernel)
     products = [step for step in main.all_steps() if is_product(step)]
-    if lacking := sorted({step.op for step in products if not has_kernel(step)}):
-        warn(f"At opset {opset}, ONNX Runtime has no {name} form of {listed(lacking)}, which stays in float32.")
+    if unconverted := sorted({step.op for step in products if not has_kernel(step)}):
+        warn(f"At opset {opset}, ONNX Runtime has no {name} form of {listed(unconverted)}, which stays in float32.")
     if not (count := len(chosen.intersection(products))):
         warn(f"Nothing was converted to {name}: the model has no float32 product or convolution that can take it.")
         return
