@@ -59,7 +59,7 @@ def _integer_product() -> Case:
 
 
 def _convolution(is_deformable: bool) -> Case:
-    """The plain one shows what sampling costs."""
+    """The plain one shows what sampling costs. torchvision is no peer: replayed in a CUDA graph, it is wrong."""
     random = np.random.default_rng(0)
     weights = {"w": random.normal(0, 1 / 48, (256, 256, 3, 3)), "bias": random.normal(0, 0.1, 256)}
     weights = {name: each.astype(np.float16) for name, each in weights.items()}
@@ -83,7 +83,9 @@ def _convolution(is_deformable: bool) -> Case:
     )
     # The peers hold a sample's place in float16, which is coarse at the far side of an image.
     inputs = [x, 2 * offsets, mask.sigmoid()] if is_deformable else [x]
-    return Case(model, inputs, formula, (ONNXRUNTIME, TORCH), 2e-3, peers_tolerance=0.05)
+    return Case(
+        model, inputs, formula, (ONNXRUNTIME,) if is_deformable else (ONNXRUNTIME, TORCH), 2e-3, peers_tolerance=0.05
+    )
 
 
 def _stft() -> Case:
