@@ -140,11 +140,7 @@ compiler::Builtin linear_attention_builtin() {
   const compiler::Rule rule{state_space::shape_rule};
   return {.name = "linear_attention",
           .rules = {{"LinearAttention", rule}, {"com.microsoft::LinearAttention", rule}},
-          .compile = state_space::compile,
-          .why_left = [](const compiler::Model&, const compiler::Node& node) -> std::string_view {
-            return node.domain.empty() ? ""
-                                       : "the host has a GPU kernel for it, and ours has not been timed against that";
-          }};
+          .compile = state_space::compile};
 }
 
 }  // namespace opgraft::builtins

@@ -60,8 +60,7 @@ bool is_refused(const HostProfile& host, int node) { return std::ranges::count(h
 
 /// Whether the host has a GPU kernel of its own for the node, against which nobody has timed ours.
 bool is_untimed(const Model& model, const Node& node) {
-  const std::string name = qualified_op_type(node);
-  if (name != "MatMulInteger") return name == "com.microsoft::CausalConvWithState";
+  if (qualified_op_type(node) != "MatMulInteger") return false;
   const auto input = [&](int at) { return model.shapes.tensors.at(node.inputs[at]).tensor; };
   const bool has_one_zero_point = node.inputs.size() < 4 || node.inputs[3].empty() || count(input(3)->shape) == 1;
   return input(0)->dtype == DType::Int8 && input(1)->dtype == DType::Int8 && has_one_zero_point;
