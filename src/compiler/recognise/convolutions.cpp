@@ -64,7 +64,8 @@ Product::Lines find_lines(const Tensors& tensors, Value read, const std::functio
   std::vector<Value> reads = reachable({windows->formula});
   std::erase_if(reads, [](Value value) { return value->kind != Kind::Read; });
   const int along = windows.rank() - 4;
-  if (reads.size() != 1 || windows.size(along + 2) != 1) return {};
+  // Where a line has one window, the formula has no place left to move along it.
+  if (reads.size() != 1 || windows.size(along + 2) != 1 || windows.size(along) == 1) return {};
   const Index depth = windows->shape.back();
   const Index width = tensors.at(static_cast<int>(reads[0]->number))->shape.back();
   const std::int64_t channels = floor_div(width, windows.size(along + 1)).constant().value_or(0);
