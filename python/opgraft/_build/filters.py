@@ -6,14 +6,17 @@ graft's function folds it.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
+from .. import _core
+from .._interrupts import interruptible
 from .._model.attributes import given_attributes
-from .._model.constants import constants, element_type, is_small, values
+from .._model.constants import Stored, constants, element_type, is_small, values
+from .._model.convert import to_core_graph
 from .._model.files import Model
 from .._model.graphs import STANDARD_DOMAINS, drop, is_constant, label, names_within, operators_of, reads, unused_name
 
@@ -25,16 +28,15 @@ def store_filters(
 
     `chosen` are positions in `operators`, or None where the compiler chooses, and takes the filters of these `types`.
     """
-    taken = set(chosen or ())
     graph, fixed = model.proto.graph, constants(model)
     ends = {value.name for value in [*graph.input, *graph.output]}
+    taken = set(_convolutions_to_take(model, operators, fixed, types) if chosen is None else chosen)
     orders: dict[str, set[tuple[int, ...]]] = defaultdict(set)
     readers = {}
     for index, node in enumerate(operators):
         for position, name in enumerate(reads(node)):
             if name in fixed and name not in ends and not is_small(fixed[name]):
-                is_taken = element_type(fixed[name]) in types if chosen is None else index in taken
-                orders[name].add(_order(node, fixed[name].dims) if is_taken and position == 1 else ())
+                orders[name].add(_order(node, fixed[name].dims) if index in taken and position == 1 else ())
                 readers[name] = node
     # One that anything else reads would be in memory twice.
     moved = {name: order for name, (order, *others) in orders.items() if order and not others}
@@ -53,10 +55,24 @@ def store_filters(
     return operators_of(graph), chosen and [*range(len(moved)), *(len(moved) + index for index in chosen)]
 
 
+def _convolutions_to_take(
+    model: Model, operators: Sequence[NodeProto], fixed: Mapping[str, Stored], types: Collection[int]
+) -> list[int]:
+    filters = {at: fixed.get(node.input[1]) for at, node in enumerate(operators) if _is_convolution(node)}
+    if not (wanted := [at for at, each in filters.items() if each is not None and element_type(each) in types]):
+        return []
+    obstacles = interruptible(lambda: _core.obstacles(to_core_graph(model, operators)))
+    return [at for at in wanted if not obstacles[at].reason]
+
+
+def _is_convolution(node: NodeProto) -> bool:
+    is_known = node.domain in STANDARD_DOMAINS and node.op_type in ("Conv", "ConvTranspose", "DeformConv")
+    return is_known and len(node.input) > 1
+
+
 def _order(node: NodeProto, shape: Sequence[int]) -> tuple[int, ...]:
     """Empty where the filter is best left as it is."""
-    is_convolution = node.domain in STANDARD_DOMAINS and node.op_type in ("Conv", "ConvTranspose", "DeformConv")
-    if not is_convolution or math.prod(shape[2:]) == 1:
+    if not _is_convolution(node) or math.prod(shape[2:]) == 1:
         return ()
     taps = range(2, len(shape))
     if node.op_type == "Conv" and shape[1] == 1 and given_attributes(node).get("group", 1) != 1:

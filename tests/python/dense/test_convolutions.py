@@ -83,6 +83,24 @@ def test_hopper_fetches_a_line_once_for_all_its_taps(channels, stride, has_lines
     assert ("by lines" in label) == has_lines
 
 
+@pytest.mark.parametrize(("width", "stride"), [(3, 1), (4, 2)])
+def test_a_line_of_one_window_is_gathered_tap_by_tap(device, width, stride):
+    net = Network()
+    model = net.model(net.Conv(net.input("b", 32, 4, width), noise(8, 32, 3, 3, scale=0.06), strides=[stride] * 2))
+    grafted = grafted_whole(model, device)
+    assert not any("by lines" in label for label in labels_in(grafted, "hopper"))
+    checked(model, grafted, device, {"x0": noise(2, 32, 4, width)})
+
+
+@pytest.mark.filterwarnings("ignore:Nothing was grafted")
+def test_the_filter_of_a_refused_convolution_stays_as_it_is():
+    net = Network()
+    model = net.model(net.Conv(net.input(1, 16, 4, 4), noise(16, 16, 3, 3)))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    built = opgraft.build(model, arch=[])
+    assert (built.graph.node, built.graph.initializer) == (model.graph.node, model.graph.initializer)
+
+
 def test_the_widest_deformable_tile_compiles():
     net = Network()
     x, offsets = net.input(8, 64, 50, 84), net.input(8, 18, 50, 84)
