@@ -181,7 +181,9 @@ std::vector<Schedule> for_strided_loads(const Kernel& kernel, const Layout& layo
     return {schedule_long_walk(walked, kVectorBytes), schedule_long_walk(walked, 1)};
   }
   const std::ptrdiff_t taps = sliding_taps(layout);
-  if (taps == 0) return {};
+  // A sampler's grid slides too, but it gains more where its channels share their positions.
+  const auto is_from_data = [](Value load) { return !lookups_in(load->indices[0]).empty(); };
+  if (taps == 0 || std::ranges::any_of(kernel.loads(), is_from_data)) return {};
   std::vector<Schedule> schedules = schedule_spans(layout, effort);
   if (taps < kManyTaps) return schedules;
   std::ranges::move(schedule_narrow_points(kernel, layout), std::back_inserter(schedules));
