@@ -39,6 +39,8 @@ def is_claimed(case, label, architecture):
     # The library does only the products, and an attention between them keeps its kernel.
     if first_word(label) in ("cublaslt", "large") and case.has_half_attention:
         label = "mma"
+    if first_word(label) == "mma" and case.has_mma_on_turing:
+        return True
     oldest, newest = CLAIMS.get(first_word(label), (0, 999))
     return oldest <= architecture <= newest
 

@@ -39,6 +39,7 @@ class Case:
     has_half_attention: bool = False
     """Its fast kernels need sm_80, so a build for an older GPU has one more plan."""
     capacity: int | None = None
+    has_mma_on_turing: bool = False
 
     def programs(self, architectures):
         grafted = opgraft.build(self.model, op_types="*", arch=architectures, tf32=self.tf32, capacity=self.capacity)
@@ -74,6 +75,10 @@ SCHEDULES = {
     "windows": (
         "(T[b, 4, h, w] x) => (T[b, 4, ?, ?] y) { y = MaxPool<kernel_shape=[2, 2]>(x) }",
         ["float16", "double"],
+    ),
+    "sliding windows": (
+        "(T[b, 4, 16, 16] x) => (T[b, 4, 16, 16] y) { y = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(x) }",
+        ["float16"],
     ),
     "halves in pairs": (
         """(T[b, h, w, 8] x) => (T[b, ?, ?, 8] y) {
@@ -111,7 +116,8 @@ def anchored(text, dtype, plans):
         return Case(model, ("cublaslt", GENERATED[0], *large, *GENERATED[1:]))
     if dtype == "float":
         return Case(model, GENERATED)
-    return Case(model, (*plans, *large, *GENERATED[1:]), has_half_attention="Softmax" in text)
+    facts = {"has_half_attention": "Softmax" in text, "has_mma_on_turing": "Conv" in text and dtype == "float16"}
+    return Case(model, (*plans, *large, *GENERATED[1:]), **facts)
 
 
 def product(rows, depth, columns):
@@ -135,7 +141,7 @@ PRODUCT_PLANS, ATTENTION_PLANS = ("hopper", "cublaslt", "mma"), ("hopper", "mma"
 ANCHORS = {
     "product": (product("m", 768, 3072), ["float16", "bfloat16", "float"], PRODUCT_PLANS),
     "gated product": (GATED, ["float16"], PRODUCT_PLANS),
-    "convolutions": (CONVOLUTIONS, ["float16", "bfloat16"], ("mma",)),
+    "convolutions": (CONVOLUTIONS, ["float16", "bfloat16"], ("hopper", "mma")),
     "split product": (product(16, 4096, 512), ["float16"], PRODUCT_PLANS),
     **{
         f"dense attention {head}": (attention("b", "s", "t", head), types, ATTENTION_PLANS)
