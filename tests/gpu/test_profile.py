@@ -1,11 +1,18 @@
 """`bench`'s times for single kernels, from the real CUPTI."""
 
 import json
+import re
+import time
 
+import numpy as np
 import pytest
 
 import opgraft
+from opgraft._measure.apart import apart
 from opgraft._measure.bench import bench
+from opgraft._measure.cupti import cupti
+from opgraft._measure.hosts import open_model
+from opgraft._model.files import load
 from opgraft.cli import main
 from opgraft.cli.demo import demo_model
 from tests.python.profiling.profiled_models import chain, encoder
@@ -25,10 +32,43 @@ def test_each_kernel_has_its_nodes_times_and_rates(tmp_path, capfd):
     assert (last["name"], last["graft"]) == ("opgraft_softmax", "head/graft_softmax")
     assert hosts and all((each["graft"], each["nodes"]) == (None, ["product"]) for each in hosts)
     assert any(each["tflop_per_s"] for each in hosts)
-    assert 50 < first["gb_per_s"] < 10_000  # its 512 MB fit no cache
-    assert first["graph_us"] == pytest.approx(first["us"], rel=0.2)
-    assert 0.5 * timing["grafted_us"] < sum(each["us"] for each in timing["kernels"]) < 1.1 * timing["grafted_us"]
+    # Other work on the GPU can stretch any time, so those of two runs are not compared. These bytes fit no cache.
+    gigabytes = 2 * 32768 * 2048 * 4 / 1e9
+    assert first["gb_per_s"] * first["us"] / 1e6 == pytest.approx(gigabytes, rel=0.01)
+    assert all(10 < gigabytes / first[field] * 1e6 < 10_000 for field in ("us", "graph_us"))
+    assert sum(each["share"] for each in timing["kernels"]) == pytest.approx(1)
     assert "opgraft_softmax" in page.read_text()
+
+
+def traced_run(model, feeds):
+    """For `apart`: what CUPTI sees of one run, and the host's clock before and after that very run."""
+    recorder, clock = cupti(), []
+    with open_model(model, feeds, "onnxruntime") as session:
+
+        def run(count):
+            clock.append(time.time_ns())
+            session.run(count)
+            clock.append(time.time_ns())
+
+        session.run(1)
+        yield *recorder.record(run, 1, with_host=True), *clock
+
+
+def test_a_profiler_sees_each_kernel_inside_its_run_and_its_launch_inside_our_ranges():
+    model = load(opgraft.build(layers(), op_types=["Add", "Mul", "Softmax"]))
+    ((trace, start, end),) = apart(traced_run, model, {"x": np.ones((32768, 2048), np.float32)})
+    slack = 50_000  # nanoseconds, for CUPTI's conversion of the GPU's clock
+    assert all(start - slack < each.start and each.end < end + slack for each in trace.activities)
+
+    ranges = sorted(trace.ranges, key=lambda each: each.start)
+    around = {
+        kernel.name: [each.name for each in ranges if each.start <= trace.launched[kernel.correlation] <= each.end]
+        for kernel in trace.activities
+    }
+    graft, step = around["opgraft_softmax"]
+    assert graft == "head/graft_softmax"
+    assert re.fullmatch(r"kernel \d+, head/softmax: .+", step)
+    assert [name for name, names in around.items() if names] == ["opgraft_add_multiply", "opgraft_softmax"]
 
 
 def test_grafts_alone_take_no_more_than_the_model():
