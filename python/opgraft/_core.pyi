@@ -140,6 +140,12 @@ class Grafting:
     work: list[Work]
     """Both have an item for each node."""
 
+class Preparation:
+    filters: list[int]
+    """The products and convolutions that will be grafted."""
+    biases: list[int]
+    """Nodes of the host whose third input should become an Add, for the graft that follows."""
+
 class Obstacle:
     reason: str
     """Why a node can have no kernel, or "" if it can."""
@@ -186,6 +192,7 @@ class HostFusions:
         biases: bool = False,
         bert_attention: bool = False,
         quantised: bool = False,
+        separate_biases: Sequence[str] = (),
     ) -> None: ...
 
 class HostCosts:
@@ -209,6 +216,9 @@ class HostProfile:
         fusions: HostFusions = ...,
         costs: HostCosts = ...,
     ) -> None: ...
+
+def prepare(graph: ModelGraph, host: HostProfile, choice: Choice, options: Options) -> Preparation:
+    """How to rewrite the graph before `plan_grafts`."""
 
 def plan_grafts(graph: ModelGraph, host: HostProfile, choice: Choice, options: Options) -> Grafting:
     """Fuses the chosen nodes, or chooses them by the profile. Raises Error for a chosen one that cannot be grafted."""

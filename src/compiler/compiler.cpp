@@ -16,6 +16,7 @@
 #include "compiler/model/work.hpp"
 #include "compiler/ops/rules.hpp"
 #include "compiler/select/planner.hpp"
+#include "compiler/select/selection.hpp"
 #include "compiler/trace.hpp"
 #include "opgraft/error.hpp"
 #include "program/validate.hpp"
@@ -136,6 +137,14 @@ std::string choice_text(const Graph& graph, const Grafting& grafting) {
 }
 
 }  // namespace
+
+Preparation prepare(const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options,
+                    const std::vector<Builtin>& builtins) {
+  const Arena arena;
+  const Analysis shapes = analyse(graph, builtins);
+  const Connections connections(graph, shapes);
+  return find_preparation({graph, shapes, connections, options}, host, choice);
+}
 
 Grafting plan_grafts(const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options,
                      const std::vector<Builtin>& builtins) {

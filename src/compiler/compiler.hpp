@@ -1,4 +1,4 @@
-// The compiler's one entry point: from a graph to grafts, each with a Program that has source but no device code yet.
+// The compiler's entry points: from a graph to grafts, each with a Program that has source but no device code yet.
 #pragma once
 
 #include <string>
@@ -13,6 +13,9 @@
 namespace opgraft::compiler {
 
 struct Builtin;
+
+Preparation prepare(const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options,
+                    const std::vector<Builtin>& builtins);
 
 /// Throws `Error` for a node that cannot be grafted, if the user chose it or the host needs it to be.
 Grafting plan_grafts(const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options,

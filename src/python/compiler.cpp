@@ -42,9 +42,9 @@ void bind_host_profile(nb::module_& module) {
            "dtypes"_a = Integers(), "typed_input"_a = -1, "having"_a = nb::dict(), "lacking"_a = nb::dict(),
            "head_size"_a = 0);
   nb::class_<HostFusions>(module, "HostFusions")
-      .def(nb::init<Names, Names, Names, bool, bool, bool, bool, bool>(), "into_weights"_a = Names(),
+      .def(nb::init<Names, Names, Names, bool, bool, bool, bool, bool, Names>(), "into_weights"_a = Names(),
            "activations"_a = Names(), "product_scales"_a = Names(), "padding"_a = false, "transposes"_a = false,
-           "biases"_a = false, "bert_attention"_a = false, "quantised"_a = false);
+           "biases"_a = false, "bert_attention"_a = false, "quantised"_a = false, "separate_biases"_a = Names());
   nb::class_<HostCosts>(module, "HostCosts")
       .def(nb::init<double, double, double, std::map<std::string, double>>(), "node_microseconds"_a,
            "launch_microseconds"_a, "bytes_per_microsecond"_a, "slowdowns"_a);
@@ -128,6 +128,10 @@ void bind_compiler(nb::module_& module) {
       .def_ro("why_left", &Grafting::why_left)
       .def_ro("work", &Grafting::work);
 
+  nb::class_<Preparation>(module, "Preparation")
+      .def_ro("filters", &Preparation::filters)
+      .def_ro("biases", &Preparation::biases);
+
   nb::class_<Obstacle>(module, "Obstacle")
       .def_ro("reason", &Obstacle::reason)
       .def_ro("is_shape_arithmetic", &Obstacle::is_shape_arithmetic);
@@ -142,6 +146,12 @@ void bind_compiler(nb::module_& module) {
            "nodes"_a.none(), "room"_a, "takes_fused_nodes"_a, "left"_a, "is_nested"_a = false);
   bind_host_profile(module);
 
+  module.def(
+      "prepare",
+      [](const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options) {
+        return prepare(graph, host, choice, options, builtins::all());
+      },
+      "graph"_a, "host"_a, "choice"_a, "options"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def(
       "plan_grafts",
       [](const ModelGraph& graph, const HostProfile& host, const Choice& choice, const Options& options) {

@@ -18,6 +18,7 @@ from .._model.graphs import graphs_within, label, operators_of, subgraphs
 from .._model.pool import Pool
 from .._model.scopes import scopes
 from .._toolchain import cache_folder
+from .biases import Biases
 from .edit import insert_grafts
 from .filters import store_filters
 from .functions import add_functions
@@ -25,6 +26,7 @@ from .leftovers import Coverage
 from .select import Chosen, key_of
 
 _SLOWER = "tuning found that the host runs it at least as fast"
+_WITH_WEIGHTS = ("Conv", "ConvTranspose", "DeformConv", "Gemm", "MatMul")
 
 
 @dataclass
@@ -54,8 +56,6 @@ class Generator:
                     grafted.coverage.leave(node, scope.obstacle, "Build that graph as a model of its own")
                 continue
             chosen = [] if scope.never_runs else self._positions(scope.model, operators, is_nested=is_nested)
-            if scope.model is model:  # a subgraph only borrows its constants
-                operators, chosen = store_filters(model, operators, chosen, self._convolved_types())
             coverage = Coverage() if scope.never_runs else grafted.coverage
             grafting, notes = self._graft(
                 scope.model,
@@ -72,10 +72,6 @@ class Generator:
             grafted.notes += grafting.notes
         grafted.notes = list(dict.fromkeys([*([] if grafted.count else unless_grafted), *grafted.notes]))
         return grafted
-
-    def _convolved_types(self) -> list[int]:
-        types: list[int] = [TensorProto.FLOAT16, TensorProto.BFLOAT16, *[TensorProto.FLOAT] * self.options.tf32]
-        return types if self.host.grafts_convolutions else []
 
     def _positions(self, model: Model, operators: Sequence[NodeProto], *, is_nested: bool) -> list[int] | None:
         if self.chosen is None:
@@ -96,7 +92,7 @@ class Generator:
         self,
         model: Model,
         operators: Sequence[NodeProto],
-        chosen: Sequence[int] | None,
+        chosen: list[int] | None,
         coverage: Coverage,
         takes_fused_nodes: bool,
         slower: Collection[str],
@@ -106,19 +102,30 @@ class Generator:
         """In the main graph. Also returns the host's notes."""
         room = Pool(model.proto).room
 
+        def choice(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Choice:
+            left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
+            return _core.Choice(chosen, room, takes_fused_nodes, left, is_subgraph)
+
         def plan(operators: Sequence[NodeProto], chosen: Sequence[int] | None) -> _core.Grafting:
             graph = to_core_graph(model, operators)
             questions = partial(questions_about, model, operators, graph)
             profile = self.host.profile(self.architectures, questions) if chosen is None else _core.HostProfile()
-            left = {index: _SLOWER for index, node in enumerate(operators) if label(node) in slower}
-            choice = _core.Choice(chosen, room, takes_fused_nodes, left, is_subgraph)
             try:
-                return interruptible(lambda: _core.plan_grafts(graph, profile, choice, self.options))
+                return interruptible(lambda: _core.plan_grafts(graph, profile, choice(operators, chosen), self.options))
             except _core.Refused as refusal:
                 advice = "If you leave it out of the chosen nodes, the host will run it."
                 raise _core.Error(f"{refusal} {advice}") from refusal
 
-        operators, grafting, notes = self.host.fit(model, operators, chosen, plan)
+        anchors, biased = (
+            self._preparation(model, operators, choice(operators, None)) if chosen is None else (chosen, set())
+        )
+        if not is_subgraph:  # which only borrows its constants
+            operators, positions = store_filters(model, operators, anchors, [TensorProto.FLOAT] * self.options.tf32)
+            chosen = chosen and positions
+        biases = Biases(model)
+        operators, grafting, notes = self.host.fit(model, biases.move(biased) if biased else operators, chosen, plan)
+        while biases.put_back(operators, grafting.grafts):
+            operators, grafting, notes = self.host.fit(model, operators_of(model.proto.graph), chosen, plan)
         coverage.add(operators, grafting)
         if grafts := grafting.grafts:
             op_types = add_functions(model, operators, grafts)
@@ -130,4 +137,16 @@ class Generator:
             )
             trust(payloads)
             insert_grafts(model.proto, operators, grafting, op_types, payloads)
+            biases.settle()
         return grafting, notes
+
+    def _preparation(
+        self, model: Model, operators: Sequence[NodeProto], choice: _core.Choice
+    ) -> tuple[list[int], set[str]]:
+        """The positions of the anchors to be, and the outputs of the host's nodes whose biases a graft will add."""
+        if not any(node.op_type in _WITH_WEIGHTS for node in operators):
+            return [], set()
+        # The nodes that the host refuses have no bearing on this, and asking it may take long.
+        graph, profile = to_core_graph(model, operators), self.host.profile(self.architectures, list)
+        found = interruptible(lambda: _core.prepare(graph, profile, choice, self.options))
+        return found.filters, {operators[at].output[0] for at in found.biases}

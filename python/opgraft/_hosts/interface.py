@@ -115,8 +115,6 @@ class Host:
     fit: Callable[[Model, Sequence[NodeProto], Sequence[int] | None, Plan], Planned] = _as_planned
     """Plans the grafts of the chosen operators, and edits the model where the host needs more round them."""
     require_takes: Callable[[Sequence[Graft]], None] = lambda grafts: None
-    grafts_convolutions: bool = False
-    """Whether the compiler, left to choose, takes those that may use the tensor cores."""
 
     @property
     def title(self) -> str:

@@ -52,6 +52,12 @@ struct Grafting {
   std::vector<Work> work{};             ///< for each node
 };
 
+/// How the caller should rewrite the graph before its grafts are planned. Nodes are positions in it.
+struct Preparation {
+  std::vector<int> filters;  ///< anchors that will be grafted, whose weights may be stored in our order
+  std::vector<int> biases;   ///< nodes of the host whose third input should become an Add, for the graft that follows
+};
+
 /// What is known, from outside, of a branch or a loop's body.
 struct Subgraph {
   /// Its own, and then the captured tensors that are no constants. Numbers are proven, and names are hints.

@@ -35,6 +35,8 @@ struct HostFusions {
   bool biases = false;          ///< after a product that it can make a Gemm of
   bool bert_attention = false;  ///< the blocks of BERT and DistilBERT
   bool quantised = false;       ///< whole stretches between quantised tensors
+  /// It launches a kernel of its own for the bias of these, which a graft that follows can save.
+  OpTypes separate_biases{};
 };
 
 /// Only the ratios of these matter.

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/ops/rules.hpp"
+
 namespace opgraft::compiler {
 namespace {
 
@@ -22,8 +24,9 @@ constexpr HostFusion kAttention{"it is part of a block of attention that the hos
 
 class Finder {
  public:
-  Finder(const Model& model, const HostFusions& host, const std::vector<bool>& is_fixed)
-      : model_(model), host_(host), is_fixed_(is_fixed), found_(model.graph.nodes.size()) {}
+  Finder(const Model& model, const HostFusions& host, const std::vector<bool>& is_fixed,
+         const std::vector<bool>& is_wanted)
+      : model_(model), host_(host), is_fixed_(is_fixed), is_wanted_(is_wanted), found_(model.graph.nodes.size()) {}
 
   std::vector<HostFusion> run(const std::vector<ProductRole>& products) && {
     // Where the integer products are ours, no pattern is left for the host to match.
@@ -44,6 +47,9 @@ class Finder {
       const std::vector<int> norm = normalisation_ending_in(at);
       if (const int sum = norm.empty() ? kNone : before(norm.back(), 0, {"Add"}); is_attention(sum))
         mark(norm, kAttention);
+    }
+    for (int at = 0; at < std::ssize(found_); ++at) {
+      if (!products[at].why_left.empty() && found_[at].reason.empty()) release_bias(at);
     }
     return std::move(found_);
   }
@@ -187,6 +193,53 @@ class Finder {
     return is_bias && (is_matrix || is_static) ? sum : kNone;
   }
 
+  /// Where the host would launch a kernel for the bias of `product`, and a graft can follow, that gets the bias and the
+  /// nodes that the host would have made part of it. In a half type the sum would be rounded once more.
+  void release_bias(int product) {
+    const bool is_matmul = is(product, {"MatMul"});
+    if (!is(product, host_.separate_biases) && !(is_matmul && std::ranges::count(host_.separate_biases, "Gemm") > 0))
+      return;
+    if (model_.shapes.tensors.at(node(product).outputs[0]).tensor->dtype != DType::Float32) return;
+    const bool has_bias = !input(product, 2).empty();
+    if (has_bias && !is_detachable(product)) return;
+
+    std::vector<int> released;
+    int last = product;
+    for (int next = kNone; (next = after(last, host_.into_weights)) != kNone && is_wanted_[next]; last = next) {
+      if (found_[next].reason != kIntoWeights.reason && found_[next].reason != kBias.reason) break;
+      released.push_back(next);
+    }
+    const auto shifts = [&](int at) { return !is(at, {"Mul"}); };
+    if (!has_bias && std::ranges::none_of(released, shifts)) return;
+    const int reader = first_to_compute(last);
+    if (reader == kNone || !(found_[reader].reason.empty() || found_[reader].reason == kActivation.reason)) return;
+    released.push_back(reader);
+    for (const int at : released) found_[at] = {};
+    found_[product].yields_bias = has_bias;
+  }
+
+  /// Whether an Add of the third input is the same at all sizes, and refuses no fewer.
+  [[nodiscard]] bool is_detachable(int product) const {
+    constexpr int kGemmNeedsNoBias = 11;
+    const auto& constants = model_.graph.constants;
+    const auto bias = constants.find(input(product, 2));
+    if (bias == constants.end() || bias->second.shape.size() != 1 || !constants.contains(input(product, 1)))
+      return false;
+    return !is(product, {"Gemm"}) ||
+           (model_.graph.opset >= kGemmNeedsNoBias && attribute_or(node(product), "beta", 1.0) == 1);
+  }
+
+  /// The first node that needs the elements of the node's result, past any views, if all of those are wanted.
+  [[nodiscard]] int first_to_compute(int at) const {
+    do {
+      const std::vector<int>& readers = model_.connections.consumers(node(at).outputs[0]);
+      const auto first = std::ranges::find_if(readers, [&](int reader) { return !is(reader, {"Shape", "Size"}); });
+      if (first == readers.end() || !is_wanted_[*first]) return kNone;
+      at = *first;
+    } while (is_view(node(at)) && found_[at].reason.empty());
+    return at;
+  }
+
   /// The tensor that the node multiplies or divides by one fixed number, if it does.
   [[nodiscard]] std::optional<std::string> scaled_input(int at) const {
     const auto is_number = [&](const std::string& tensor) {
@@ -271,14 +324,16 @@ class Finder {
   const Model& model_;
   const HostFusions& host_;
   const std::vector<bool>& is_fixed_;
+  const std::vector<bool>& is_wanted_;
   std::vector<HostFusion> found_;
 };
 
 }  // namespace
 
 std::vector<HostFusion> find_host_fusions(const Model& model, const HostFusions& host,
-                                          const std::vector<bool>& is_fixed, const std::vector<ProductRole>& products) {
-  return Finder(model, host, is_fixed).run(products);
+                                          const std::vector<bool>& is_fixed, const std::vector<bool>& is_wanted,
+                                          const std::vector<ProductRole>& products) {
+  return Finder(model, host, is_fixed, is_wanted).run(products);
 }
 
 }  // namespace opgraft::compiler

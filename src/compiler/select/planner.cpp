@@ -132,7 +132,7 @@ class Planner {
       // The estimate counts neither a product's arithmetic, which selection has weighed, nor a trip to the CPU.
       const bool pays_anyway = std::ranges::any_of(
           group.members, [&](int at) { return selection_.products[at].is_anchor || selection_.is_on_cpu[at]; });
-      if (!pays_anyway && cost.graft > kCloseEnough * cost.host) return false;
+      if (!pays_anyway && cost.graft > (host_has_products_ ? kClearlyLess : kCloseEnough) * cost.host) return false;
       graft.saving = cost.host - cost.graft;
     }
     made_.insert_or_assign(group.members[0], std::pair(group, std::move(graft)));
@@ -141,6 +141,8 @@ class Planner {
 
   /// A graft that only matches the host still counts, since the estimate is rough.
   static constexpr double kCloseEnough = 1.05;
+  /// But not among the host's products, where a model has one after another, and each takes the host longer to queue.
+  static constexpr double kClearlyLess = 0.99;
 
   const Model& model_;
   const HostProfile& host_;
@@ -150,6 +152,8 @@ class Planner {
   std::size_t crowded_out_ = 0;
   Grafting grafting_;
   Selection selection_;
+  bool host_has_products_ =
+      std::ranges::any_of(selection_.products, [](const ProductRole& role) { return !role.why_left.empty(); });
   std::map<int, std::pair<Group, Graft>> made_;  ///< by first member
 };
 

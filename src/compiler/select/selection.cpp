@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "compiler/interface/errors.hpp"
@@ -82,8 +83,8 @@ Selection profitable_nodes(const Model& model, const HostProfile& host, const Ch
   Selection selection{.products = find_product_roles(model, choice.is_nested),
                       .is_on_cpu = find_matches(model, host.on_cpu)};
   for (const int at : host.refused) selection.is_on_cpu.at(at) = true;
-  const std::vector<HostFusion> fusions = find_host_fusions(model, host.fusions, is_fixed, selection.products);
-  const auto why_left = [&](int at) -> std::string_view {
+  // Empty for a node that is ours in any case, and none where only the host's fusions could keep it.
+  const auto why_left = [&](int at) -> std::optional<std::string_view> {
     const ModelShapes::NodeFacts& facts = model.shapes.nodes[at];
     if (!facts.refusal.empty()) return facts.refusal;
     if (is_refused(host, at)) return "";
@@ -100,12 +101,22 @@ Selection profitable_nodes(const Model& model, const HostProfile& host, const Ch
     if (!selection.products[at].why_left.empty()) return selection.products[at].why_left;
     if (has_ragged_codes(model.graph.nodes[at]))
       return "the host is faster at packed weights whose K is no multiple of 32";
-    return fusions[at].is_free || !choice.takes_fused_nodes ? fusions[at].reason : "";
+    return std::nullopt;
   };
+  std::vector<std::optional<std::string_view>> verdicts;
+  std::vector<bool> is_wanted;
+  for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
+    verdicts.push_back(why_left(at));
+    is_wanted.push_back(!verdicts.back() && !choice.left.contains(at));
+  }
+  const std::vector<HostFusion> fusions =
+      find_host_fusions(model, host.fusions, is_fixed, is_wanted, selection.products);
   std::map<std::string, int> passed_over;
   for (int at = 0; at < std::ssize(model.graph.nodes); ++at) {
-    const std::string& reason = selection.why_left.emplace_back(why_left(at));
+    const std::string_view fused = fusions[at].is_free || !choice.takes_fused_nodes ? fusions[at].reason : "";
+    const std::string& reason = selection.why_left.emplace_back(verdicts[at].value_or(fused));
     if (reason.empty()) selection.nodes.push_back(at);
+    if (fusions[at].yields_bias && !reason.empty()) selection.biases.push_back(at);
     if (is_faster[at] && !reason.empty() && model.shapes.nodes[at].builtin != nullptr)
       ++passed_over[model.graph.nodes[at].op_type];
   }
@@ -172,6 +183,13 @@ Selection accept_nodes(const Model& model, std::vector<int> chosen, std::vector<
 }
 
 }  // namespace
+
+Preparation find_preparation(const Model& model, const HostProfile& host, const Choice& choice) {
+  std::vector<std::string> notes;
+  Selection selection = select_nodes(model, host, choice, notes);
+  std::erase_if(selection.nodes, [&](int at) { return !selection.products[at].is_anchor; });
+  return {std::move(selection.nodes), std::move(selection.biases)};
+}
 
 Selection select_nodes(const Model& model, const HostProfile& host, const Choice& choice,
                        std::vector<std::string>& notes) {

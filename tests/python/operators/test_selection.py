@@ -52,10 +52,14 @@ def optimised(model, folder):
     ("shape", "body", "fused"),
     [
         ("n, 4, 8", "c = Conv<pads=[1, 1]>(a, k)  r = Relu(c)  b = Conv<pads=[1, 1]>(r, k)", "FusedConv Conv"),
-        ("n, 4, 8", "c = Conv<pads=[1, 1]>(a, k)  d = Mul(c, channel)  b = Add(d, channel)", "Conv"),
+        (
+            "n, 4, 8",
+            "c = Conv<pads=[1, 1]>(a, k)  d = Mul(c, channel)  e = Add(d, channel)  b = Conv(e, k)",
+            "Conv Conv",
+        ),
         ("n, 4, 8", "p = Pad(a, pads)  b = Conv(p, k)", "Conv"),
-        ("n, 8", "p = MatMul(a, w)  b = Add(bias, p)", "Gemm"),
-        ("2, 3, 8", "p = MatMul(a, w)  b = Add(p, bias)", "Reshape Gemm Reshape"),
+        ("n, 8", "p = MatMul(a, w)  q = Add(bias, p)  b = MatMul(q, w)", "Gemm MatMul"),
+        ("2, 3, 8", "p = MatMul(a, w)  q = Add(p, bias)  b = MatMul(q, w)", "Reshape Gemm Reshape MatMul"),
         ("n, 8, 8", "t = Transpose<perm=[0, 2, 1]>(a)  p = MatMul(x, t)  b = Div(p, half)", "FusedMatMul"),
         ("n, 8, 8", "t = Transpose<perm=[0, 2, 1]>(a)  s = Mul(half, t)  b = MatMul(x, s)", "FusedMatMul"),
     ],
@@ -67,9 +71,15 @@ def test_the_host_still_makes_its_own_fusions(tmp_path, shape, body, fused):
 
 
 def test_a_bias_that_the_host_cannot_fuse_is_taken(tmp_path):
-    model = parse("(float[n, m, 8] x) => (float[n, m, 8] y) { p = MatMul(x, w)  y = Add(p, bias) }", **WEIGHTS)
-    assert optimised(model, tmp_path) == ["MatMul", "Add"]
+    text = "(float[n, m, 8] x) => (float[8, m, n] y) { p = MatMul(x, w)  b = Add(p, bias)  y = Transpose(b) }"
+    model = parse(text, **WEIGHTS)
+    assert optimised(model, tmp_path) == ["MatMul", "Add", "Transpose"]
     assert left(build(model)) == ["MatMul"]
+
+
+@pytest.mark.parametrize(("first", "kept"), [("p = MatMul(x, w)", ["MatMul", "Relu"]), ("p = Identity(x)", [])])
+def test_a_graft_that_saves_nothing_is_not_put_among_the_hosts_products(first, kept):
+    assert left(build(parse(f"(float[n, 8] x) => (float[n, 8] y) {{ {first}  y = Relu(p) }}", **WEIGHTS))) == kept
 
 
 @pytest.mark.parametrize("ratio", [0, 2])
@@ -243,11 +253,11 @@ def test_a_graft_is_made_only_if_it_is_expected_to_pay(after, kept):
 def test_inspect_says_why_each_graft_ends():
     report = inspect(build(parse(AROUND_A_PRODUCT, **WEIGHTS)))
     first, second = ([(end["side"], end["node"]) for end in each["ends"]] for each in report.to_dict()["grafts"])
-    assert (first, second) == ([("after", "product"), ("after", "sum")], [("before", "biased"), ("before", "sine")])
+    assert (first, second) == ([("after", "product"), ("after", "sum")], [("before", "product"), ("before", "sine")])
     for line in [
         "ends      at MatMul 'product': the host's library is as fast",
         "ends      at Add 'sum': it is in another graft, and other nodes must run between the two",
-        "starts    at Add 'biased': the host adds this bias in its matrix product",
+        "starts    at MatMul 'product': the host's library is as fast",
         "ends      at the model's outputs",
     ]:
         assert line in str(report)
@@ -271,16 +281,16 @@ def chain(links, link, **weights):
 
 def test_more_kinds_of_graft_than_names_is_no_error(monkeypatch):
     monkeypatch.setattr(_core, "GRAFT_NAMES", 2)
-    text = """(float[n, 8] x) => (float[n, 8] y) { a = Neg(x)  p = MatMul(a, w)  b = Sin(p)  c = Cos(b)
+    text = """(float[n, 8] x) => (float[n, 8] y) { a = Abs(x)  p = MatMul(a, w)  b = Sin(p)  c = Cos(b)
         q = MatMul(c, w)  d = Exp(q)  e = Erf(d)  y = Tanh(e) }"""
     with pytest.warns(UserWarning, match="different grafts, so the host keeps 1 node"):
-        assert left(build(parse(text, **WEIGHTS))) == ["Neg", "MatMul", "MatMul"]
+        assert left(build(parse(text, **WEIGHTS))) == ["Abs", "MatMul", "MatMul"]
 
 
-@pytest.mark.parametrize(("last", "grafts"), [("Add(q, one)", 3), ("Add(q, half)", 2), ("Add(one, q)", 2)])
+@pytest.mark.parametrize(("last", "grafts"), [("Max(q, one)", 3), ("Max(q, half)", 2), ("Max(one, q)", 2)])
 def test_grafts_are_of_one_kind_only_if_their_functions_are_alike(last, grafts):
     text = f"""(float[n, 8] x) => (float[n, 8] y) {{
-        a = Add(x, one)  p = MatMul(a, w)  b = Add(p, unity)  q = MatMul(b, w)  y = {last} }}"""
+        a = Max(x, one)  p = MatMul(a, w)  b = Max(p, unity)  q = MatMul(b, w)  y = {last} }}"""
     model = parse(text, one=np.float32(1), unity=np.float32(1), **WEIGHTS)
     assert len(chosen_under(model, room=1, **SLOW_HOST)[0]) == grafts
     assert len(build(model).functions) == 4 - grafts

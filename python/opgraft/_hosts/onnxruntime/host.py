@@ -89,12 +89,4 @@ class OnnxRuntimeSession:
         self._session.run_with_iobinding(self._binding, options)
 
 
-ONNXRUNTIME = Host(
-    "onnxruntime",
-    onnxruntime,
-    OnnxRuntimeSession,
-    support.answer,
-    support.refusals,
-    profile,
-    grafts_convolutions=True,
-)
+ONNXRUNTIME = Host("onnxruntime", onnxruntime, OnnxRuntimeSession, support.answer, support.refusals, profile)

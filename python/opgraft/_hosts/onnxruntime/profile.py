@@ -19,6 +19,7 @@ FUSIONS: dict[str, Any] = {
     "biases": True,
     "bert_attention": True,
     "quantised": True,
+    "separate_biases": ["Conv", "ConvTranspose", "Gemm"],
 }
 _COSTS = HostCosts(
     node_microseconds=3,
