@@ -16,11 +16,20 @@ bool is_modest(Index size) {
   return std::ranges::all_of(size.terms(), [](const Term& term) { return std::abs(term.coefficient) <= kLimit; });
 }
 
+/// A comparison of positions that their ranges decide.
+Value fold_comparison(const ValueNode& node) {
+  if (node.function != "less" && node.function != "less_equal") return {};
+  const auto left = as_position(node.operands[0]);
+  const auto right = as_position(node.operands[1]);
+  const auto result = left && right ? apply_to_sizes(node.function, {*left, *right}) : std::nullopt;
+  return result && result->constant() ? truth(*result) : Value();
+}
+
 Value fold_integers(const ValueNode& node) {
   std::vector<Index> sizes;
   for (const Value operand : node.operands) {
     const auto size = as_size(operand);
-    if (!size) return {};
+    if (!size) return fold_comparison(node);
     sizes.push_back(*size);
   }
   const auto result = apply_to_sizes(node.function, sizes);

@@ -165,8 +165,8 @@ Index clamped_index(Value value, Index extent) {
 }
 
 Index checked_index(Value value, Index extent, int fault, Index mask) {
-  if (const auto size = as_size(value)) {
-    const Index wrapped = from_front(*size, extent);
+  if (const auto place = as_position(value)) {
+    const Index wrapped = from_front(*place, extent);
     if (is_within(wrapped, extent) == 1) return wrapped;
   }
   const Value checked = intern({.kind = Kind::Checked,
@@ -197,6 +197,13 @@ std::optional<Index> as_size(Value value) {
   }
   if (value->kind == Kind::Position && value->indices[0].is_size()) return value->indices[0];
   return std::nullopt;
+}
+
+std::optional<Index> as_position(Value value) {
+  if (value->kind != Kind::Position || value->dtype != DType::Int64) return as_size(value);
+  bool is_from_data = false;
+  for_each_atom(value->indices[0], [&](const Atom& atom) { is_from_data |= atom.kind == Atom::Kind::Lookup; });
+  return is_from_data ? std::nullopt : std::optional(value->indices[0]);
 }
 
 }  // namespace opgraft::compiler

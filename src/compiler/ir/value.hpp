@@ -102,6 +102,8 @@ std::optional<double> as_number(Value value);
 Index size_from(std::int64_t number);
 /// The integer or bool as a size, if the host can compute it.
 std::optional<Index> as_size(Value value);
+/// The same, where it may also vary with the loops, though not with data.
+std::optional<Index> as_position(Value value);
 
 inline Value operator+(Value a, Value b) { return call("add", {a, b}); }
 inline Value operator-(Value a, Value b) { return call("subtract", {a, b}); }

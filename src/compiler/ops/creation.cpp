@@ -84,8 +84,11 @@ Outputs count_up(Op& op) {
   const Tensor start = op.input(0);
   const Tensor delta = op.input(2);
   return {op.define(start->dtype, {range_length(op)}, [&](const Coords& at) {
-    return start(Coords(start.rank())) +
-           cast(position(at[0]), compute_type(start->dtype)) * delta(Coords(delta.rank()));
+    const Value first = start(Coords(start.rank()));
+    const Value step = delta(Coords(delta.rank()));
+    const Value steps = cast(position(at[0]), compute_type(start->dtype));
+    // As a bare position, its range is known to the masks and gathers that exporters build from it.
+    return as_number(first) == 0 && as_number(step) == 1 ? steps : first + steps * step;
   })};
 }
 
