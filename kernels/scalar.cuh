@@ -277,6 +277,16 @@ OG_INLINE float normal_exp2(float x) {
 #endif
 }
 
+/// The same for 1 / x, within one unit in the last place.
+OG_INLINE float normal_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1.0f / x;
+#endif
+}
+
 /// Over the range of float16, its error is below 1/300 of that type's rounding.
 OG_INLINE float exp_for_float16(float x) { return normal_exp2(x * 1.44269504f); }
 
@@ -314,14 +324,6 @@ OG_INLINE float expm1_for_half(float x) {
   return fabsf(x) < 0x1p-7f ? fmaf(0.5f * x, x, x) : exp_for_float16(x) - 1.0f;
 }
 
-OG_INLINE float sigmoid_for_half(float x) {
-  float result = 1.0f + exp_for_float16(-x);
-#ifdef __CUDA_ARCH__
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
-  return result;
-#else
-  return 1.0f / result;
-#endif
-}
+OG_INLINE float sigmoid_for_half(float x) { return normal_reciprocal(1.0f + exp_for_float16(-x)); }
 
 }  // namespace og

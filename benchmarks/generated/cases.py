@@ -157,6 +157,32 @@ def _pool(formula: str, title: str, node: str, shape: list[int], side: int, *, c
     )
 
 
+def _group_norm(shape: list[int], *, channels_last: bool = False) -> Case:
+    """As PyTorch exports it."""
+    batch, channels, height, width = shape
+    source, result = ("t", "z") if channels_last else ("x", "y")
+    nodes = f"""g = Reshape({source}, groups)  n = InstanceNormalization(g, ones, zeros)  dims = Shape({source})
+        r = Reshape(n, dims)  m = Mul(r, w)  a = Add(m, b)  s = Sigmoid(a)  {result} = Mul(a, s)"""
+    if channels_last:
+        nodes = f"t = Transpose<perm=[0,3,1,2]>(x)  {nodes}  y = Transpose<perm=[0,2,3,1]>(z)"
+    axes = f"B,H,W,{channels}" if channels_last else f"B,{channels},H,W"
+    return Case(
+        f"Group norm with 32 groups and SiLU, {shape}{', channels last' * channels_last}",
+        "group_norm_silu" + "_nhwc" * channels_last,
+        Workload(
+            f"(float16[{axes}] x) => (float16[{axes}] y) {{ {nodes} }}",
+            {"B": batch, "H": height, "W": width},
+            {
+                "groups": _ints(0, 32, -1),
+                "ones": np.ones(32, np.float16),
+                "zeros": np.zeros(32, np.float16),
+                "w": _noise(channels, seed=0).reshape(-1, 1, 1),
+                "b": _noise(channels, seed=1).reshape(-1, 1, 1),
+            },
+        ),
+    )
+
+
 _HALVING = "max_pool_3", "MaxPool, 3 x 3 with stride 2", "MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>"
 _WIDENING = "max_pool_5", "MaxPool, 5 x 5", "MaxPool<kernel_shape=[5,5], pads=[2,2,2,2]>"
 _SMOOTHING = "average_pool", "AveragePool, 3 x 3", "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>"
@@ -267,24 +293,8 @@ CASES = {
         Workload("(float[N,1,2] a, float[1,M,2] b) => (float[N,M,2] y) { y = Sub(a, b) }", {"N": 2000, "M": 5000}),
         given={"a": _boxes(2000)[:, None, :2], "b": _boxes(5000)[None, :, 2:]},
     ),
-    "group_norm_silu": Case(
-        "Group norm with 32 groups and SiLU, [1, 128, 512, 512]",
-        "group_norm_silu",
-        Workload(
-            """(float16[B,128,H,W] x) => (float16[B,128,H,W] y) {
-            g = Reshape(x, groups)  n = InstanceNormalization(g, ones, zeros)  dims = Shape(x)  r = Reshape(n, dims)
-            m = Mul(r, w)  a = Add(m, b)  s = Sigmoid(a)  y = Mul(a, s)
-        }""",
-            {"B": 1, "H": 512, "W": 512},
-            {
-                "groups": _ints(0, 32, -1),
-                "ones": np.ones(32, np.float16),
-                "zeros": np.zeros(32, np.float16),
-                "w": _noise(128, seed=0).reshape(-1, 1, 1),
-                "b": _noise(128, seed=1).reshape(-1, 1, 1),
-            },
-        ),
-    ),
+    "group_norm_silu": _group_norm([1, 128, 512, 512]),
+    "group_norm_silu_nhwc": _group_norm([2, 320, 64, 64], channels_last=True),
     "cumsum": Case(
         "CumSum, float32 [4096, 16384]",
         "cumsum",

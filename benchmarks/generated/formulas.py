@@ -100,6 +100,10 @@ def group_norm_silu(x: Tensor, w: Tensor, b: Tensor) -> Outputs:
     return (functional.silu(functional.group_norm(x, 32, w.flatten(), b.flatten())),)
 
 
+def group_norm_silu_nhwc(x: Tensor, w: Tensor, b: Tensor) -> Outputs:
+    return (group_norm_silu(x.permute(0, 3, 1, 2), w, b)[0].permute(0, 2, 3, 1),)
+
+
 def cumsum(x: Tensor) -> Outputs:
     return (x.cumsum(1),)
 
@@ -161,6 +165,7 @@ FORMULAS: dict[str, Formula] = {
     "box_overlaps": box_overlaps,
     "differences": differences,
     "group_norm_silu": group_norm_silu,
+    "group_norm_silu_nhwc": group_norm_silu_nhwc,
     "cumsum": cumsum,
     "grid_sample": grid_sample,
     "roi_align": roi_align,

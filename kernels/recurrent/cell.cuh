@@ -44,10 +44,10 @@ struct LibraryMath {
 /// Within a few units in the last place of the C library's functions, with no branch and no division.
 template <class T>
 struct BranchlessMath {
-  static OG_INLINE float sigmoid(float x) { return reciprocal(1.0f + normal_exp2(x * -1.44269504f)); }
+  static OG_INLINE float sigmoid(float x) { return normal_reciprocal(1.0f + normal_exp2(x * -1.44269504f)); }
 
   static OG_INLINE float tanh(float x) {
-    const float far = fmaf(-2.0f, reciprocal(1.0f + normal_exp2(x * 2.88539008f)), 1.0f);
+    const float far = fmaf(-2.0f, normal_reciprocal(1.0f + normal_exp2(x * 2.88539008f)), 1.0f);
     // That cancels near 0, where the Taylor series takes over.
     if constexpr (is_half<T>) return fabsf(x) < 0x1p-7f ? x : far;
     const float square = x * x;
@@ -56,16 +56,6 @@ struct BranchlessMath {
     series = fmaf(series, square, 2.0f / 15);
     series = fmaf(series, square, -1.0f / 3);
     return fabsf(x) < 0.4f ? fmaf(series, square * x, x) : far;
-  }
-
- private:
-  static OG_INLINE float reciprocal(float x) {
-#ifdef __CUDA_ARCH__
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return 1.0f / x;
-#endif
   }
 };
 

@@ -36,22 +36,38 @@ Value as_gelu(Value value) {
   return {};
 }
 
+/// With the same operands, if it has no cheaper form.
+ValueNode cheaper_form(Value value) {
+  ValueNode node = *value.get();
+  if (node.kind != ValueNode::Kind::Apply || node.dtype != DType::Float32) return node;
+  if (const Value x = as_gelu(value))
+    return {.kind = node.kind, .dtype = node.dtype, .function = "gelu_for_half", .operands = {x}};
+  if (node.function == "sigmoid") node.function = "sigmoid_for_half";
+  if (node.function == "expm1") node.function = "expm1_for_half";
+  return node;
+}
+
 }  // namespace
 
 Value with_half_functions(Value value) {
   std::unordered_map<const ValueNode*, Value> cheaper;
   for (const Value each : reachable({value})) {
-    ValueNode node = *each.get();
+    ValueNode node = cheaper_form(each);
     if (node.kind == ValueNode::Kind::Apply) {
-      if (const Value x = as_gelu(each))
-        node = {.kind = node.kind, .dtype = node.dtype, .function = "gelu_for_half", .operands = {x}};
-      if (node.function == "sigmoid" && node.dtype == DType::Float32) node.function = "sigmoid_for_half";
-      if (node.function == "expm1" && node.dtype == DType::Float32) node.function = "expm1_for_half";
       for (Value& operand : node.operands) operand = cheaper.at(operand.get());
     }
     cheaper.emplace(each.get(), intern(std::move(node)));
   }
   return cheaper.at(value.get());
+}
+
+Value with_last_half_function(Value value) {
+  for (const int side : {0, 1}) {
+    const Value gate = value->function == "multiply" ? value->operands[side] : Value();
+    if (gate && gate->function == "sigmoid" && gate->operands[0] == value->operands[1 - side])
+      return gate->operands[0] * intern(cheaper_form(gate));
+  }
+  return intern(cheaper_form(value));
 }
 
 }  // namespace opgraft::compiler

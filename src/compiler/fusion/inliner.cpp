@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/fusion/kernel.hpp"
 #include "compiler/ir/attention.hpp"
 
 namespace opgraft::compiler {
@@ -19,12 +20,10 @@ constexpr int kMaxDepth = 128;
 constexpr std::size_t kMaxLoadedTensors = 48;
 
 /// The parts of a place that come from data.
-std::set<const Atom*> lookups_in(const Coords& coords) {
-  std::set<const Atom*> found;
+std::set<const ValueNode*> from_data(const Coords& coords) {
+  std::set<const ValueNode*> found;
   for (const Index coord : coords) {
-    for_each_atom(coord, [&](const Atom& atom) {
-      if (atom.kind == Atom::Kind::Lookup) found.insert(&atom);
-    });
+    for (const Value lookup : lookups_in(coord)) found.insert(lookup.get());
   }
   return found;
 }
@@ -56,8 +55,8 @@ Value Inliner::load(Tensor tensor, const Coords& coords, Index mask) {
 }
 
 Rewriter Inliner::at(const Coords& coords, Index mask) {
-  const auto resolve = [this, given = lookups_in(coords)](int id, const Coords& at, Index under) {
-    if (!std::ranges::includes(given, lookups_in(at))) ++gathers_;
+  const auto resolve = [this, given = from_data(coords)](int id, const Coords& at, Index under) {
+    if (!std::ranges::includes(given, from_data(at))) ++gathers_;
     return id < 0 ? handed_in(-1 - id, at[0]) : expand(lowered_.formulas->tensors.at(id), at, under);
   };
   return Rewriter(bind_axes(coords), resolve, mask);
@@ -102,7 +101,7 @@ Value Inliner::expand(Tensor tensor, const Coords& coords, Index mask) {
   --depth_;
   if (!cut_ && !is_own && loaded_.size() > std::max(kMaxLoadedTensors, loaded + 1)) cut_ = tensor->id;
   // A sampler of a sampler would repeat all of the first one's work for each of its own taps.
-  if (alike > 0 && gathers_ > gathers && kind != Kind::Read && !tensor.is_known() && !lookups_in(coords).empty())
+  if (alike > 0 && gathers_ > gathers && kind != Kind::Read && !tensor.is_known() && !from_data(coords).empty())
     cut_ = std::max(cut_.value_or(0), tensor->id);
   if (reduces) reductions_.push_back({tensor, value, row_vars, count(rows)});
   return expansions.emplace(std::move(key), value).first->second;

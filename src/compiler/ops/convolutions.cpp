@@ -255,6 +255,16 @@ Tensor depthwise_sums(Op& op, const Layer& layer, const Shape& places) {
   });
 }
 
+/// Whether a Conv's windows overlap so little that it pays to copy them out for an ordinary product, as those that
+/// embed a transformer's input do.
+bool has_cheap_windows(const Node& conv, const Shape& filter) {
+  constexpr int kMostOverlap = 3;
+  const Index taps = count(spatial(filter));
+  const Integers strides = attribute_or(conv, "strides", Integers());
+  return integer_or(conv, "group", 1) == 1 && is_whole_vectors(filter[0]) && is_whole_vectors(filter[1] * taps) &&
+         less(1, taps) * at_most(taps, kMostOverlap * count({strides.begin(), strides.end()})) == 1;
+}
+
 Outputs conv(Op& op) {
   const Layer layer = read_layer(op, false);
   const Terms terms = terms_of_conv(op, layer);
@@ -421,14 +431,6 @@ Outputs deform_conv(Op& op) {
 }
 
 }  // namespace
-
-bool has_cheap_windows(const Node& conv, const Shape& filter) {
-  constexpr int kMostOverlap = 3;
-  const Index taps = count(spatial(filter));
-  const Integers strides = attribute_or(conv, "strides", Integers());
-  return integer_or(conv, "group", 1) == 1 && is_whole_vectors(filter[0]) && is_whole_vectors(filter[1] * taps) &&
-         less(1, taps) * at_most(taps, kMostOverlap * count({strides.begin(), strides.end()})) == 1;
-}
 
 void add_convolution_rules(Rules& rules) {
   rules["Conv"] = {conv};

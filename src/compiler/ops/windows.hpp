@@ -44,10 +44,6 @@ using Tap = std::function<Value(const Coords& at, Index tap)>;
 /// For each position of `shape`, `function` over `taps` elements. A few are written out, which needs no reduction.
 Tensor combine_taps(Op& op, Function function, const Shape& shape, Index taps, const Tap& element);
 
-/// Whether a Conv's windows overlap so little that it pays to copy them out for an ordinary product, as those that
-/// embed a transformer's input do.
-bool has_cheap_windows(const Node& conv, const Shape& filter);
-
 void add_convolution_rules(Rules& rules);
 
 }  // namespace opgraft::compiler

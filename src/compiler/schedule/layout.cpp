@@ -112,6 +112,16 @@ Layout Layout::reordered(const std::vector<int>& order, int rows) const {
   return moved;
 }
 
+Layout Layout::with_last_axes_joined() const {
+  const int last = rank() - 1;
+  Layout joined = *this;
+  joined.shape.pop_back();
+  joined.shape.back() = joined.shape.back() * shape[last];
+  const Index both = joined.var(last - 1);
+  joined.kernel = kernel.with({{last - 1, floor_div(both, shape[last])}, {last, mod(both, shape[last])}});
+  return joined;
+}
+
 Kernel Layout::chunked(int row_lanes, int lanes) const {
   Coords coords = chunk_coords(rows(), kRow, kRowLane, row_lanes);
   for (const Index coord : chunk_coords(columns(), kChunk, kLane, lanes)) coords.push_back(coord);

@@ -23,6 +23,7 @@ struct Layout {
 
   /// Axis k of the result is axis `order[k]`, and the first `rows` of them are its rows.
   [[nodiscard]] Layout reordered(const std::vector<int>& order, int rows) const;
+  [[nodiscard]] Layout with_last_axes_joined() const;
   /// The kernel with each thread on `row_lanes` rows and `lanes` columns, within the last axis of each.
   [[nodiscard]] Kernel chunked(int row_lanes, int lanes) const;
 

@@ -96,12 +96,7 @@ Layout without_tiny_axis(const Layout& layout) {
   const int last = layout.rank() - 1;
   const std::int64_t size = layout.shape[last].constant().value_or(kVectorBytes);
   if (last < layout.row_axes + 2 || size >= layout.natural_lanes(last)) return layout;
-  Layout joined = layout;
-  joined.shape.pop_back();
-  joined.shape.back() = joined.shape.back() * size;
-  const Index both = joined.var(last - 1);
-  joined.kernel = layout.kernel.with({{last - 1, floor_div(both, size)}, {last, mod(both, size)}});
-  return joined;
+  return layout.with_last_axes_joined();
 }
 
 /// An atomic for each lane would spread a warp's over four times the sectors, so vectors pay only where they are

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/fusion/half_functions.hpp"
 #include "compiler/schedule/candidates.hpp"
 #include "compiler/schedule/phases.hpp"
 
@@ -190,6 +191,20 @@ std::vector<Schedule> for_strided_loads(const Kernel& kernel, const Layout& layo
   return schedules;
 }
 
+/// Where only the last two axes together are whole vectors, as groups of ten channels are: with those as one.
+std::optional<Layout> in_whole_vectors(const Layout& layout) {
+  const int last = layout.rank() - 1;
+  const Index size = layout.shape[last];
+  const int lanes = layout.natural_lanes(last);
+  if (last < layout.row_axes + 2 || !size.constant() || mod(size, lanes) == 0) return std::nullopt;
+  if (layout.kernel.scatters() || mod(layout.shape[last - 1] * size, lanes) != 0) return std::nullopt;
+  const Layout joined = layout.with_last_axes_joined();
+  const auto is_vector = [&](Value load) {
+    return (load->vars & bit(last - 2)) == 0 || steps_by_one(load->indices[0], joined.var(last - 1));
+  };
+  return std::ranges::all_of(joined.kernel.loads(), is_vector) ? std::optional(joined) : std::nullopt;
+}
+
 std::vector<Schedule> for_any_loads(const Kernel& kernel, const Layout& layout, Effort effort) {
   const int last = layout.rank() - 1;
   const Traffic moved = traffic(layout, last, last);
@@ -197,7 +212,12 @@ std::vector<Schedule> for_any_loads(const Kernel& kernel, const Layout& layout, 
   const bool transposes =
       moved.needs_patches() && likely(layout.shape[last]) >= 8 && likely(layout.shape[moved.other]) >= 8;
   const std::optional<int> walked = transposes ? moved.other : axis_that_shares_work(layout);
-  if (!walked) return schedule_points(kernel, layout);
+  if (!walked) {
+    const std::optional<Layout> joined = in_whole_vectors(layout);
+    const std::optional<int> axis = joined ? axis_that_shares_work(*joined) : std::nullopt;
+    if (!joined || !axis) return schedule_points(kernel, layout);
+    return schedule_patches(with_axis_at(*joined, *axis, last - 1, last - 1), effort);
+  }
   // A block spans more columns than rows. Where it spans an axis whole, it moves one unbroken piece of memory.
   if (transposes && likely(layout.shape[last]) < likely(layout.shape[*walked]))
     return schedule_patches(with_axis_at(layout, *walked, last - 1, last), effort);
@@ -213,18 +233,6 @@ std::vector<Schedule> without_reductions(const Kernel& kernel, Effort effort) {
   if (schedules.empty() || schedules.back().when != 1)
     std::ranges::move(for_any_loads(kernel, layout, effort), std::back_inserter(schedules));
   return schedules;
-}
-
-/// A sigmoid or a SiLU that is rounded to float16 at once has no use for the last digits of float32.
-Value with_last_sigmoid_for_half(Value value) {
-  if (value->function == "sigmoid" && value->dtype == DType::Float32) return call("sigmoid_for_half", value->operands);
-  if (value->function != "multiply") return value;
-  for (const int side : {0, 1}) {
-    const Value gate = value->operands[side];
-    if (gate->function == "sigmoid" && gate->operands[0] == value->operands[1 - side])
-      return gate->operands[0] * with_last_sigmoid_for_half(gate);
-  }
-  return value;
 }
 
 std::vector<Schedule> with_reductions(const Kernel& kernel, Effort effort) {
@@ -261,7 +269,7 @@ std::vector<Schedule> schedule(const Kernel& given, Effort effort) {
   Kernel kernel = given;
   for (Store& store : kernel.stores) {
     if (store.value->dtype == DType::Float16 && store.value->function == "cast")
-      store.value = cast(with_last_sigmoid_for_half(store.value->operands[0]), DType::Float16);
+      store.value = cast(with_last_half_function(store.value->operands[0]), DType::Float16);
   }
   std::vector<Schedule> schedules;
   if (kernel.when == 0) return schedules;

@@ -9,6 +9,7 @@ from opgraft._model.grafts import find_grafts
 from tests.support.generated import graft_all, ints, run, verified
 
 SOFTMAX = "(float16[r, c] x) => (float16[r, c] y) { y = Softmax(x) }"
+NEGATED = "(float16[r, c] x) => (float16[r, c] y) { y = Neg(x) }"
 
 
 @pytest.mark.parametrize(
@@ -189,3 +190,16 @@ def test_small_groups_with_channels_last_are_taken_across_memory(device, groups,
     text = with_channels_last(f"GroupNormalization<num_groups={groups}>(t, s, b)", 24)
     ran = steps(graft_all(text, device, 21, s=noise(24), b=noise(24)), device, x=(2, 9, 7, 24))
     assert len(ran) == launches and "across memory" in ran[0]
+
+
+def test_groups_of_ten_channels_share_their_statistics_over_pixels(device):
+    text = with_channels_last("GroupNormalization<num_groups=4>(t, s, b)", 40)
+    ran = steps(graft_all(text, device, 21, s=noise(40), b=noise(40)), device, x=(2, 9, 7, 40))
+    assert "share work" in ran[-1]
+
+
+def test_a_gather_by_a_range_of_its_own_axis_keeps_whole_vectors(device):
+    text = """(float16[b, n] x) => (float16[b, ?] y) {
+        dims = Shape<start=1>(x)  end = Squeeze(dims)  at = Range(zero, end, one)  y = Gather<axis=1>(x, at) }"""
+    model = graft_all(text, device, zero=np.array(0), one=np.array(1))
+    assert steps(model, device, x=(3, 24)) == steps(graft_all(NEGATED, device), device, x=(3, 24))
