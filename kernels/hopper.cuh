@@ -173,27 +173,32 @@ OG_INLINE void pin(uint32 (&registers)[Count]) {
 // `wgmma<T, TransposedB>(d, a, b, accumulate)` starts d[64][N] = a[64][16] * b[16][N], plus d if `accumulate`, where
 // N is twice the length of `d`. `b` is a descriptor, and `a` is one too or four registers. Warp w has rows 16 w to
 // 16 w + 15, in the layouts of `mma.m16n8k16`: d[4 j + i] is at row lane / 4 + 8 (i / 2), column 8 j + 2 (lane % 4) +
-// i % 2.
+// i % 2. Where T is float it sums over 8 numbers, which it truncates to TF32, and takes descriptors with no transpose.
 //
 // PTX wants every register spelled out, so each width adds eight to the lists of the one before.
 // clang-format off
 #define OG_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define OG_EIGHT(i) OG_FOUR(i), OG_FOUR(i + 4)
-#define OG_ISSUE(n, type, accumulate, rest, ...)                                                                    \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." \
-               type "." type " {" OG_NAMES_##n "}, " rest "; }" : OG_SUMS_##n : __VA_ARGS__)
-#define OG_EITHER_TYPE(n, ...)                                       \
-  static_assert(is_half<T>);                                         \
-  if constexpr (is_same<T, float16>) OG_ISSUE(n, "f16", __VA_ARGS__); \
-  else OG_ISSUE(n, "bf16", __VA_ARGS__)
+#define OG_ISSUE(n, kind, accumulate, rest, ...)                                                                    \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n kind       \
+               " {" OG_NAMES_##n "}, " rest "; }" : OG_SUMS_##n : __VA_ARGS__)
+#define OG_EITHER_TYPE(n, ...)                                                    \
+  if constexpr (is_same<T, float16>) OG_ISSUE(n, "k16.f32.f16.f16", __VA_ARGS__); \
+  else OG_ISSUE(n, "k16.f32.bf16.bf16", __VA_ARGS__)
 #define OG_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                                              \
   template <class T, bool TransposedB = false>                                                               \
   OG_INLINE void wgmma(float (&d)[n / 2], uint64 a, uint64 b, bool accumulate = true) {                      \
-    OG_EITHER_TYPE(n, i0, "%" #i3 ", %" #i1 ", p, 1, 1, 0, %" #i2,                                           \
-                   "r"(int(accumulate)), "l"(b), "n"(int(TransposedB)), "l"(a));                             \
+    static_assert(is_half<T> || !TransposedB);                                                               \
+    if constexpr (is_half<T>) {                                                                              \
+      OG_EITHER_TYPE(n, i0, "%" #i3 ", %" #i1 ", p, 1, 1, 0, %" #i2,                                         \
+                     "r"(int(accumulate)), "l"(b), "n"(int(TransposedB)), "l"(a));                           \
+    } else {                                                                                                 \
+      OG_ISSUE(n, "k8.f32.tf32.tf32", i0, "%" #i2 ", %" #i1 ", p, 1, 1", "r"(int(accumulate)), "l"(b), "l"(a)); \
+    }                                                                                                        \
   }                                                                                                          \
   template <class T, bool TransposedB = false>                                                               \
   OG_INLINE void wgmma(float (&d)[n / 2], const uint32 (&a)[4], uint64 b, bool accumulate = true) {          \
+    static_assert(is_half<T>);                                                                               \
     OG_EITHER_TYPE(n, i0, "{%" #i3 ", %" #i4 ", %" #i5 ", %" #i6 "}, %" #i1 ", p, 1, 1, %" #i2,              \
                    "r"(int(accumulate)), "l"(b), "n"(int(TransposedB)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])); \
   }

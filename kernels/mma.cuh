@@ -79,6 +79,15 @@ OG_INLINE uint32 to_tf32(float x) {
 #endif
 }
 
+/// Makes a fragment of T ready for `multiply`. One of a half type is so already.
+template <class T>
+OG_INLINE void round_to_tf32([[maybe_unused]] uint32 (&words)[4]) {
+  if constexpr (!is_half<T>) {
+#pragma unroll
+    for (uint32& word : words) word = to_tf32(__uint_as_float(word));
+  }
+}
+
 /// sums += a x b, summing over 16 elements of float16 or bfloat16, or over 8 TF32 numbers when T is float.
 ///
 /// Along the summed axis a word is two neighbouring elements, or one for TF32. `a` holds word t of rows g and g + 8,

@@ -89,7 +89,7 @@ class DecodeBlock {
   /// A warp looks at the states of 32 of its tiles at once, and streams those that it sees through its own stages.
   OG_INLINE void attend(const Operands<T, Index>& operands, const TileStates<Index>& states, const Score& score) {
     const Halves<Index> rows{{place(lane() / 4), place(lane() / 4 + 8)}, {}};
-    QueryFragments<Config::kHeadSize> queries[1];
+    typename Stage::Queries queries[1];
     queries[0].load(operands.queries, rows);
     char* stages = shared_ + warp() * kStages * Stage::kBytes;
     const Index keys = keys_to_read(score, place(0), sizes_.keys);
@@ -117,7 +117,7 @@ class DecodeBlock {
       for (int stage = 0; stage < kStages; ++stage) fetch_next(stage);
       for (int stage = 0; to_attend != 0; stage = stage + 1 == kStages ? 0 : stage + 1) {
         float products[1][Config::kKeys / 2] = {};
-        uint32 weights[1][Config::kKeys / 16][4];
+        typename Stage::Weights weights[1];
         softmax_[0].weigh(products[0], weights[0], score, rows, take(to_attend), is_first, [&] {
           mma::wait_for_copies<kStages - 1>();
           __syncwarp();

@@ -46,4 +46,24 @@ OG_INLINE void for_each_square_of_values(const char* tile, Use use) {
   }
 }
 
+/// The same for 8 x 16 values in float32, rounded to TF32. `ldmatrix` cannot transpose those.
+template <int Keys, int Columns, class Use>
+OG_INLINE void for_each_strip_of_float_values(const char* tile, Use use) {
+  using Tile = hopper::SwizzledTile<Keys, 2 * Columns>;
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int key = 0; key < Keys; key += 8) {
+#pragma unroll
+    for (int column = 0; column < Columns; column += 16) {
+      uint32 b[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32 offset = Tile::offset(key + lane % 4 * 2 + i % 2, 2 * (column + i / 2 * 8 + lane / 4));
+        b[i] = mma::to_tf32(*reinterpret_cast<const float*>(tile + offset));
+      }
+      use(key, column, b);
+    }
+  }
+}
+
 }  // namespace og::attention

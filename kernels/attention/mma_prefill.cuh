@@ -1,4 +1,5 @@
 // Attention on the tensor cores of sm_80 and later. A block's four warps share two stages of keys and values.
+// Float32 is multiplied in TF32.
 //
 // Beyond the common ones, `Config` has `kKeys` (in a stage; a multiple of 16) and `kRowTiles` (1 or 2), the number of
 // tiles of 16 queries that a warp has.
@@ -52,7 +53,7 @@ OG_INLINE void with_mma(const Sizes<Index>& sizes, const Operands<T, Index>& ope
   };
 
   Halves<Index> rows[kTiles];
-  QueryFragments<Config::kHeadSize> queries[kTiles];
+  typename Stage::Queries queries[kTiles];
 #pragma unroll
   for (int i = 0; i < kTiles; ++i) {
     rows[i] = Halves<Index>::from({batch, head, warp_row + 16 * i}, sizes.queries);
@@ -70,7 +71,7 @@ OG_INLINE void with_mma(const Sizes<Index>& sizes, const Operands<T, Index>& ope
     end = fetch_before(index, stage ^ 1);
     if (state == TileState::Masked || warp_row >= sizes.queries) continue;
     float products[kTiles][kKeys / 2] = {};
-    uint32 weights[kTiles][kKeys / 16][4];
+    typename Stage::Weights weights[kTiles];
     Stage::multiply_keys(products, queries, attention_stages + stage * Stage::kBytes);
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {

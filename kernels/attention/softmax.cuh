@@ -15,6 +15,10 @@ constexpr float kLog2E = 1.4426950408889634f;
 template <int Size>
 constexpr int kPadded = (Size + 15) / 16 * 16;
 
+/// The keys that one instruction sums over: 16 of a half type, or 8 in TF32.
+template <class T>
+constexpr int kSummed = 32 / sizeof(T);
+
 /// The weight of `score` in a row whose maximum is `peak`. Subtracting first is right even for the lowest float.
 OG_INLINE float weight_of(float score, float peak) { return normal_exp2((score - peak) * kLog2E); }
 
@@ -54,7 +58,7 @@ struct OnlineSoftmax {
   /// Turns a tile's products into weights, as the A operand of the product with the values. `await_products` is called
   /// once before `products` or `sums` are touched, and after the loads of masks and biases have been issued.
   template <class Score, class Index, int Keys, class Await>
-  OG_INLINE void weigh(float (&products)[Keys / 2], uint32 (&weights)[Keys / 16][4], const Score& score,
+  OG_INLINE void weigh(float (&products)[Keys / 2], uint32 (&weights)[Keys / kSummed<T>][4], const Score& score,
                        const Halves<Index>& rows, KeyTile<Index, Keys> tile, bool is_first, Await await_products) {
     if (Score::kHasFormula && tile.is_mixed) {
       if constexpr (Score::kHasFormula) apply_formula(products, score, rows, tile, await_products);
@@ -114,8 +118,8 @@ struct OnlineSoftmax {
   OG_INLINE void finish(const Halves<Index>& rows, const Epilogue& epilogue) const {
     static_assert(Epilogue::kLanes == 8 && ValueSize % 8 == 0);
     // All shuffles come before the first branch, so that their latencies overlap.
-    constexpr int kChunks = (ValueSize + 31) / 32;
-    uint32 words[2][kChunks][4] = {};
+    constexpr int kChunks = (ValueSize + 31) / 32, kWords = sizeof(T) / 2;  // of a pair
+    uint32 words[2][kChunks * kWords][4] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total = row_total(half), reciprocal = __fdividef(1, total);
@@ -123,7 +127,12 @@ struct OnlineSoftmax {
 #pragma unroll
       for (int run = 0; run < ValueSize / 8; ++run) {
         const float* pair = sums + 4 * run + 2 * half;
-        words[half][run / 4][run % 4] = mma::pack<T>(pair[0] * reciprocal, pair[1] * reciprocal) & kept_bits;
+        if constexpr (is_half<T>) {
+          words[half][run / 4][run % 4] = mma::pack<T>(pair[0] * reciprocal, pair[1] * reciprocal) & kept_bits;
+        } else {
+          words[half][run / 4 * 2][run % 4] = __float_as_uint(pair[0] * reciprocal) & kept_bits;
+          words[half][run / 4 * 2 + 1][run % 4] = __float_as_uint(pair[1] * reciprocal) & kept_bits;
+        }
       }
 #pragma unroll
       for (auto& four : words[half]) transpose_quad(four);
@@ -137,7 +146,13 @@ struct OnlineSoftmax {
         if (ValueSize % 32 != 0 && chunk >= ValueSize / 8) break;
         float result[1][8];
 #pragma unroll
-        for (int i = 0; i < 8; ++i) result[0][i] = mma::unpack<T>(words[half][own][i / 2], i % 2);
+        for (int i = 0; i < 8; ++i) {
+          if constexpr (is_half<T>) {
+            result[0][i] = mma::unpack<T>(words[half][own][i / 2], i % 2);
+          } else {
+            result[0][i] = __uint_as_float(words[half][2 * own + i % 2][i / 2]);
+          }
+        }
         const Place<Index> at = rows.at[half];
         epilogue.finish(at, chunk, epilogue.load_columns(chunk), epilogue.load(at, chunk), result);
       }
@@ -151,7 +166,8 @@ struct OnlineSoftmax {
   /// The usual case after a row's first tile needs neither a maximum nor a rescaling: a weight that grew too large
   /// shows in the total. Returns false, with nothing added, if one did.
   template <int Count>
-  OG_INLINE bool weigh_with_old_peaks(const float (&products)[Count], uint32 (&weights)[Count / 8][4], float scale) {
+  OG_INLINE bool weigh_with_old_peaks(const float (&products)[Count], uint32 (&weights)[2 * Count / kSummed<T>][4],
+                                      float scale) {
     const float factor = scale * kLog2E, shifts[2] = {-peaks[0] * kLog2E, -peaks[1] * kLog2E};
     float added[2];
     exponentiate(products, weights, added,
@@ -163,14 +179,20 @@ struct OnlineSoftmax {
   }
 
   template <int Count, class Weight>
-  static OG_INLINE void exponentiate(const float (&values)[Count], uint32 (&weights)[Count / 8][4], float (&added)[2],
-                                     Weight weight) {
+  static OG_INLINE void exponentiate(const float (&values)[Count], uint32 (&weights)[2 * Count / kSummed<T>][4],
+                                     float (&added)[2], Weight weight) {
 #pragma unroll
     for (int i = 0; i < Count; i += 2) {
       const int half = i / 2 % 2;
       const float even = weight(values[i], half), odd = weight(values[i + 1], half);
       added[half] = i < 4 ? even + odd : added[half] + (even + odd);
-      weights[i / 8][i / 2 % 4] = mma::pack<T>(even, odd);
+      if constexpr (is_half<T>) {
+        weights[i / 8][i / 2 % 4] = mma::pack<T>(even, odd);
+      } else {
+        // The sum's steps t and t + 4 are then keys 2 t and 2 t + 1, and the values are read in that order.
+        weights[i / 4][half] = mma::to_tf32(even);
+        weights[i / 4][2 + half] = mma::to_tf32(odd);
+      }
     }
   }
 

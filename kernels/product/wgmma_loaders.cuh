@@ -56,6 +56,53 @@ class Weights {
   int column_, batch_;
 };
 
+/// wgmma truncates float32, which would shrink every layer's result a little. So a gatherer rounds its own pieces of a
+/// stage once they have landed, a few stages behind its copies, and only then counts the stage as full.
+template <class S>
+class Rounder {
+ public:
+  OG_INLINE Rounder(Shared<S>& shared, uint32 offset) : shared_(shared), offset_(offset) {}
+
+  /// After the thread has started its copies into the next stage.
+  OG_INLINE void add_stage() {
+    mma::commit_copies();
+    if (waiting_ < kLag) {
+      ++waiting_;
+      return;
+    }
+    mma::wait_for_copies<kLag>();
+    hand_over();
+  }
+
+  /// After all its copies have landed.
+  OG_INLINE void finish() {
+#pragma unroll 1
+    for (; waiting_ > 0; --waiting_) hand_over();
+  }
+
+ private:
+  /// Consumers give a stage back only once they have the next, so two of the ring are theirs.
+  static constexpr int kLag = S::kStages < 8 ? S::kStages / 2 : 4;
+  static_assert(kLag <= S::kStages - 2 || !S::kIsTf32);
+
+  OG_INLINE void hand_over() {
+#pragma unroll
+    for (int row = 0; row < S::kRows + S::kHaloRows; row += S::kPassRows) {
+      auto& piece = *reinterpret_cast<Vector<uint32, 4>*>(shared_.a[ring_.stage] + offset_ + row * 2 * S::kHalves);
+      Vector<uint32, 4> words = piece;
+      mma::round_to_tf32<float>(words.lanes);
+      piece = words;
+    }
+    shared_.full[ring_.stage].arrive();
+    ring_.advance();
+  }
+
+  Shared<S>& shared_;
+  const uint32 offset_;
+  uint32 waiting_ = 0;
+  hopper::Ring<S::kStages> ring_;
+};
+
 /// One thread's end of the ring.
 template <class S>
 class Loader {
@@ -104,11 +151,12 @@ class Loader {
   /// for a tile, and the tap once for a step. The first warp also sees to B.
   template <class Windows, class... Parts>
   OG_INLINE void gather(Work<S> work, uint32 warp, Sizes<Index> sizes, const Windows& windows, const Parts&... parts) {
-    constexpr int kRuns = S::kDepth / 8, kPass = S::kPassRows, kRowBytes = 2 * S::kDepth;
+    constexpr int kRuns = S::kHalves / 8, kPass = S::kPassRows, kRowBytes = 2 * S::kHalves;
     constexpr int kUpper = S::kRows / 2 + S::kHaloRows, kLower = S::kRows / 2;
     const uint32 own = threadIdx.x % kRuns, line = threadIdx.x / kRuns % kPass;
-    const uint32 offset = hopper::SwizzledTile<64, S::kDepth>::offset(line, 8 * own);
+    const uint32 offset = hopper::SwizzledTile<64, S::kHalves>::offset(line, 8 * own);
     Weights<S> weights(shared_, work.end_step);
+    Rounder<S> rounder(shared_, offset);
     const auto copy_b = [&](uint32 stage, uint32 step) {
       if (!hopper::is_elected()) return;
       if constexpr (S::kTaps > 1) {
@@ -139,16 +187,21 @@ class Loader {
         wait_until_empty();
         if (warp == 0 && step >= first_of_b) copy_b(ring_.stage, step);
         const Index run = step * kRuns + own;
-        const bool exists = S::kTaps > 1 || 8 * run < sizes.depth;
+        const bool exists = S::kTaps > 1 || S::kDepth / kRuns * run < sizes.depth;
         char* target = shared_.a[ring_.stage] + offset;
         upper(target, run, exists);
         if (!S::kHasShortTiles || tile.rows == S::kRows) lower(target + kUpper * kRowBytes, run, exists);
-        Windows::kCopies ? shared_.full[ring_.stage].arrive_after_copies() : shared_.full[ring_.stage].arrive();
+        if constexpr (S::kIsTf32) {
+          rounder.add_stage();
+        } else {
+          Windows::kCopies ? shared_.full[ring_.stage].arrive_after_copies() : shared_.full[ring_.stage].arrive();
+        }
       }
     }
     // A thread's copies and their arrivals must not outlive it.
     mma::commit_copies();
     mma::wait_for_copies<0>();
+    if constexpr (S::kIsTf32) rounder.finish();
   }
 
  private:

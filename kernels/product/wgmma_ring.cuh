@@ -15,6 +15,9 @@ struct Shape : Config {
   using Config::kBoxRows, Config::kColumns, Config::kDepth, Config::kGatherers, Config::kGroups, Config::kRows,
       Config::kSplit, Config::kStreams, Config::kTaps, Config::kTeams;
 
+  static constexpr bool kIsTf32 = !is_half<typename Config::Element>;
+  static constexpr int kHalves =
+      kIsTf32 ? 2 * kDepth : kDepth;                    ///< of a step, since a `SwizzledTile` counts in 16 bits
   static constexpr int kBlocks = kRows / 64 / kGroups;  ///< of 64 rows, for each warpgroup
   static constexpr int kWidth = kStreams * kColumns;
   static constexpr int kMaps = Config::kInterleave == 0 ? kStreams : 1;
@@ -26,10 +29,10 @@ struct Shape : Config {
   static constexpr int kUnitRows = kHasShortTiles ? kRows / 2 : kRows;
 
   /// The rows that the gatherers fetch at once, and those that the later taps reach beyond a tile, in whole passes.
-  static constexpr int kPassRows = 128 * kLoaderGroups / (kDepth / 8), kHalo = (kTaps - 1) * Config::kDilation;
+  static constexpr int kPassRows = 128 * kLoaderGroups / (kHalves / 8), kHalo = (kTaps - 1) * Config::kDilation;
   static constexpr int kHaloRows = (kHalo + kPassRows - 1) / kPassRows * kPassRows;
-  static constexpr int kABoxBytes = kBoxRows * kDepth * 2, kBBoxBytes = kPanel * kDepth * 2;
-  static constexpr int kABytes = kRows / 64 * kABoxBytes + kHaloRows * kDepth * 2, kTapBytes = kWidth * kDepth * 2;
+  static constexpr int kABoxBytes = kBoxRows * kHalves * 2, kBBoxBytes = kPanel * kHalves * 2;
+  static constexpr int kABytes = kRows / 64 * kABoxBytes + kHaloRows * kHalves * 2, kTapBytes = kWidth * kHalves * 2;
 
   // The loaders give their registers away, unless there are enough for all. Gatherers keep their rows' positions.
   static constexpr int kConsumerGroups = kTeams * kGroups;
@@ -62,7 +65,8 @@ struct Shape : Config {
   static_assert(kBoxRows == 64 || kRows == 64);
   static_assert(kTeams <= 2 && kGroups <= 2 && (!kIsSplit || (kTeams == 1 && Config::kSlots == 0)));
   static_assert(kRegisters % 8 == 0 && (kGatherers < 2 || kConsumerGroups <= 2));
-  static_assert(kTaps == 1 || (kGathers && Config::kDepthIsInnerInB));
+  static_assert(kTaps == 1 || kGathers);
+  static_assert(Config::kDepthIsInnerInB || (kTaps == 1 && !kIsTf32));
 };
 
 template <class S>

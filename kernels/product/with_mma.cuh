@@ -159,7 +159,7 @@ class Tile {
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
         stage.a.template read<true>(a[i], warp_row() + 16 * i, k);
-        round_to_tf32(a[i]);
+        mma::round_to_tf32<typename Config::Element>(a[i]);
       }
 #pragma unroll
       for (int stream = 0; stream < kStreams; ++stream) {
@@ -167,7 +167,7 @@ class Tile {
         for (int j = 0; j < 4 * kAcross; j += 2) {
           uint32 b[4];
           stage.b[stream].template read<false>(b, warp_column() + 8 * j, k);
-          round_to_tf32(b);
+          mma::round_to_tf32<typename Config::Element>(b);
 #pragma unroll
           for (int i = 0; i < kDown; ++i) {
             mma::multiply<typename Config::Element>(sums_[stream][i][j], a[i], b[0], b[1]);
@@ -175,13 +175,6 @@ class Tile {
           }
         }
       }
-    }
-  }
-
-  static OG_INLINE void round_to_tf32([[maybe_unused]] uint32 (&words)[4]) {
-    if constexpr (kUnits == 2) {
-#pragma unroll
-      for (uint32& word : words) word = mma::to_tf32(__uint_as_float(word));
     }
   }
 

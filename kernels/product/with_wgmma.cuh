@@ -5,7 +5,7 @@
 // has kBoxRows rows. One of B has 64 columns, or 32 where the tile has no multiple of 64 of that B. Each is swizzled by
 // its inner bytes. `Config` has Element, Index, kStreams, kInterleave, kDepthIsInnerInB, and:
 //
-//   kRows, kColumns, kDepth  the tile, and the step of 64 or 32; the columns are those of one stream
+//   kRows, kColumns, kDepth  the tile, and the step of 128 or 64 bytes; the columns are those of one stream
 //   kBoxRows                 64, or less if the product has no more rows than that
 //   kTeams, kGroups          the teams, and the warpgroups in each, which share the tile's rows
 //   kStages                  the length of the ring
@@ -15,6 +15,8 @@
 //   kBIsConstant             B is then loaded while the previous kernel still runs
 //   kGatherers               0, or the warpgroups that gather A, which is then the `Windows` of a convolution
 //   kTaps, kDilation         with more than one tap, A is `Lines`, and each step is summed once for each tap
+//
+// Float32 is rounded to TF32 on its way into the ring, by the tensor maps or the gatherers. B has its depth innermost.
 //
 // A block has the teams' warpgroups and those that load. A split has a cluster for each tile; otherwise any number of
 // blocks will do. The depth is not 0. Boxes are not multicast: on an H200 that gains nothing.
@@ -141,7 +143,7 @@ class Consumer {
 
   template <int Blocks>
   OG_INLINE void sum(Sums& sums) {
-    using A = hopper::SwizzledTile<64, S::kDepth>;
+    using A = hopper::SwizzledTile<64, S::kHalves>;
     const uint32 position = count_ * steps_ % (2 * S::kStages);
     hopper::Ring<S::kStages> ring{position % S::kStages, position / S::kStages};
     // The turns also keep a team from waiting at a stage before its previous phase has ended.
@@ -161,7 +163,7 @@ class Consumer {
 #pragma unroll
       for (int tap = 0; tap < S::kTaps; ++tap) {
 #pragma unroll
-        for (int k = 0; k < S::kDepth; k += 16) {
+        for (int k = 0; k < S::kHalves; k += 16) {
 #pragma unroll
           for (int block = 0; block < Blocks; ++block) {
             hopper::wgmma<typename S::Element, !S::kDepthIsInnerInB>(
@@ -183,7 +185,7 @@ class Consumer {
 
   static OG_INLINE uint64 describe_b(uint32 address, int k) {
     if constexpr (S::kDepthIsInnerInB) {
-      using B = hopper::SwizzledTile<S::kWidth, S::kDepth>;
+      using B = hopper::SwizzledTile<S::kWidth, S::kHalves>;
       return B::moved(B::summing_columns(address), 0, k);
     } else {
       using B = hopper::SwizzledTile<S::kDepth, S::kWidth, 2 * S::kPanel>;

@@ -93,8 +93,7 @@ class Generator {
     // The emulator can run mma, but far more slowly than plain arithmetic.
     const Index suits_mma = model_.options.plan.empty() ? less(0, architecture()) : 1;
 
-    if (model_.options.tf32 && has_float32(anchors))
-      add_tf32_plan(expected, anchors, anchors.convolves ? guard * suits_mma : guard);
+    if (model_.options.tf32 && has_float32(anchors)) add_tf32_plans(expected, anchors, guard * suits_mma);
     if (uses_tensor_cores && (has<Product>(anchors) || has<Attention>(anchors))) add_narrow("hopper", Tier::Hopper, 1);
     // Our own products are tuned on Hopper alone, so other GPUs get NVIDIA's where it is installed. But those between
     // convolutions are short, and would spend longer on a kernel for the epilogue than they could gain.
@@ -102,17 +101,13 @@ class Generator {
     if (has_matrices && !has_short_products) add_library_plan("cublaslt", likely, anchors, guard);
     const bool has_mma = uses_tensor_cores || has<QuantisedProduct>(anchors);
     if (has_mma) add_narrow("mma", Tier::Mma, suits_mma);
-    if (uses_tensor_cores && has<Attention>(anchors) && model_.options.oldest_architecture < kFirstWithMma) {
-      Lowered unfused = lowered(expected, Sizes::Mode::Likely);
-      const Anchors products = recognised(unfused, false);
-      add_library_plan("unfused attention in cuBLASLt", unfused, products, guard);
-    }
+    if (uses_tensor_cores && has<Attention>(anchors)) add_unfused_plan(expected, guard);
     if (!uses_tensor_cores) add_narrow("expected shapes, 32-bit indices", Tier::Plain, 1);
     const Effort effort = narrow == 0 ? Effort::AllVersions : Effort::FewVersions;
     // The logits of a long prompt are enough to get here, and plain products would then be far slower than the host's.
     if (narrow != 1 && (has_mma || has<Product>(anchors))) {
       const bool is_ours = !suits_library();
-      add_plan(likely, fused(likely, anchors, {.may_copy = true, .products_take_formulas = is_ours}),
+      add_plan(likely, is_ours ? kernels : fused_for_library(likely, anchors),
                {"large tensors", 8, effort, is_ours ? Tier::Mma : Tier::Library}, guard * suits_mma);
     }
     if (narrow != 1 || uses_tensor_cores)
@@ -139,7 +134,7 @@ class Generator {
                guard * fits_narrow_index(formulas, anchors));
     }
     add_library_plan(is_tf32 ? "cublaslt, tf32, unpacked weights" : "cublaslt, unpacked weights", formulas, anchors,
-                     guard, is_tf32 ? Tier::Tf32 : Tier::Library);
+                     guard, is_tf32);
   }
 
   /// cuBLASLt stores a product before we scale it, and a Gemm's may fit float16 only once it is scaled.
@@ -151,22 +146,46 @@ class Generator {
     });
   }
 
-  /// Only cuBLASLt and convolutions take float32 to the tensor cores, so an attention in that type goes to it as two
-  /// products. `verify` knows the plan by its label.
-  void add_tf32_plan(const Boundary& expected, const Anchors& anchors, Index guard) {
-    Lowered formulas = lowered(expected, Sizes::Mode::Likely);
-    const bool keeps_attention = std::ranges::none_of(anchors.all, [](const Anchor& each) {
-      return std::holds_alternative<Attention>(each.work) && !is_half(each.result->dtype);
+  /// `verify` knows these plans by the "tf32" in their labels.
+  void add_tf32_plans(const Boundary& expected, const Anchors& found, Index guard) {
+    if (!suits_library()) return;
+    // Heads that the tensor cores cannot take are faster as two products than in the plain kernel.
+    const bool keeps_attention = std::ranges::all_of(found.all, [](const Anchor& each) {
+      return !std::holds_alternative<Attention>(each.work) || heads_suit_tensor_cores(each);
     });
-    const Anchors products = recognised(formulas, keeps_attention);
-    add_library_plan("cublaslt, tf32", formulas, products, guard, Tier::Tf32);
+    Lowered formulas = lowered(expected, Sizes::Mode::Likely);
+    const Anchors anchors = recognised(formulas, keeps_attention);
+    const auto suits_wgmma = [](const Anchor& each) {
+      return std::holds_alternative<Product>(each.work) && !needs_library_for_tf32(each);
+    };
+    if (std::ranges::any_of(anchors.all, suits_wgmma)) {
+      PlanStyle style = narrow_style("hopper, tf32", Tier::Hopper, anchors);
+      style.allows_tf32 = true;
+      add_plan(formulas, fused(formulas, anchors, {.may_copy = true, .is_for_library = needs_library_for_tf32}), style,
+               guard * fits_narrow_index(formulas, anchors));
+    }
+    add_library_plan("cublaslt, tf32", formulas, anchors, guard, true);
+    if (has<Attention>(anchors)) add_unfused_plan(expected, guard);
+  }
+
+  /// For GPUs that have no kernel for an attention but the plain one.
+  void add_unfused_plan(const Boundary& expected, Index guard) {
+    if (model_.options.oldest_architecture >= kFirstWithMma) return;
+    Lowered formulas = lowered(expected, Sizes::Mode::Likely);
+    const Anchors products = recognised(formulas, false);
+    add_library_plan("unfused attention in cuBLASLt", formulas, products, guard);
   }
 
   void add_library_plan(const char* label, const Lowered& formulas, const Anchors& anchors, Index guard,
-                        Tier tier = Tier::Library) {
+                        bool allows_tf32 = false) {
     if (!suits_library()) return;
-    add_plan(formulas, fused(formulas, anchors, {.may_copy = true, .products_take_formulas = false}),
-             {label, 4, Effort::AllVersions, tier}, guard * fits_narrow_index(formulas, anchors));
+    add_plan(formulas, fused_for_library(formulas, anchors),
+             {label, 4, Effort::AllVersions, Tier::Library, false, allows_tf32},
+             guard * fits_narrow_index(formulas, anchors));
+  }
+
+  [[nodiscard]] std::vector<AnyKernel> fused_for_library(const Lowered& formulas, const Anchors& anchors) const {
+    return fused(formulas, anchors, {.may_copy = true, .is_for_library = &Anchor::is_matrix_product});
   }
 
   // The passes, in their order.
@@ -186,7 +205,8 @@ class Generator {
         [&](const Anchors& anchors) { return formulas_text(formulas, first) + anchors_text(anchors); });
   }
 
-  [[nodiscard]] std::vector<AnyKernel> fused(const Lowered& formulas, const Anchors& anchors, Fusing fusing) const {
+  [[nodiscard]] std::vector<AnyKernel> fused(const Lowered& formulas, const Anchors& anchors,
+                                             const Fusing& fusing) const {
     return trace_.run(
         "fuse", [&] { return fuse(formulas, anchors, fusing); }, kernels_text);
   }

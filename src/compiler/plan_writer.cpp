@@ -188,7 +188,7 @@ class PlanWriter::Draft {
   bool is_first_ = true;
   Buffers memory_{[this](int id) { return find(id); },
                   [this](Index bytes) { return builder_.scratch("", writer_.host_(bytes)); }};
-  AnchorContext anchors_{style_.index_bytes, memory_, writer_.host_};
+  AnchorContext anchors_{style_.index_bytes, memory_, writer_.host_, style_.allows_tf32};
 };
 
 program::Plan PlanWriter::write(const Lowered& lowered, const std::vector<AnyKernel>& kernels, const PlanStyle& style,

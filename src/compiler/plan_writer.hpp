@@ -17,6 +17,7 @@ struct PlanStyle {
   Effort effort;
   Tier tier = Tier::Plain;
   bool yields_to_library = false;  ///< the plan is not for sizes at which one of its products would be plain
+  bool allows_tf32 = false;
 };
 
 /// Writes plans for a Program that has its signature, and adds to it the modules and weights that they use.

@@ -282,7 +282,8 @@ class Reader {
                        .sizes = list(json.at("sizes"), &Reader::expr),
                        .strides = list(json.at("strides"), &Reader::expr),
                        .box = list(json.at("box"), integer<int>),
-                       .swizzle_bytes = integer<int>(json.at("swizzle_bytes"))};
+                       .swizzle_bytes = integer<int>(json.at("swizzle_bytes")),
+                       .rounds_to_tf32 = json.value("rounds_to_tf32", false)};
     }
     return buffer(json);
   }

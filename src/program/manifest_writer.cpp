@@ -183,7 +183,8 @@ class Writer {
             {"sizes", write(map.sizes)},
             {"strides", write(map.strides)},
             {"box", map.box},
-            {"swizzle_bytes", map.swizzle_bytes}};
+            {"swizzle_bytes", map.swizzle_bytes},
+            {"rounds_to_tf32", map.rounds_to_tf32}};
   }
 
   ExprTable table_;

@@ -106,9 +106,10 @@ struct TensorMap {
   Expr offset = 0;  ///< in bytes
   int element_bytes;
   std::vector<Expr> sizes;
-  std::vector<Expr> strides;  ///< in bytes, of all axes but the innermost
-  std::vector<int> box;       ///< the sizes that one copy moves
-  int swizzle_bytes = 0;      ///< 0, 32, 64 or 128
+  std::vector<Expr> strides;    ///< in bytes, of all axes but the innermost
+  std::vector<int> box;         ///< the sizes that one copy moves
+  int swizzle_bytes = 0;        ///< 0, 32, 64 or 128
+  bool rounds_to_tf32 = false;  ///< its elements are float32, and a copy rounds them
 };
 
 using Argument = std::variant<Buffer, Integer, Divider, StatusWord, CheckedInteger, Literal, TensorMap>;

@@ -314,6 +314,7 @@ class Validator {
         (map.swizzle_bytes != 0 && !is_power_of_two(map.swizzle_bytes, 32, 128))) {
       throw Error("a tensor map has an unknown element size or swizzle");
     }
+    if (map.rounds_to_tf32 && map.element_bytes != 4) throw Error("a tensor map rounds elements that are not float32");
     for (const Expr& size : map.sizes) check_in_step(size);
     for (const Expr& stride : map.strides) check_in_step(stride);
   }

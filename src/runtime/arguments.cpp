@@ -83,10 +83,10 @@ void encode(const TensorMapSlots& slots, const Frame& frame, EncodedTensorMap& e
     }
     room -= (sizes[axis] - 1) * strides[axis];
   }
-  frame.device.encode(
-      {static_cast<const std::byte*>(address_of(frame, map.buffer)) + offset, map.element_bytes,
-       std::span(sizes).first(rank), std::span(strides).subspan(1, rank - 1), map.box, map.swizzle_bytes},
-      encoded);
+  frame.device.encode({static_cast<const std::byte*>(address_of(frame, map.buffer)) + offset, map.element_bytes,
+                       std::span(sizes).first(rank), std::span(strides).subspan(1, rank - 1), map.box,
+                       map.swizzle_bytes, map.rounds_to_tf32},
+                      encoded);
 }
 
 struct ArgumentWriter {

@@ -33,6 +33,7 @@ struct TiledTensor {
   std::span<const std::uint64_t> strides;
   std::span<const int> box;
   int swizzle_bytes;
+  bool rounds_to_tf32;
 };
 
 struct alignas(128) EncodedTensorMap {

@@ -1,4 +1,4 @@
-"""Stores convolutions' filters in the order that their kernels read, so that no call has to copy them.
+"""Stores the filters of convolutions, and of products in TF32, in the order that their kernels read.
 
 A Transpose node gives each filter back. It joins the graft, whose kernels see through it, and a host that runs the
 graft's function folds it.
@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from .. import _core
 from .._interrupts import interruptible
@@ -36,7 +36,8 @@ def store_filters(
     for index, node in enumerate(operators):
         for position, name in enumerate(reads(node)):
             if name in fixed and name not in ends and not is_small(fixed[name]):
-                orders[name].add(_order(node, fixed[name].dims) if index in taken and position == 1 else ())
+                is_filter = index in taken and position == 1 and _has_filter(node)
+                orders[name].add(_order(node, fixed[name], types) if is_filter else ())
                 readers[name] = node
     # One that anything else reads would be in memory twice.
     moved = {name: order for name, (order, *others) in orders.items() if order and not others}
@@ -58,23 +59,30 @@ def store_filters(
 def _convolutions_to_take(
     model: Model, operators: Sequence[NodeProto], fixed: Mapping[str, Stored], types: Collection[int]
 ) -> list[int]:
-    filters = {at: fixed.get(node.input[1]) for at, node in enumerate(operators) if _is_convolution(node)}
+    filters = {at: fixed.get(node.input[1]) for at, node in enumerate(operators) if _has_filter(node)}
     if not (wanted := [at for at, each in filters.items() if each is not None and element_type(each) in types]):
         return []
     obstacles = interruptible(lambda: _core.obstacles(to_core_graph(model, operators)))
     return [at for at in wanted if not obstacles[at].reason]
 
 
-def _is_convolution(node: NodeProto) -> bool:
-    is_known = node.domain in STANDARD_DOMAINS and node.op_type in ("Conv", "ConvTranspose", "DeformConv")
+def _has_filter(node: NodeProto) -> bool:
+    is_known = node.domain in STANDARD_DOMAINS and node.op_type in ("Conv", "ConvTranspose", "DeformConv", "MatMul")
     return is_known and len(node.input) > 1
 
 
-def _order(node: NodeProto, shape: Sequence[int]) -> tuple[int, ...]:
+def _order(node: NodeProto, weight: Stored, types: Collection[int]) -> tuple[int, ...]:
     """Empty where the filter is best left as it is."""
-    if not _is_convolution(node) or math.prod(shape[2:]) == 1:
+    shape = weight.dims
+    # In TF32, wgmma reads both operands along the sum.
+    is_tf32 = element_type(weight) == TensorProto.FLOAT and TensorProto.FLOAT in types
+    if node.op_type == "MatMul":
+        return (1, 0) if is_tf32 and len(shape) == 2 and math.gcd(*shape) % 8 == 0 else ()
+    if math.prod(shape[2:]) == 1:
         return ()
     taps = range(2, len(shape))
     if node.op_type == "Conv" and shape[1] == 1 and given_attributes(node).get("group", 1) != 1:
         return (1, *taps, 0)
+    if node.op_type == "ConvTranspose" and is_tf32:
+        return (*taps, 1, 0)
     return (0, *taps, 1) if shape[1] % 4 == 0 else ()

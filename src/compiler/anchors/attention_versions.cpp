@@ -10,9 +10,9 @@
 namespace opgraft::compiler {
 namespace {
 
-constexpr int kStateTile = 64;  ///< as in kernels/attention/problem.cuh
-constexpr int kUnitRows = 64;   ///< the queries of one warpgroup
-constexpr int kElementBytes = 2;
+constexpr int kStateTile = 64;    ///< as in kernels/attention/problem.cuh
+constexpr int kUnitRows = 64;     ///< the queries of one warpgroup
+constexpr int kElementBytes = 2;  ///< of a column, of which a float32 takes two
 constexpr program::Targets kTensorCores{.architecture = 80};
 constexpr program::Targets kHopper{.architecture = 90, .specific = true, .emulator = false};
 
@@ -30,10 +30,14 @@ struct Heads {
   }
 };
 
-std::optional<int> padded(Index head_size) {
-  const std::int64_t size = head_size.constant().value_or(0);
-  if (size == 0 || size % 8 != 0 || size > 256) return std::nullopt;
-  return static_cast<int>((size + 15) / 16 * 16);
+std::optional<Heads> heads_of(const Anchor& anchor) {
+  const int halves = size_of(anchor.result->dtype) / kElementBytes;
+  const auto padded = [&](Index head_size) {
+    const std::int64_t size = head_size.constant().value_or(0);
+    return size % 8 != 0 || size * halves > 256 ? 0 : static_cast<int>((size + 15) / 16 * 16) * halves;
+  };
+  const Heads heads{padded(std::get<Attention>(anchor.work).head_size), padded(anchor.result.size(kColumnAxis))};
+  return heads.key_columns > 0 && heads.value_columns > 0 ? std::optional(heads) : std::nullopt;
 }
 
 /// A configuration of kernels/attention/hopper_prefill.cuh.
@@ -167,7 +171,7 @@ class AttentionWriter {
 
   void add_mma(const Heads& heads) {
     // Two tiles of queries to a warp halve the reads of shared memory, which long rows repay.
-    if (heads.by_size(1, 0, 0) == 1)
+    if (heads.by_size(1, versions_.is_tf32() ? 1 : 0, 0) == 1)
       add_mma(less(512, min(attention_.keys, shape_[kRowAxis])) * less(4 * multiprocessors(), units()), 2, heads);
     add_mma(1, 1, heads);
   }
@@ -237,7 +241,7 @@ class AttentionWriter {
   }
 
   void add_mma(Index when, int row_tiles, const Heads& heads) {
-    const int keys = heads.by_size(64, 64, 32);
+    const int keys = heads.by_size(64, versions_.is_tf32() ? 32 : 64, 32);
     add_by_lanes(when, false, [&](int lanes) {
       const Lines arguments{sizes(), operands(true), states(), versions_.score(attention_, lanes),
                             versions_.epilogue(part_, 8)};
@@ -250,7 +254,7 @@ class AttentionWriter {
            .blocks = shape_[kBatchAxis] * shape_[kHeadAxis] * ceil_div(shape_[kRowAxis], kUnitRows * row_tiles),
            .threads = 128,
            .shared_bytes = (at_most(attention_.keys, keys) == 1 ? 1 : 2) * heads.stage_bytes(keys),
-           .blocks_per_multiprocessor = row_tiles == 1 ? heads.by_size(3, 2, 1) : 2,
+           .blocks_per_multiprocessor = row_tiles == 1 ? heads.by_size(3, versions_.is_tf32() ? 3 : 2, 1) : 2,
            .targets = kTensorCores});
     });
   }
@@ -327,14 +331,14 @@ class AttentionWriter {
 void add_attention_versions(const AnchoredKernel& kernel, Tier tier, Versions& versions) {
   AttentionWriter writer(kernel, versions);
   if (tier == Tier::Plain) return writer.add_plain();
-  const Tensor& result = kernel.anchor().result;
-  const std::optional<int> key_columns = padded(std::get<Attention>(kernel.anchor().work).head_size);
-  const std::optional<int> value_columns = padded(result->shape[kColumnAxis]);
-  if (size_of(result->dtype) != kElementBytes || !key_columns || !value_columns) return;
-  const Heads heads{*key_columns, *value_columns};
-  writer.add_decode(heads);
-  if (tier == Tier::Hopper) return writer.add_hopper(heads);
-  writer.add_mma(heads);
+  const std::optional<Heads> heads = heads_of(kernel.anchor());
+  if (!heads || !(is_half(kernel.anchor().result->dtype) || versions.is_tf32())) return;
+  writer.add_decode(*heads);
+  // The values have their columns innermost, which wgmma cannot take in TF32.
+  if (tier == Tier::Hopper && !versions.is_tf32()) return writer.add_hopper(*heads);
+  writer.add_mma(*heads);
 }
+
+bool heads_suit_tensor_cores(const Anchor& attention) { return heads_of(attention).has_value(); }
 
 }  // namespace opgraft::compiler

@@ -22,6 +22,9 @@ constexpr std::int64_t kMostLineRows = std::int64_t{1} << 31;
 
 const Product& product_of(const Anchor& anchor) { return std::get<Product>(anchor.work); }
 
+/// Tilings count their depth in 16-bit pieces, since a float32 takes the room and the time of two.
+int halves_in_element(const Anchor& anchor) { return std::max(size_of(anchor.result->dtype) / 2, 1); }
+
 /// The fields are those of kernels/product/with_mma.cuh. Each fits the 99 KB that all GPUs from sm_80 on allow.
 struct MmaTiling {
   int rows, columns, depth, warp_rows, warp_columns, warp_depth, stages;
@@ -55,7 +58,7 @@ ProductSizes::Layer describe_layer(const AnchoredKernel& kernel, bool has_fixed_
   if (const Product::Lines& lines = product.lines; lines.pixels && product.right.strides[kColumnAxis] != 1) {
     const int halo = (lines.taps - 1) * lines.dilation;
     const std::int64_t pitch = lines.pitch.constant().value_or(kTypicalPitch + halo);
-    layer.line_channels = lines.channels;
+    layer.line_channels = lines.channels * halves_in_element(kernel.anchor());
     layer.taps = lines.taps;
     layer.dilation = lines.dilation;
     layer.line_rows = rows * pitch / (pitch - halo);
@@ -86,8 +89,13 @@ std::vector<ProductSizes> sample_sizes(const AnchoredKernel& kernel) {
                                         : 1;
     });
     const auto at = [&](Index size) { return std::max<std::int64_t>(sampled(size).constant().value_or(1), 1); };
-    ProductSizes sizes{
-        at(batches), at(rows), at(depth), {}, kernel.parts.front().sums(), kernel.parts.front().interleave, 0};
+    ProductSizes sizes{at(batches),
+                       at(rows),
+                       at(depth) * halves_in_element(kernel.anchor()),
+                       {},
+                       kernel.parts.front().sums(),
+                       kernel.parts.front().interleave,
+                       0};
     // Sizes that are divided or reduced on the way, as an image's sides are, would leave the rows far behind.
     if (!free.empty() && sizes.all_rows() < static_cast<std::int64_t>(scale))
       sizes.rows = static_cast<std::int64_t>(scale);
@@ -163,16 +171,15 @@ class ProductWriter {
   }
 
   /// Convolutions have fewer columns than most products, and at a batch of one, few rows to a long depth.
-  void add_convolution(bool allows_tf32, Effort effort) {
+  void add_convolution(Effort effort) {
     constexpr std::int64_t kFewResults = 100 * 128 * 128;   // too few for a large tile on every multiprocessor
     constexpr std::int64_t kVeryFewResults = 64 * 64 * 64;  // and for a small one on half of them
-    const bool is_tf32 = allows_tf32 && kernel_.anchor().result->dtype == DType::Float32 && depth_is_inner();
     const ProductSizes least = sample_sizes(kernel_).front();
     const std::int64_t columns = streams_ * std::reduce(least.columns.begin(), least.columns.end());
     const auto add = [&](const MmaTiling& tiling, std::optional<std::int64_t> most_results) {
       if (most_results && (effort != Effort::AllVersions || least.all_rows() * columns > *most_results)) return;
       const Index is_in_class = most_results ? at_most(batches_ * rows_, *most_results / columns) : 1;
-      versions_.add(suits_tensor_cores(is_tf32) * is_in_class, [&] { launch_mma(tiling); });
+      versions_.add(suits_tensor_cores() * is_in_class, [&] { launch_mma(tiling); });
     };
     // The widest tile of which no more than a quarter is left idle.
     const std::int64_t widest = std::ranges::max(least.columns);
@@ -181,15 +188,15 @@ class ProductWriter {
     add({16, 32, 128, 1, 1, 4, 4}, kVeryFewResults);
     if (width > 32) add({64, 64, 64, 2, 2, 1, streams_ == 1 ? 4 : 3}, kFewResults);
     // A step of float32 is half as deep, and its barrier would come twice as often.
-    const int depth = is_tf32 ? 64 : 32;
-    const int stages = is_tf32 ? 3 : 4;
+    const int depth = versions_.is_tf32() ? 64 : 32;
+    const int stages = versions_.is_tf32() ? 3 : 4;
     add(width * streams_ == 128 ? MmaTiling{128, width, depth, 2, 2, 1, stages}
                                 : MmaTiling{128, width, depth, 4, 1, 1, stages},
         std::nullopt);
   }
 
   /// Fusion has given the product no epilogue, so its one store is the dense result.
-  void add_library(bool allows_tf32) {
+  void add_library() {
     namespace names = program::product;
     constexpr int kWorkspaceBytes = 4 << 20;
     const Kernel& epilogue = kernel_.parts.front().epilogue;
@@ -210,7 +217,7 @@ class ProductWriter {
       const auto type = static_cast<int>(kernel_.anchor().result->dtype);
       for (const Index integer : Shape{type, batches_, rows_, epilogue.columns, product_.depth, left.offset, left_pitch,
                                        left.strides[kBatchAxis], right.offset, right_pitch, right.strides[kBatchAxis],
-                                       depth_is_inner() ? 1 : 0, allows_tf32 ? 1 : 0}) {
+                                       depth_is_inner() ? 1 : 0, versions_.is_tf32() ? 1 : 0}) {
         call.integers.push_back(versions_.on_host(integer));
       }
       versions_.call(label("cuBLASLt"), std::move(call));
@@ -219,21 +226,24 @@ class ProductWriter {
 
  private:
   void launch_wgmma(const WgmmaTiling& tiling) {
-    const int step = tiling.depth;
+    const int halves = halves_in_element(kernel_.anchor());
+    const int step = tiling.depth / halves;
     const int columns = tiling.width / streams_;
     const int panel = tiling.box_columns(streams_, interleave_);
     const Index rows = tiling.taps > 1 ? product_.lines.rows : rows_;
     const Index depth = floor_div(product_.depth, tiling.taps);
-    const std::string left = tiling.taps > 1 ? lines(depth)
-                             : product_.windows
-                                 ? windows(kLanes)
-                                 : versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis},
-                                                        {depth, rows, batches_}, {step, tiling.box_rows, 1}, 2 * step);
+    const std::string left =
+        tiling.taps > 1 ? lines(depth)
+        : product_.windows
+            ? windows(kLanes / halves)
+            : versions_.tensor_map(product_.left, {kColumnAxis, kRowAxis, kBatchAxis}, {depth, rows, batches_},
+                                   {step, tiling.box_rows, 1}, 2 * tiling.depth);
     const auto right = [&](const Operand& operand, Index width) {
-      return depth_is_inner() ? versions_.tensor_map(operand, {kRowAxis, kColumnAxis, kBatchAxis},
-                                                     {product_.depth, width, batches_}, {step, panel, 1}, 2 * step)
-                              : versions_.tensor_map(operand, {kColumnAxis, kRowAxis, kBatchAxis},
-                                                     {width, product_.depth, batches_}, {panel, step, 1}, 2 * panel);
+      return depth_is_inner()
+                 ? versions_.tensor_map(operand, {kRowAxis, kColumnAxis, kBatchAxis}, {product_.depth, width, batches_},
+                                        {step, panel, 1}, 2 * tiling.depth)
+                 : versions_.tensor_map(operand, {kColumnAxis, kRowAxis, kBatchAxis}, {width, product_.depth, batches_},
+                                        {panel, step, 1}, 2 * panel);
     };
     Lines body = call("with_wgmma", {rows, depth}, left, right, kLanes);
     body.push_back(
@@ -301,7 +311,8 @@ class ProductWriter {
   }
 
   /// Beyond what the operands and the epilogues ask for themselves.
-  [[nodiscard]] Index suits_tensor_cores(bool is_tf32 = false) const {
+  [[nodiscard]] Index suits_tensor_cores() const {
+    const bool is_tf32 = versions_.is_tf32() && depth_is_inner();
     const VarId inner = depth_is_inner() ? kRowAxis : kColumnAxis;
     const bool has_runs = (product_.windows || product_.left.strides[kColumnAxis] == 1) &&
                           all_right([&](const Operand& each) { return each.strides[inner] == 1; });
@@ -337,8 +348,8 @@ class ProductWriter {
   std::string windows(int lanes) { return versions_.windows(product_.windows, product_.depth, lanes); }
 
   std::string lines(Index depth) {
-    const Lines fields{versions_.windows(product_.lines.pixels, depth, kLanes), versions_.divider(product_.lines.pitch),
-                       versions_.divider(product_.lines.channels)};
+    const Lines fields{versions_.windows(product_.lines.pixels, depth, kLanes / halves_in_element(kernel_.anchor())),
+                       versions_.divider(product_.lines.pitch), versions_.divider(product_.lines.channels)};
     return fmt::format("og::product::lines({})", fmt::join(fields, ", "));
   }
 
@@ -389,10 +400,17 @@ class ProductWriter {
 void add_product_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, Versions& versions) {
   ProductWriter writer(kernel, versions);
   if (tier == Tier::Plain) return writer.add_plain();
-  if (tier == Tier::Hopper) return writer.add_wgmma();
-  if (!kernel.anchor().is_matrix_product()) return writer.add_convolution(tier == Tier::Tf32, effort);
-  if (tier == Tier::Mma) writer.add_mma();
-  if (tier == Tier::Library || tier == Tier::Tf32) writer.add_library(tier == Tier::Tf32);
+  if (tier == Tier::Hopper && !(versions.is_tf32() && needs_library_for_tf32(kernel.anchor())))
+    return writer.add_wgmma();
+  if (!kernel.anchor().is_matrix_product()) return writer.add_convolution(effort);
+  tier == Tier::Mma ? writer.add_mma() : writer.add_library();
+}
+
+bool needs_library_for_tf32(const Anchor& anchor) {
+  if (!anchor.is_matrix_product() || anchor.result->dtype != DType::Float32) return false;
+  const Product& product = product_of(anchor);
+  return product.right.strides[kColumnAxis] == 1 || mod(product.depth, kLanes) != 0 ||
+         mod(anchor.result.size(kColumnAxis), kLanes) != 0;
 }
 
 }  // namespace opgraft::compiler

@@ -81,7 +81,7 @@ std::string Versions::tensor_map(const Operand& operand, const std::vector<VarId
   require_vectors(operand);
   const int bytes = size_of(dtype_);
   program::TensorMap map{
-      memory(operand.tensor).buffer, on_host(operand.offset * bytes), bytes, {}, {}, box, swizzle_bytes};
+      memory(operand.tensor).buffer, on_host(operand.offset * bytes), bytes, {}, {}, box, swizzle_bytes, is_tf32()};
   for (std::size_t at = 0; at < axes.size(); ++at) {
     const Index stride = operand.strides.at(axes[at]);
     map.sizes.push_back(on_host(stride == 0 ? 1 : sizes[at]));

@@ -18,7 +18,6 @@ namespace opgraft::compiler {
 enum class Tier : std::uint8_t {
   Hopper,   ///< TMA and wgmma
   Library,  ///< cuBLASLt for products, and mma for attention
-  Tf32,     ///< the same, and float32 products may round their operands to TF32
   Mma,      ///< sm_80 and later
   Plain,
 };
@@ -28,6 +27,7 @@ struct AnchorContext {
   int index_bytes;
   const Buffers& buffers;
   HostExprs& host;
+  bool allows_tf32;  ///< float32 may go to the tensor cores, with its operands rounded
   std::map<const void*, program::Buffer> shared{};
 };
 
@@ -67,7 +67,7 @@ class Versions {
   std::string pointer_to_runs(const Operand& operand, int lanes);
   std::string pointer(const std::string& type, const program::Buffer& buffer);
   /// The operand's `axes`, from the one with unit stride outwards, with these `sizes`. An axis with a stride of 0 gets
-  /// the size 1. Gives a `const og::hopper::TensorMap*`.
+  /// the size 1. Float32 arrives rounded to TF32. Gives a `const og::hopper::TensorMap*`.
   std::string tensor_map(const Operand& operand, const std::vector<VarId>& axes, const Shape& sizes,
                          const std::vector<int>& box, int swizzle_bytes);
   /// These give a value of the functor, and `decltype` its type. Equal functors of one launch have one type.
@@ -78,6 +78,7 @@ class Versions {
 
   /// A buffer that takes room only where the version applies.
   program::Buffer scratch(Index bytes) { return context_.buffers.add_scratch(when_ * bytes); }
+  [[nodiscard]] bool is_tf32() const { return context_.allows_tf32 && dtype_ == DType::Float32; }
   [[nodiscard]] Memory memory(int tensor) const { return context_.buffers.find(tensor); }
   /// Whether it may be read before the kernel ahead has ended.
   [[nodiscard]] bool is_weight(const Operand& operand) const { return memory(operand.tensor).is_weight; }
@@ -113,6 +114,11 @@ class Versions {
 /// With `Tier::Plain` and `Effort::Scalar` there is one version, for all sizes. The others leave out those that need
 /// it.
 KernelVersions anchor_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, AnchorContext& context);
+
+/// Whether `Tier::Hopper` leaves the anchor to cuBLASLt where TF32 is allowed. In that type, wgmma cannot transpose.
+bool needs_library_for_tf32(const Anchor& anchor);
+/// Whether the tensor cores can take the attention's heads, in TF32 if it is float32.
+bool heads_suit_tensor_cores(const Anchor& attention);
 
 // One for each file of this folder.
 void add_product_versions(const AnchoredKernel& kernel, Tier tier, Effort effort, Versions& versions);

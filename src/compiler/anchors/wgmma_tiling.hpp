@@ -14,7 +14,7 @@ struct WgmmaTiling {
   int groups;
   int split = 1;
   int box_rows = kGroupRows;
-  int depth = 64;
+  int depth = 64;  ///< in 16-bit pieces
   int taps = 1;
   int dilation = 1;
   int slots = 0;

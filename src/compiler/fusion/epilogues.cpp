@@ -56,12 +56,13 @@ bool stores_vectors(const Store& store, Index columns) {
 
 }  // namespace
 
-void Epilogues::choose(bool products_take_formulas) {
+void Epilogues::choose(const std::function<bool(const Anchor&)>& is_for_library) {
   if (!anchors_.all.empty()) find_readers();
   for (const Anchor& anchor : anchors_.all) {
     if (served_.contains(&anchor)) continue;
     std::vector<Epilogue> all = candidates(anchor);
-    if (!products_take_formulas && anchor.is_matrix_product()) {
+    const bool takes_formulas = !is_for_library(anchor);
+    if (!takes_formulas) {
       std::erase_if(all, [](const Epilogue& each) { return each.interleave > 0; });
       // What would have been the epilogue still ends a kernel. A stream of residuals would otherwise be summed up
       // again by every layer, from all the products before it.
@@ -77,7 +78,7 @@ void Epilogues::choose(bool products_take_formulas) {
       }
     }
     const auto is_adopted = [&](const Epilogue& each) {
-      return adopt(products_take_formulas && each.interleave == 0 ? with_partner(each) : each);
+      return adopt(takes_formulas && each.interleave == 0 ? with_partner(each) : each);
     };
     if (std::ranges::none_of(all | std::views::reverse, is_adopted))
       throw std::logic_error("an anchor has no epilogue");

@@ -5,6 +5,7 @@
 // else reads the anchor's result through. What must reach memory on the way is stored too.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <variant>
@@ -23,7 +24,7 @@ class Epilogues {
       : lowered_(lowered), anchors_(anchors), stored_(stored) {}
 
   /// Adds to `stored` the tensor that each anchor stores, and what its formulas need computed ahead.
-  void choose(bool products_take_formulas);
+  void choose(const std::function<bool(const Anchor&)>& is_for_library);
 
   [[nodiscard]] bool stores(int tensor) const { return written_.contains(tensor); }
   /// Whether it is the last that an epilogue stores.

@@ -168,13 +168,13 @@ std::optional<Kernel> merged(const Kernel& a, const Kernel& b) {
 
 class Fuser {
  public:
-  Fuser(const Lowered& lowered, const Anchors& anchors, Fusing fusing)
+  Fuser(const Lowered& lowered, const Anchors& anchors, const Fusing& fusing)
       : lowered_(lowered), fusing_(fusing), stored_(anchors.kept), epilogues_(lowered, anchors, stored_) {
     for (const Tensor output : lowered.outputs) stored_.insert(output->id);
   }
 
   std::vector<AnyKernel> run() {
-    epilogues_.choose(fusing_.products_take_formulas);
+    epilogues_.choose(fusing_.is_for_library);
     find_cuts();
     for (const int id : stored_) {
       if (count(tensor(id)->shape) == 0) continue;
@@ -322,7 +322,7 @@ class Fuser {
     for (std::size_t back = 1; back <= std::min(kSiblingReach, groups_.size()); ++back) {
       Group& group = groups_[groups_.size() - back];
       if (std::ranges::any_of(group.tensors, [&](int stored) { return inputs.contains(stored); })) break;
-      if (!group.anchored || !fusing_.products_take_formulas) continue;
+      if (!group.anchored || fusing_.is_for_library(kernel.anchor())) continue;
       std::optional<AnchoredKernel> both = in_one_launch(*group.anchored, kernel);
       if (!both) continue;
       group.anchored = std::move(both);
@@ -385,7 +385,7 @@ class Fuser {
   }
 
   const Lowered& lowered_;
-  Fusing fusing_;
+  const Fusing& fusing_;
   std::set<int> stored_;
   Epilogues epilogues_;
   std::vector<Group> groups_;
@@ -393,7 +393,7 @@ class Fuser {
 
 }  // namespace
 
-std::vector<AnyKernel> fuse(const Lowered& lowered, const Anchors& anchors, Fusing fusing) {
+std::vector<AnyKernel> fuse(const Lowered& lowered, const Anchors& anchors, const Fusing& fusing) {
   std::vector<AnyKernel> kernels = Fuser(lowered, anchors, fusing).run();
   if (anchors.convolves) write_into_concats(lowered, kernels);
   return kernels;

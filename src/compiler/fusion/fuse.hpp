@@ -4,6 +4,7 @@
 // rows are the kernel's rows, and a tensor that is read at many different places is computed once.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "compiler/fusion/kernel.hpp"
@@ -12,11 +13,12 @@
 namespace opgraft::compiler {
 
 struct Fusing {
-  bool may_copy = false;               ///< some kernels may only prepare copies: see relayout.hpp
-  bool products_take_formulas = true;  ///< not where a library computes them
+  bool may_copy = false;  ///< some kernels may only prepare copies: see relayout.hpp
+  /// Tells the products that a library computes, which therefore get no epilogue.
+  std::function<bool(const Anchor&)> is_for_library = [](const Anchor&) { return false; };
 };
 
 /// In the order in which they must run.
-std::vector<AnyKernel> fuse(const Lowered& lowered, const Anchors& anchors, Fusing fusing);
+std::vector<AnyKernel> fuse(const Lowered& lowered, const Anchors& anchors, const Fusing& fusing);
 
 }  // namespace opgraft::compiler

@@ -76,6 +76,11 @@ Tensor filter_of(const Model& model, int convolution) {
   return model.shapes.tensors.at(model.graph.nodes[convolution].inputs[1]).tensor;
 }
 
+void take_stored_order(const Model& model, int anchor, std::vector<ProductRole>& roles) {
+  if (const auto from = model.connections.producer(model.graph.nodes[anchor].inputs[1]))
+    roles[*from].is_filter = model.graph.nodes[*from].op_type == "Transpose";
+}
+
 void take_convolutions(const Model& model, bool takes_float32, std::vector<ProductRole>& roles) {
   for (int at = 0; at < std::ssize(roles); ++at) {
     if (!is_convolution(model, at)) continue;
@@ -85,8 +90,7 @@ void take_convolutions(const Model& model, bool takes_float32, std::vector<Produ
       continue;
     }
     roles[at] = {.is_anchor = true};
-    if (const auto from = model.connections.producer(model.graph.nodes[at].inputs[1]))
-      roles[*from].is_filter = model.graph.nodes[*from].op_type == "Transpose";
+    take_stored_order(model, at, roles);
   }
 }
 
@@ -127,6 +131,9 @@ std::vector<ProductRole> find_product_roles(const Model& model, bool is_nested) 
       if (may_overflow_unscaled(model.graph.nodes[node], product))
         roles[node].why_left = "its product might overflow float16 before alpha scales it down";
       roles[node].is_anchor = roles[node].why_left.empty();
+      const bool is_tf32 = model.options.tf32 && product.result->dtype == DType::Float32;
+      if (is_tf32 && roles[node].is_anchor && model.graph.nodes[node].op_type == "MatMul")
+        take_stored_order(model, node, roles);
     }
   }
   take_convolutions(model, takes_float32, roles);

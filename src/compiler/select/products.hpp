@@ -14,7 +14,7 @@ struct ProductRole {
   bool is_anchor = false;       ///< it has products, and all get a tuned kernel
   /// It lies between an attention's two products, or is one of them. No graft may end there.
   bool is_in_attention = false;
-  /// It gives a convolution its filter from the order in which that is stored, so the host must not compute it.
+  /// It gives an anchor its weights from the order in which they are stored, so the host must not compute it.
   bool is_filter = false;
 };
 

@@ -92,8 +92,10 @@ class CudaDevice final : public Device {
 
   void encode(const TiledTensor& tensor, EncodedTensorMap& map) const override {
     if (api_.encode_tensor_map == nullptr) throw Error("this driver has no tensor maps. Update it");
-    // CUDA's codes for the unsigned type of each size, and for each swizzle.
-    const int type = tensor.element_bytes == 8 ? 4 : tensor.element_bytes / 2;
+    // CUDA's codes for TF32, for the unsigned type of each size, and for each swizzle.
+    constexpr int kTf32 = 11;
+    const int bits = tensor.element_bytes == 8 ? 4 : tensor.element_bytes / 2;
+    const int type = tensor.rounds_to_tf32 ? kTf32 : bits;
     const int swizzle = std::min(tensor.swizzle_bytes / 32, 3);
     std::array<unsigned, program::kMaxTensorMapRank> box{};
     std::ranges::copy(tensor.box, box.begin());

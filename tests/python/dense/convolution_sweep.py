@@ -25,6 +25,7 @@ from opgraft import _core
 # Each with the types that it is tried in by turns.
 PLANS = {
     "hopper": [np.float16, ml_dtypes.bfloat16],
+    "hopper, tf32": [np.float32],
     "mma": [np.float16, np.float16, ml_dtypes.bfloat16],
     "cublaslt, tf32": [np.float32],
     "expected": [np.float16, np.float32],
@@ -34,7 +35,7 @@ PLANS = {
 
 def built(model, device, plan):
     """A graft that has nothing for the plan, as a lone depthwise filter has nothing for Hopper, keeps its others."""
-    if plan == "hopper" and (device == "emulator" or _core.gpus()[0].architecture != 90):
+    if plan.startswith("hopper") and (device == "emulator" or _core.gpus()[0].architecture != 90):
         pytest.skip("needs sm_90")
     return grafted_whole(model, device, plan=plan, tf32="tf32" in plan)
 
@@ -86,8 +87,9 @@ def test_the_larger_tiles(device, filters, rows, tile):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("plan", ["hopper", "hopper, tf32"])
 @pytest.mark.parametrize("seed", range(18))
-def test_windows_that_are_fetched_by_lines(seed):
+def test_windows_that_are_fetched_by_lines(seed, plan):
     random, rank = np.random.default_rng(seed), seed % 3 + 1
     group, channels, filters = 1 + (seed % 4 == 3), *random.choice([32, 64, 96], 2).tolist()
     kernel = [*random.integers(1, 4, rank - 1).tolist(), int(random.integers(2, 8 if rank == 1 else 4))]
@@ -98,14 +100,29 @@ def test_windows_that_are_fetched_by_lines(seed):
         "dilations": random.integers(1, 10 if rank == 1 else 3, rank).tolist(),
         "pads": random.integers(0, 4, 2 * rank).tolist(),
     }
-    net = Network(PLANS["hopper"][seed % 5 == 0])
+    net = Network(PLANS[plan][-1 if seed % 5 == 0 else 0])
     x = net.input("batch", group * channels, *([f"size{axis}" for axis in range(rank)] if seed % 2 else image))
     weights = net.noise(group * filters, channels, *kernel, scale=(channels * np.prod(kernel)) ** -0.5)
     model = net.model(net.Relu(net.Conv(x, weights, net.noise(group * filters), **attributes)))
-    grafted, steps = built(model, "cuda", "hopper"), []
+    grafted, steps = built(model, "cuda", plan), []
+    error = 2e-3 if "tf32" in plan else None
     for batch in (1, 3, 40):
-        steps += checked(model, grafted, "cuda", {"x0": net.noise(batch, group * channels, *image)}).steps
+        steps += checked(model, grafted, "cuda", {"x0": net.noise(batch, group * channels, *image)}, error).steps
     assert any("by lines" in step for step in steps)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("plan", ["hopper, tf32", "cublaslt, tf32"])
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_tf32_is_rounded_and_not_truncated(plan, taps, stride):
+    """Truncating one operand would leave sums of positive terms 0.035% short."""
+    net = Network(np.float32)
+    weights = np.abs(net.noise(64, 64, taps, taps))
+    model = net.model(net.Conv(net.input("batch", 64, 40, 40), weights, strides=[stride] * 2))
+    feeds = {"x0": np.abs(net.noise(20, 64, 40, 40))}
+    (ours,), (expected,) = opgraft.run(built(model, "cuda", plan), feeds).values(), in_float64(model, feeds)
+    assert np.abs(ours / expected - 1).max() > 1e-7
+    assert abs((ours / expected - 1).mean()) < 3e-5
 
 
 def test_verify_checks_a_network_kernel_by_kernel(device):

@@ -23,7 +23,7 @@ def weight(*shape, seed=0):
 def built(text, device, opset=20, plan=None, **weights):
     """The model, and the one graft that `build` makes of it by default."""
     model = parse(text, opset, 10, **weights) if isinstance(text, str) else text
-    grafted = opgraft.build(model, arch=[] if device == "emulator" else None, plan=plan)
+    grafted = opgraft.build(model, arch=[] if device == "emulator" else None, plan=plan, tf32="tf32" in (plan or ""))
     assert len(graft_nodes(grafted)) == 1 == sum(node.op_type != "Constant" for node in grafted.graph.node)
     return model, grafted
 

@@ -1,6 +1,7 @@
 """Every attention kernel against float64, over odd sizes and masks. The labels of the steps prove which one ran."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ class Layer:
     """Whether a softmax of NaN is replaced with zeros."""
     shared_keys: bool = False
     """Whether all sequences have the same keys and values."""
+    tf32: bool = False
 
     @property
     def heads(self):
@@ -57,7 +59,7 @@ class Layer:
         }}"""
         constants = {"scale": np.array(0.125, self.dtype), "zero": np.array(0, self.dtype)}
         model, arch = parse(text, 20, 10, **constants), [] if device == "emulator" else None
-        return opgraft.build(model, op_types=["*"], arch=arch, plan=PLANS[plan])
+        return opgraft.build(model, op_types=["*"], arch=arch, plan=PLANS.get(plan, plan), tf32=self.tf32)
 
     def feeds(self, b, s, t):
         rng = np.random.default_rng([b, s, t])
@@ -87,7 +89,7 @@ class Layer:
         got, expected = outputs["y"].astype(np.float64), self.expected(feeds)
         where = f"q {feeds['q'].shape}, k {feeds['k'].shape}: {record.steps}"
         assert np.array_equal(np.isnan(got), np.isnan(expected)), where
-        error = {"float16": 2e-3, "bfloat16": 1.2e-2, "float": 1e-5}[self.type]
+        error = {"float16": 2e-3, "bfloat16": 1.2e-2, "float": 2e-3 if self.tf32 else 1e-5}[self.type]
         assert_close(np.nan_to_num(got), np.nan_to_num(expected), error)
         return {step.removeprefix("attention, ") for step in record.steps if step.startswith("attention, ")}
 
@@ -110,6 +112,7 @@ def on_gpu(*arguments):
 
 MASKED = Layer(24, 40, key_heads=1, group=3, mask="b,1,s,t")
 BARE = Layer(64, 64, key_heads=1)
+IN_TF32 = replace(MASKED, type="float", tf32=True)
 MMA, DECODE, MERGE = "mma, 64 queries", "decode", "merging the splits"
 
 
@@ -121,8 +124,9 @@ MMA, DECODE, MERGE = "mma, 64 queries", "decode", "merging the splits"
         (MASKED, "mma", [(1, 70, 201), (2, 1, 3), (1, 7, 300)], {MMA, DECODE, MERGE}),
         (Layer(16, 16, type="bfloat16", shared_keys=True), "mma", [(2, 17, 130), (1, 2, 70)], {MMA, DECODE}),
         (MASKED, "large", [(1, 70, 131), (1, 7, 300)], {MMA, DECODE, MERGE}),
+        (IN_TF32, "cublaslt, tf32", [(1, 70, 75), (1, 7, 300)], {MMA, DECODE, MERGE}),
     ],
-    ids=["plain", "plain float32", "mma", "mma bfloat16", "64-bit indices"],
+    ids=["plain", "plain float32", "mma", "mma bfloat16", "64-bit indices", "tf32"],
 )
 def test_in_the_emulator(layer, plan, sizes, versions):
     grafted = layer.build("emulator", plan)
@@ -143,8 +147,14 @@ SWEEP = [
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("plan", PLANS)
-@pytest.mark.parametrize("layer", SWEEP, ids=lambda layer: f"head{layer.head}-group{layer.group}")
+@pytest.mark.parametrize(
+    ("layer", "plan"),
+    [
+        *itertools.product(SWEEP, PLANS),
+        *((replace(layer, type="float", tf32=True), "cublaslt, tf32") for layer in SWEEP if layer.head <= 128),
+    ],
+    ids=lambda each: f"head{each.head}-group{each.group}" if isinstance(each, Layer) else each,
+)
 def test_odd_sizes(layer, plan):
     grafted = layer.build("cuda", plan)
     rng = np.random.default_rng(layer.head)
@@ -157,6 +167,7 @@ def test_odd_sizes(layer, plan):
         "plain": {"plain"},
         "mma": {MMA, DECODE, MERGE},
         "large": {MMA, DECODE, MERGE},
+        "cublaslt, tf32": {MMA, DECODE, MERGE},
         "hopper": {"wgmma, keys shared", "wgmma, one warpgroup", DECODE, MERGE},
     }[plan]
     assert versions >= wanted

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import ml_dtypes
@@ -32,7 +32,7 @@ FORMS = {
     "batched": ("x[b,m,K] z[b,K,N]", "y[b,m,N]", "t = Relu(z)  y = MatMul(x, t)"),
     "one left for all": ("x[m,K] z[b,N,K]", "y[b,m,N]", "t = Transpose<perm = [0, 2, 1]>(z)  y = MatMul(x, t)"),
 }
-TYPES = {"float16": (np.float16, 2e-3), "bfloat16": (ml_dtypes.bfloat16, 1.6e-2)}
+TYPES = {"float16": (np.float16, 2e-3), "bfloat16": (ml_dtypes.bfloat16, 1.6e-2), "float": (np.float32, 2e-3)}
 KERNELS = {"hopper": "wgmma", "cublaslt": "cuBLASLt", "mma": "mma", "expected": "plain"}
 
 
@@ -78,7 +78,7 @@ class Case:
             feeds = {name: self.array(name, [int(free.get(size, size)) for size in shapes[name]]) for name in shapes}
             record = checked(model, grafted, device, error=TYPES[self.dtype][1], **feeds)
             products = [step.partition(", ")[2] for step in record.steps if "product" in step]
-            assert {version.split()[0] for version in products} == {KERNELS[plan]}
+            assert {version.split()[0] for version in products} == {KERNELS[plan.removesuffix(", tf32")]}
             versions.update(products)
         return versions
 
@@ -129,6 +129,16 @@ def test_large_products(case, plan):
     case.check("cuda", plan, all_rows if plan == "hopper" else all_rows[1::3])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "case", [replace(each, dtype="float") for each in LARGE if each.form != "batched"], ids=lambda case: case.form
+)
+def test_large_products_in_tf32(case):
+    if not is_hopper():
+        pytest.skip("needs sm_90")
+    case.check("cuda", "hopper, tf32", [1, 13, 100, 443, 2500])
+
+
 def test_the_large_products_have_every_kind_of_tiling():
     versions = " ".join(version for case in LARGE for version in versions_in(case.build("emulator", None)[1], "hopper"))
     for kind in ("128 x 192", "2 warpgroups in turns", "4 warpgroups in turns", "few rows", "split in 2", "split in 4"):
@@ -174,7 +184,7 @@ def test_an_epilogue_stores_several_outputs(device):
     assert kernels(checked(model, grafted, device, x=noise(70, 40))) == ["product", "product"]
 
 
-def test_tf32_takes_float32_products_and_their_attention_to_cublaslt(device):
+def test_tf32_takes_float32_products_and_their_attention_to_the_tensor_cores(device):
     model = parse(
         """(float[b, s, 64] x) => (float[b, s, 64] y) {
             q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  p = MatMul(q, k)  e = Softmax(p)  y = MatMul(e, x)
@@ -186,6 +196,10 @@ def test_tf32_takes_float32_products_and_their_attention_to_cublaslt(device):
     arch = [] if device == "emulator" else None
     assert sum(node.op_type == "MatMul" for node in opgraft.build(model, arch=arch).graph.node) == 3
     grafted = opgraft.build(model, arch=arch, tf32=True)
-    assert versions_in(grafted, "cublaslt, tf32").count("cuBLASLt") == 3
+    assert versions_in(grafted, "cublaslt, tf32").count("cuBLASLt") == 1
+    on_hopper = versions_in(grafted, "hopper, tf32")
+    assert "cuBLASLt" not in on_hopper
+    assert any(version.startswith("wgmma") for version in on_hopper)
+    assert sum(np.prod(each.dims) == 64 * 64 for each in grafted.graph.initializer) == 1
     record = checked(model, grafted, device, error=5e-3, x=noise(2, 37, 64, dtype=np.float32))
-    assert ("tf32" in record.plan) == (device == "cuda")
+    assert ("tf32" in record.plan) == ("attention, mma, 64 queries" in record.steps) == (device == "cuda")
