@@ -4,6 +4,7 @@ import copy
 import os
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -37,7 +38,7 @@ from .group import (
 from .networks import network
 
 _DEVICE = "cuda"
-_TUNING_THREADS = 4  # tuning compiles hundreds of candidates
+_TUNING_PROCESSES = 2  # tuning compiles hundreds of candidates
 _TYPES = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
@@ -73,10 +74,10 @@ def in_torch(model: str, batch: int, name: str, dtype: torch.dtype) -> Prepared:
         )
     compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if name == TUNED else None)
     graph = torch.cuda.CUDAGraph()
-    settings = {"freezing": True, "compile_threads": _TUNING_THREADS} if name == TUNED else {}
-    if name == TUNED:
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(_TUNING_THREADS)  # the tuner goes by this instead
+    settings = {"freezing": True, "compile_threads": _TUNING_PROCESSES} if name == TUNED else {}
     with torch.no_grad(), import_module("torch._inductor.config").patch(settings):
+        # Until its pool is up, the tuner compiles in threads, which hold the GIL while it times its candidates.
+        import_module("torch._inductor.async_compile").AsyncCompile.wait_pool_ready()
         for _ in range(3):
             compiled(**inputs)
         torch.cuda.synchronize()
@@ -122,9 +123,8 @@ def in_onnxruntime(model: str, peers: Collection[str], dtype: torch.dtype) -> Pr
     prepared = Prepared(figures={case_name(model, case.batch): figures})
     for name, make in forms.items():
         try:
-            settings = {"enable_cuda_graph": int(not name.endswith("no-graph")), "prefer_nhwc": int(name == NHWC)}
             proto = make()
-            session = opgraft.session(proto, [("CUDAExecutionProvider", settings)])
+            session = _session(proto, name)
             for batch in case.batches:
                 output = torch.empty_like(expected[batch], dtype=dtype, memory_format=torch.contiguous_format)
                 run = _bound(session, inputs[batch], output, batch)
@@ -143,6 +143,19 @@ def in_onnxruntime(model: str, peers: Collection[str], dtype: torch.dtype) -> Pr
             prepared.failures.append(f"{model}, {name}: {' '.join(str(error).split())[:200]}")
     torch.cuda.empty_cache()
     return prepared
+
+
+def _session(model: onnx.ModelProto, name: str) -> Any:
+    def opened(captures: bool) -> Any:
+        settings = {"enable_cuda_graph": int(captures), "prefer_nhwc": int(name == NHWC)}
+        return opgraft.session(model, [("CUDAExecutionProvider", settings)])
+
+    if name in (NHWC, OPSET_23, OPTIMISER):
+        # ONNX Runtime refuses to capture a form of which it leaves a node to the CPU.
+        with suppress(opgraft.Error):
+            return opened(captures=True)
+        return opened(captures=False)
+    return opened(captures=not name.endswith("no-graph"))
 
 
 def _inputs(model: str, batch: int, dtype: torch.dtype) -> dict[str, Tensor]:
