@@ -32,12 +32,19 @@ def run_from_cpp(library: str | Path, model: Path, **environment: str) -> subpro
     example = BUILD / "examples" / "cpp" / "run_grafted"
     if not example.is_file():
         pytest.fail(f"{example} is missing. Run `make build`, or set OPGRAFT_BUILD to the build folder.")
+    return run_with_c_api([example], library, model, **environment)
+
+
+def run_with_c_api(
+    command: list[str | Path], library: str | Path, model: Path, **environment: str
+) -> subprocess.CompletedProcess[str]:
+    """The command gets the paths of ONNX Runtime's shared library, of ours and of the model."""
     (host,) = (Path(onnxruntime.__file__).parent / "capi").glob("libonnxruntime.so.*")
     wheel_libraries = [str(lib) for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
     search_path = os.pathsep.join(filter(None, [*wheel_libraries, os.environ.get("LD_LIBRARY_PATH")]))
 
     result = subprocess.run(
-        [example, host, library, model],
+        [*command, host, library, model],
         env={**os.environ, "LD_LIBRARY_PATH": search_path, **environment},
         capture_output=True,
         text=True,
