@@ -23,7 +23,7 @@ def prose(page):
 
 
 def section(page, title):
-    return page.read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+    return page.read_text().partition(f"\n## {title}\n")[2].split("\n## ")[0]
 
 
 def links(page):
@@ -94,12 +94,14 @@ def test_the_command_line_page_has_every_command_and_option(capsys):
         assert real <= set(OPTION.findall(usage + section(page, command) + shared)), command
 
 
-def test_the_manual_has_every_option_of_onnx2plugin(capsys):
+def test_the_manual_has_every_short_option_of_onnx2plugin_and_no_false_one(capsys):
     with pytest.raises(SystemExit):
         onnx2plugin.main(["--help"])
     real = set(OPTION.findall(capsys.readouterr().out)) - {"-h", "--help"}
     assert "--node_names" in real
-    assert real <= set(OPTION.findall(section(DOCS / "tensorrt.md", "Coming from TPAT")))
+    text = section(DOCS / "tensorrt.md", "Coming from TPAT")
+    shown = set(OPTION.findall(re.sub(r"trtexec --.*|opgraft build --host|--help", "", text)))
+    assert {each for each in real if not each.startswith("--")} <= shown <= real
 
 
 def test_quoted_messages_stand_in_the_source():
