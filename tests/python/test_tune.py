@@ -58,14 +58,17 @@ def prices(monkeypatch):
     return table
 
 
-def replaced(**options):
-    return [graft.replaces for graft in find_grafts(load(opgraft.build(layers(), arch=[], tune=True, **options)))]
+def replaced(model=None, **options):
+    grafted = opgraft.build(model or layers(), arch=[], tune=True, **options)
+    return [graft.replaces for graft in find_grafts(load(grafted))]
 
 
 def test_a_fusion_of_the_hosts_is_taken_only_if_that_wins(prices):
-    assert replaced() == [["sine"], ["biased", "erf"], ["y"]]
-    prices["Add Erf"] = 18
-    assert replaced() == [["sine"], ["erf"], ["y"]]
+    text = "(float[n, 8] x) => (float[n, 8] y) { s = Sin(x)  p = MatMul(s, w)  y = Add(p, bias) }"
+    model = parse(text, w=normal(8, 8), bias=normal(8))
+    assert replaced(model) == [["s"], ["y"]]
+    prices["Add"] = 10
+    assert replaced(model) == [["s"]]
 
 
 def test_a_graft_that_loses_is_left_out(prices):
@@ -105,9 +108,9 @@ def test_a_new_graft_may_share_the_function_of_an_earlier_one():
 
 
 def test_inspect_names_tuning_as_a_reason(prices):
-    model = parse("(float[n, 8] x) => (float[n, 8] y) { s = Sin(x)  p = MatMul(s, w)  y = Add(s, p) }", w=normal(8, 8))
-    prices["Add"] = 20
-    assert "at Add 'y': tuning found" in str(inspect(opgraft.build(model, arch=[], tune=True)))
+    model = parse("(float[n, 8] x) => (float[n, 8] y) { s = Sin(x)  p = MatMul(s, w)  y = Max(s, p) }", w=normal(8, 8))
+    prices["Max"] = 20
+    assert "at Max 'y': tuning found" in str(inspect(opgraft.build(model, arch=[], tune=True)))
 
 
 @pytest.mark.usefixtures("prices")

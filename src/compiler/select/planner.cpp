@@ -24,7 +24,8 @@ class Planner {
         make_graft_(make_graft),
         room_(choice.room),
         is_automatic_(!choice.nodes && !host.keeps_what_it_runs),
-        selection_(select_nodes(model, host, choice, grafting_.notes)) {}
+        selection_(select_nodes(model, host, choice, grafting_.notes)),
+        most_of_hosts_time_(leaves_products() && !choice.takes_fused_nodes ? kClearlyLess : kCloseEnough) {}
 
   Grafting run() && {
     std::vector<Group> groups = groups_that_fit();
@@ -53,6 +54,10 @@ class Planner {
   }
 
  private:
+  [[nodiscard]] bool leaves_products() const {
+    return std::ranges::any_of(selection_.products, [](const ProductRole& role) { return !role.why_left.empty(); });
+  }
+
   /// A Program has room for only so many steps, and how many a layer takes is known only once it is compiled.
   std::vector<Group> groups_that_fit() {
     // Products cut a graft into short stretches, so it may be long: about 24 layers of a transformer.
@@ -132,7 +137,7 @@ class Planner {
       // The estimate counts neither a product's arithmetic, which selection has weighed, nor a trip to the CPU.
       const bool pays_anyway = std::ranges::any_of(
           group.members, [&](int at) { return selection_.products[at].is_anchor || selection_.is_on_cpu[at]; });
-      if (!pays_anyway && cost.graft > (host_has_products_ ? kClearlyLess : kCloseEnough) * cost.host) return false;
+      if (!pays_anyway && cost.graft > most_of_hosts_time_ * cost.host) return false;
       graft.saving = cost.host - cost.graft;
     }
     made_.insert_or_assign(group.members[0], std::pair(group, std::move(graft)));
@@ -152,8 +157,7 @@ class Planner {
   std::size_t crowded_out_ = 0;
   Grafting grafting_;
   Selection selection_;
-  bool host_has_products_ =
-      std::ranges::any_of(selection_.products, [](const ProductRole& role) { return !role.why_left.empty(); });
+  double most_of_hosts_time_;                    ///< that a graft may be expected to take
   std::map<int, std::pair<Group, Graft>> made_;  ///< by first member
 };
 

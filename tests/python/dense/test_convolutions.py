@@ -141,7 +141,9 @@ def test_a_filter_that_another_node_reads_stays_as_it_is():
 def test_convolutions_are_grafted_by_default_where_they_may_use_the_tensor_cores(dtype, tf32, is_taken):
     model = mobile_network(dtype)
     grafted = opgraft.build(model, arch=[], tf32=tf32)
-    before, after = ([node for node in each.graph.node if "Conv" in node.op_type] for each in (model, grafted))
+    before, after = (
+        [node.input[:2] for node in each.graph.node if "Conv" in node.op_type] for each in (model, grafted)
+    )
     assert after == ([] if is_taken else before)
     assert any(each.name.endswith("_channels_last") for each in grafted.graph.initializer) == is_taken
 
