@@ -6,38 +6,32 @@ graft's function folds it.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
-from .. import _core
-from .._interrupts import interruptible
 from .._model.attributes import given_attributes
 from .._model.constants import Stored, constants, element_type, is_small, values
-from .._model.convert import to_core_graph
 from .._model.files import Model
 from .._model.graphs import STANDARD_DOMAINS, drop, is_constant, label, names_within, operators_of, reads, unused_name
 
 
 def store_filters(
-    model: Model, operators: list[NodeProto], chosen: list[int] | None, types: Collection[int]
-) -> tuple[list[NodeProto], list[int] | None]:
-    """Returns the operators and the chosen, with the new nodes.
-
-    `chosen` are positions in `operators`, or None where the compiler chooses, and takes the filters of these `types`.
-    """
+    model: Model, operators: Sequence[NodeProto], chosen: Sequence[int], *, tf32: bool
+) -> tuple[Sequence[NodeProto], Sequence[int]]:
+    """Those of the `chosen` positions in `operators`. Returns both, with the new nodes."""
     graph, fixed = model.proto.graph, constants(model)
     ends = {value.name for value in [*graph.input, *graph.output]}
-    taken = set(_convolutions_to_take(model, operators, fixed, types) if chosen is None else chosen)
+    taken = set(chosen)
     orders: dict[str, set[tuple[int, ...]]] = defaultdict(set)
     readers = {}
     for index, node in enumerate(operators):
         for position, name in enumerate(reads(node)):
             if name in fixed and name not in ends and not is_small(fixed[name]):
                 is_filter = index in taken and position == 1 and _has_filter(node)
-                orders[name].add(_order(node, fixed[name], types) if is_filter else ())
+                orders[name].add(_order(node, fixed[name], tf32) if is_filter else ())
                 readers[name] = node
     # One that anything else reads would be in memory twice.
     moved = {name: order for name, (order, *others) in orders.items() if order and not others}
@@ -53,17 +47,7 @@ def store_filters(
     drop(graph.initializer, lambda tensor: tensor.name in moved)
     drop(graph.sparse_initializer, lambda sparse: sparse.values.name in moved)
     drop(graph.node, lambda node: is_constant(node) and node.output[0] in moved)
-    return operators_of(graph), chosen and [*range(len(moved)), *(len(moved) + index for index in chosen)]
-
-
-def _convolutions_to_take(
-    model: Model, operators: Sequence[NodeProto], fixed: Mapping[str, Stored], types: Collection[int]
-) -> list[int]:
-    filters = {at: fixed.get(node.input[1]) for at, node in enumerate(operators) if _has_filter(node)}
-    if not (wanted := [at for at, each in filters.items() if each is not None and element_type(each) in types]):
-        return []
-    obstacles = interruptible(lambda: _core.obstacles(to_core_graph(model, operators)))
-    return [at for at in wanted if not obstacles[at].reason]
+    return operators_of(graph), [*range(len(moved)), *(len(moved) + index for index in chosen)]
 
 
 def _has_filter(node: NodeProto) -> bool:
@@ -71,11 +55,11 @@ def _has_filter(node: NodeProto) -> bool:
     return is_known and len(node.input) > 1
 
 
-def _order(node: NodeProto, weight: Stored, types: Collection[int]) -> tuple[int, ...]:
+def _order(node: NodeProto, weight: Stored, tf32: bool) -> tuple[int, ...]:
     """Empty where the filter is best left as it is."""
     shape = weight.dims
     # In TF32, wgmma reads both operands along the sum.
-    is_tf32 = element_type(weight) == TensorProto.FLOAT and TensorProto.FLOAT in types
+    is_tf32 = tf32 and element_type(weight) == TensorProto.FLOAT
     if node.op_type == "MatMul":
         return (1, 0) if is_tf32 and len(shape) == 2 and math.gcd(*shape) % 8 == 0 else ()
     if math.prod(shape[2:]) == 1:

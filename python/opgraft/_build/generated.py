@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from .. import _core
 from .._hosts.devices import trust
@@ -92,7 +92,7 @@ class Generator:
         self,
         model: Model,
         operators: Sequence[NodeProto],
-        chosen: list[int] | None,
+        chosen: Sequence[int] | None,
         coverage: Coverage,
         takes_fused_nodes: bool,
         slower: Collection[str],
@@ -120,7 +120,7 @@ class Generator:
             self._preparation(model, operators, choice(operators, None)) if chosen is None else (chosen, set())
         )
         if not is_subgraph:  # which only borrows its constants
-            operators, positions = store_filters(model, operators, anchors, [TensorProto.FLOAT] * self.options.tf32)
+            operators, positions = store_filters(model, operators, anchors, tf32=self.options.tf32)
             chosen = chosen and positions
         biases = Biases(model)
         operators, grafting, notes = self.host.fit(model, biases.move(biased) if biased else operators, chosen, plan)
