@@ -189,10 +189,18 @@ class AttentionWriter {
     return matrices() * ceil_div(units_of_matrix(), tiling.units());
   }
 
+  /// A mask that is summed up is read only in the few tiles that it crosses, but a matrix of biases in all.
+  [[nodiscard]] bool loads_every_score() const {
+    constexpr VarSet kMatrix = bit(kRowAxis) | bit(kColumnAxis);
+    return !attention_.state && std::ranges::any_of(reachable({attention_.score}), [](Value value) {
+      return value->kind == ValueNode::Kind::Load && (value->vars & kMatrix) == kMatrix;
+    });
+  }
+
   /// A formula reads masks and biases for two keys at once, if their number is even. Where that is open, it takes a
-  /// second version, which only the `is_main` one is worth.
+  /// second version, which the `is_main` one is worth, and any other that has a load for every score.
   void add_by_lanes(Index when, bool is_main, const std::function<void(int)>& write) {
-    if (attention_.score && (is_main || mod(attention_.keys, 2) == 0))
+    if (attention_.score && (is_main || mod(attention_.keys, 2) == 0 || loads_every_score()))
       versions_.add(has_keys() * when, [&] { write(2); });
     versions_.add(has_keys() * when, [&] { write(1); });
   }
