@@ -111,3 +111,18 @@ def test_biases_stay_unless_the_choice_is_for_onnxruntime(options):
     grafted = built(model_of(ACTIVATED), **options)
     assert hosts_nodes(grafted).startswith("Conv+")
     assert len(graft_nodes(grafted)) == ("op_types" in options)
+
+
+@pytest.mark.parametrize(("opset", "kept"), [(8, "Gemm+"), (11, "Gemm")])
+def test_an_old_model_whose_weights_are_inputs_too(opset, kept):
+    body = "c = Conv(x, k, b)  m = ReduceMax<axes=[1], keepdims=0>(c)  g = Gemm(m, w, b)  y = Sin(g)"
+    model = model_of(body, "float[n, 4] y", opset=opset, ir_version=3)
+    weights = model.graph.initializer
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in weights)
+    assert hosts_nodes(built(model)) == f"Conv {kept}"
+
+
+def test_a_bias_in_a_file_of_its_own(tmp_path):
+    onnx.save(model_of(ACTIVATED), tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert hosts_nodes(opgraft.build(tmp_path / "model.onnx", tmp_path / "fast.onnx", arch=[])) == "Conv"
+    assert_same(stock_run(tmp_path / "fast.onnx", FEEDS), stock_run(model_of(ACTIVATED), FEEDS))
