@@ -1,6 +1,5 @@
 """The torch.compile peer. Tuning it takes far longer than timing it, so each workload has a process of its own."""
 
-import multiprocessing
 import os
 import tempfile
 import time
@@ -16,6 +15,7 @@ import torch
 from ..harness.calls import TorchCall
 from ..harness.clocks import time_on_gpu
 from ..harness.files import locked
+from ..harness.forks import forking_after
 from ..harness.record import Timing
 from .cases import CASES
 from .formulas import FORMULAS
@@ -44,10 +44,7 @@ class Tuners:
     """The processes tune at once. Each then waits until it is asked to time its kernel, on an idle GPU."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        # Importing Inductor asks whether there is a GPU. Unless NVML answers, a fork can no longer use it.
-        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, "torch._dynamo", "torch._inductor.compile_fx", "triton"])
+        context = forking_after(__name__)
         self._lock = tempfile.TemporaryDirectory()
         self._processes = []
         self._cores = _Cores.divide()

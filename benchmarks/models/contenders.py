@@ -38,7 +38,8 @@ from .group import (
 from .networks import network
 
 _DEVICE = "cuda"
-_TUNING_PROCESSES = 2  # tuning compiles hundreds of candidates
+# Tuning compiles hundreds of candidates.
+_TUNING = {"freezing": True, "compile_threads": 2, "worker_start_method": "fork"}
 _TYPES = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
@@ -74,7 +75,7 @@ def in_torch(model: str, batch: int, name: str, dtype: torch.dtype) -> Prepared:
         )
     compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if name == TUNED else None)
     graph = torch.cuda.CUDAGraph()
-    settings = {"freezing": True, "compile_threads": _TUNING_PROCESSES} if name == TUNED else {}
+    settings = _TUNING if name == TUNED else {}
     with torch.no_grad(), import_module("torch._inductor.config").patch(settings):
         # Until its pool is up, the tuner compiles in threads, which hold the GIL while it times its candidates.
         import_module("torch._inductor.async_compile").AsyncCompile.wait_pool_ready()

@@ -2,7 +2,6 @@
 
 import gc
 import mmap
-import multiprocessing
 import os
 import statistics
 import time
@@ -16,6 +15,7 @@ from typing import Any
 import onnxruntime
 import torch
 
+from ..harness.forks import forking_after
 from ..harness.record import ONNXRUNTIME, OURS, Recorder, Timing, WrongResultError
 from .cases import CASES
 from .contenders import Contender, Prepared, in_onnxruntime, in_torch
@@ -72,7 +72,7 @@ def _measure_together(models: list[str], dtype: torch.dtype, options: Namespace,
 
 class _Worker:
     def __init__(self, job: Callable[[], Prepared]) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = forking_after(__name__, "timm", "transformers.modeling_utils", "onnxscript")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(job, theirs))
         self._process.start()
