@@ -19,12 +19,14 @@ enum Integers : std::uint8_t { OperandType, ResultType, AllowsTf32, Rows, Column
 }  // namespace matmul
 
 /// cuBLASLt: out[batch][row][column] = the sum over k of left[batch][row][k] * right[batch][k][column], in one type and
-/// with float32 sums. The buffers are those of `matmul`. `out` is dense, `left` has unit stride along k, and `right`
-/// along k or along its columns. An operand's pitch is its other stride. Offsets and strides are in elements.
+/// with float32 sums. `out` is dense, `left` has unit stride along k, and `right` along k or along its columns. An
+/// operand's pitch is its other stride. Offsets and strides are in elements.
 namespace product {
 
 inline constexpr const char* kFunction = "cublaslt.product";
 
+/// The buffers are those of `matmul`, and perhaps this one, with a term for each column. The depth is then not 0.
+inline constexpr int kBias = matmul::BufferCount;
 enum Integers : std::uint8_t {
   ElementType,
   Batches,

@@ -11,6 +11,7 @@
 
 #include "compiler/anchors/product_tiling.hpp"
 #include "compiler/anchors/versions.hpp"
+#include "compiler/fusion/epilogues.hpp"
 #include "program/library_calls.hpp"
 
 namespace opgraft::compiler {
@@ -195,7 +196,7 @@ class ProductWriter {
         std::nullopt);
   }
 
-  /// Fusion has given the product no epilogue, so its one store is the dense result.
+  /// Fusion has given the product no epilogue but a bias, so its one store is the dense result.
   void add_library() {
     namespace names = program::product;
     constexpr int kWorkspaceBytes = 4 << 20;
@@ -214,6 +215,7 @@ class ProductWriter {
           {versions_.memory(left.tensor).buffer, versions_.memory(right.tensor).buffer,
            versions_.memory(epilogue.stores.front().tensor).buffer, versions_.scratch(kWorkspaceBytes)},
           {}};
+      if (const auto bias = library_bias(kernel_)) call.buffers.push_back(versions_.memory(*bias).buffer);
       const auto type = static_cast<int>(kernel_.anchor().result->dtype);
       for (const Index integer : Shape{type, batches_, rows_, epilogue.columns, product_.depth, left.offset, left_pitch,
                                        left.strides[kBatchAxis], right.offset, right_pitch, right.strides[kBatchAxis],

@@ -67,7 +67,8 @@ void Epilogues::choose(const std::function<bool(const Anchor&)>& is_for_library)
       // What would have been the epilogue still ends a kernel. A stream of residuals would otherwise be summed up
       // again by every layer, from all the products before it.
       stored_.insert(all.back().places.rbegin()->first);
-      all.resize(1);
+      all.erase(std::remove_if(all.begin() + 1, all.end(), [&](const Epilogue& each) { return !only_adds_bias(each); }),
+                all.end());
     } else if (anchors_.convolves && stored_.insert(all.back().places.rbegin()->first).second) {
       // A residual that is activated before the next convolution is stored both ways.
       std::vector<Epilogue> longer = candidates(anchor);
@@ -83,6 +84,12 @@ void Epilogues::choose(const std::function<bool(const Anchor&)>& is_for_library)
     if (std::ranges::none_of(all | std::views::reverse, is_adopted))
       throw std::logic_error("an anchor has no epilogue");
   }
+}
+
+bool Epilogues::only_adds_bias(const Epilogue& epilogue) const {
+  const auto built = build(epilogue);
+  const auto* kernel = std::get_if<AnchoredKernel>(&built);
+  return kernel != nullptr && library_bias(*kernel).has_value();
 }
 
 AnchoredKernel Epilogues::kernel_for(int tensor) const { return std::get<AnchoredKernel>(build(chosen_.at(tensor))); }
@@ -285,6 +292,26 @@ bool Epilogues::adopt(const Epilogue& epilogue) {
   }
   chosen_.emplace(kernel.stores.back().tensor, epilogue);
   return true;
+}
+
+std::optional<int> library_bias(const AnchoredKernel& kernel) {
+  const Kernel& epilogue = kernel.parts.front().epilogue;
+  const Tensor result = kernel.anchor().result;
+  const Index depth = std::get<Product>(kernel.anchor().work).depth;
+  const std::vector<Value> loads = epilogue.loads();
+  if (loads.size() != 1 || epilogue.stores.size() != 1 || size_of(result->dtype) > 4 || less(0, depth) != 1 ||
+      !has_whole_vectors(kernel.anchor()))
+    return std::nullopt;
+  const Coords place = axis_vars(result->shape);
+  const Value bias = loads.front();
+  const Store& store = epilogue.stores.front();
+  if (bias->dtype != result->dtype || bias->indices != std::vector{place[kColumnAxis], Index(1)} ||
+      store.offset != linearize(place, result->shape))
+    return std::nullopt;
+  const Value sum = handed_in(0, place[kColumnAxis]);
+  const Value term = cast(bias, sum->dtype);
+  const bool adds = store.value == cast(sum + term, result->dtype) || store.value == cast(term + sum, result->dtype);
+  return adds ? std::optional(static_cast<int>(bias->number)) : std::nullopt;
 }
 
 std::optional<AnchoredKernel> in_one_launch(AnchoredKernel kernel, const AnchoredKernel& next) {

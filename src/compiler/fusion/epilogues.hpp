@@ -63,6 +63,7 @@ class Epilogues {
   /// The last tensor of an interleaved epilogue, in one half of a head. None if it reads beyond the two halves.
   [[nodiscard]] Value rotated(const Epilogue& epilogue, int half, const std::map<int, Value>& values,
                               Inliner& inliner) const;
+  [[nodiscard]] bool only_adds_bias(const Epilogue& epilogue) const;
   bool adopt(const Epilogue& epilogue);
 
   const Lowered& lowered_;
@@ -77,5 +78,9 @@ class Epilogues {
 
 /// `kernel` with the one part of `next` too, if they can share a launch.
 std::optional<AnchoredKernel> in_one_launch(AnchoredKernel kernel, const AnchoredKernel& next);
+
+/// The tensor of biases, if adding them is all that a product's epilogue does. cuBLASLt's other epilogues would change
+/// results: its GELU is an approximation, and its ReLU need not keep a NaN.
+std::optional<int> library_bias(const AnchoredKernel& kernel);
 
 }  // namespace opgraft::compiler

@@ -14,7 +14,7 @@ namespace opgraft::compiler {
 
 struct Fusing {
   bool may_copy = false;  ///< some kernels may only prepare copies: see relayout.hpp
-  /// Tells the products that a library computes, which therefore get no epilogue.
+  /// Tells the products that a library computes, which therefore get no epilogue but a bias.
   std::function<bool(const Anchor&)> is_for_library = [](const Anchor&) { return false; };
 };
 

@@ -32,6 +32,9 @@ constexpr int kComputeFloat64 = 70;
 constexpr int kComputeTf32 = 77;
 constexpr int kProductTransposesFirst = 3;
 constexpr int kTranspose = 1;
+constexpr int kProductEpilogue = 7;
+constexpr int kEpilogueBias = 4;
+constexpr int kProductBias = 8;
 constexpr int kLayoutBatches = 5;
 constexpr int kLayoutBatchStride = 6;
 constexpr int kPreferenceWorkspace = 1;
@@ -132,6 +135,7 @@ struct Problem {
   bool right_runs_along_depth;
   std::int64_t batches;
   Matrix left, right, out;
+  bool adds_bias = false;
   std::size_t workspace_bytes = 0;
   std::uint32_t alignment = 1;
 
@@ -170,7 +174,6 @@ Problem strided_problem(std::span<const std::int64_t> given) {
 
 /// cuBLASLt's matrices are column-major, so it computes the transposed product, with `right` first.
 struct Solution {
-  Owned product;
   Owned right;
   Owned left;
   Owned out;
@@ -221,45 +224,65 @@ class Matmul final : public LibraryFunction {
     if (out.bytes == 0) return false;
     if (!buffers[matmul::Out].is_writable) throw Error("a matrix product would write to an input");
     const LibraryBuffer& workspace = buffers[matmul::Workspace];
+    problem.adds_bias = buffers.size() > product::kBias;
+    const Extent bias = problem.adds_bias
+                            ? extent_of(buffers[product::kBias], problem.result, {problem.out.length, 1, 0}, 1)
+                            : Extent{nullptr, 0};
     const auto bits = [](const Extent& extent) { return std::bit_cast<std::uintptr_t>(extent.start); };
     problem.workspace_bytes = workspace.is_writable ? workspace.bytes : 0;
-    problem.alignment = 1U << static_cast<unsigned>(std::countr_zero(bits(left) | bits(right) | bits(out) | 256U));
+    problem.alignment =
+        1U << static_cast<unsigned>(std::countr_zero(bits(left) | bits(right) | bits(out) | bits(bias) | 256U));
 
     // The library loads a kernel when it is first used, which must not spoil another thread's capture.
     const SetUpScope scope(driver(), context_);
-    if (problem.left.length == 0) {
+    if (problem.left.length == 0 && !problem.adds_bias) {
       driver().check(driver().fill(out.start, 0, out.bytes, stream), "fill GPU memory");
       return true;
     }
-    const std::shared_ptr<const Solution> solution = solved(problem);
+    // Layers of one size share a solution, but not their bias.
+    const Owned operation = describe(problem, bias.start);
+    const std::shared_ptr<const Solution> solution = solved(problem, operation.get());
     static constexpr std::array<float, 2> kSingles{1, 0};
     static constexpr std::array<double, 2> kDoubles{1, 0};
     const auto factor = [&](std::size_t index) -> const void* {
       if (problem.operands == DType::Float64) return &kDoubles[index];
       return &kSingles[index];
     };
-    check(
-        api_.multiply(handle_.get(), solution->product.get(), factor(0), right.start, solution->right.get(), left.start,
-                      solution->left.get(), factor(1), out.start, solution->out.get(), out.start, solution->out.get(),
-                      &solution->choice.algorithm, workspace.address, problem.workspace_bytes, stream),
-        "multiply two matrices");
+    check(api_.multiply(handle_.get(), operation.get(), factor(0), right.start, solution->right.get(), left.start,
+                        solution->left.get(), factor(1), out.start, solution->out.get(), out.start, solution->out.get(),
+                        &solution->choice.algorithm, workspace.address, problem.workspace_bytes, stream),
+          "multiply two matrices");
     return true;
   }
 
  private:
   static constexpr std::size_t kRememberedProblems = 256;
 
-  std::shared_ptr<const Solution> solved(const Problem& problem) const {
+  std::shared_ptr<const Solution> solved(const Problem& problem, Handle operation) const {
     const std::scoped_lock lock(mutex_);
     if (const auto known = solutions_.find(problem); known != solutions_.end()) return known->second;
     if (solutions_.size() == kRememberedProblems) solutions_.clear();
-    return solutions_.emplace(problem, std::make_shared<const Solution>(solve(problem))).first->second;
+    return solutions_.emplace(problem, std::make_shared<const Solution>(solve(problem, operation))).first->second;
   }
 
-  Solution solve(const Problem& problem) const {
+  Owned describe(const Problem& problem, const void* bias) const {
     const bool is_double = problem.operands == DType::Float64;
     const bool uses_tf32 = problem.allows_tf32 && problem.operands == DType::Float32;
     const int compute = is_double ? kComputeFloat64 : uses_tf32 ? kComputeTf32 : kComputeFloat32;
+    Owned made = make(api_.create_product, api_.destroy_product, compute, is_double ? kTypeFloat64 : kTypeFloat32);
+    const auto set = [&](int attribute, auto value) {
+      check(api_.set_product(made.get(), attribute, static_cast<const void*>(&value), sizeof value),
+            "prepare a matrix product");
+    };
+    if (problem.right_runs_along_depth) set(kProductTransposesFirst, kTranspose);
+    if (problem.adds_bias) {
+      set(kProductEpilogue, kEpilogueBias);
+      set(kProductBias, bias);
+    }
+    return made;
+  }
+
+  Solution solve(const Problem& problem, Handle operation) const {
     const auto layout = [&](DType dtype, const Matrix& matrix) {
       Owned made =
           make(api_.create_layout, api_.destroy_layout, cuda_type(dtype), static_cast<std::uint64_t>(matrix.length),
@@ -273,13 +296,8 @@ class Matmul final : public LibraryFunction {
       }
       return made;
     };
-    Solution solution{make(api_.create_product, api_.destroy_product, compute, is_double ? kTypeFloat64 : kTypeFloat32),
-                      layout(problem.operands, problem.right), layout(problem.operands, problem.left),
+    Solution solution{layout(problem.operands, problem.right), layout(problem.operands, problem.left),
                       layout(problem.result, problem.out)};
-    if (problem.right_runs_along_depth) {
-      check(api_.set_product(solution.product.get(), kProductTransposesFirst, &kTranspose, sizeof kTranspose),
-            "prepare a matrix product");
-    }
 
     const Owned preference = make(api_.create_preference, api_.destroy_preference);
     const auto prefer = [&](int attribute, auto value) {
@@ -289,8 +307,8 @@ class Matmul final : public LibraryFunction {
     prefer(kPreferenceReductions, kReduceInComputeType);  // the others round partial sums to the result's type
     for (const int attribute : kPreferenceAlignments) prefer(attribute, problem.alignment);
     int found = 0;
-    check(api_.choose(handle_.get(), solution.product.get(), solution.right.get(), solution.left.get(),
-                      solution.out.get(), solution.out.get(), preference.get(), 1, &solution.choice, &found),
+    check(api_.choose(handle_.get(), operation, solution.right.get(), solution.left.get(), solution.out.get(),
+                      solution.out.get(), preference.get(), 1, &solution.choice, &found),
           "find a kernel for a matrix product");
     if (found == 0) throw Error("cuBLASLt has no kernel for this matrix product");
     return solution;
@@ -309,7 +327,8 @@ class Matmul final : public LibraryFunction {
 std::unique_ptr<const LibraryFunction> prepare_matmul(const program::LibraryCall& call, Handle context) {
   const bool is_dense = call.function == matmul::kFunction;
   const std::size_t integers = is_dense ? std::size_t{matmul::IntegerCount} : std::size_t{product::IntegerCount};
-  if (call.buffers.size() != matmul::BufferCount || call.integers.size() != integers) {
+  const bool has_bias = !is_dense && call.buffers.size() == product::kBias + 1;
+  if ((call.buffers.size() != matmul::BufferCount && !has_bias) || call.integers.size() != integers) {
     throw Error("the Program is invalid: a matrix product has the wrong number of arguments");
   }
   return std::make_unique<const Matmul>(context, is_dense ? dense_problem : strided_problem);

@@ -8,7 +8,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
-from dense_models import built, checked, kernels, noise
+from dense_models import built, checked, kernels, noise, weight
 
 import opgraft
 from opgraft import _core
@@ -83,10 +83,13 @@ class Case:
         return versions
 
 
-def versions_in(grafted, plan):
+def plans_of(grafted):
     (node,) = graft_nodes(grafted)
-    plans = json.loads(_core.Program(program_of(node).raw_data).manifest()[0])["plans"]
-    (steps,) = (each["steps"] for each in plans if each["label"].startswith(plan))
+    return json.loads(_core.Program(program_of(node).raw_data).manifest()[0])["plans"]
+
+
+def versions_in(grafted, plan):
+    (steps,) = (each["steps"] for each in plans_of(grafted) if each["label"].startswith(plan))
     return [step["label"].partition(", ")[2] for step in steps if "product" in step["label"]]
 
 
@@ -182,6 +185,20 @@ def test_an_epilogue_stores_several_outputs(device):
         narrow=noise(72, 8),
     )
     assert kernels(checked(model, grafted, device, x=noise(70, 40))) == ["product", "product"]
+
+
+def test_cublaslt_adds_a_bias_itself_and_leaves_the_rest_to_a_kernel(device):
+    text = """(float16[b, s, 40] x, float16[b, 72, 24] z) => (float16[b, s, 24] y) {
+        p = MatMul(x, w)  q = Add(p, first)  r = MatMul(q, z)  t = Add(second, r)  u = MatMul(t, v)  h = Add(u, third)
+        y = Relu(h)
+    }"""
+    weights = {"w": weight(40, 72), "v": weight(24, 24), "first": noise(72), "second": noise(24)}
+    model, grafted = built(text, device, plan="cublaslt", third=noise(24, seed=1), **weights)
+    (steps,) = (plan["steps"] for plan in plans_of(grafted) if plan["label"] == "cublaslt")
+    assert [len(step["buffers"]) for step in steps if "cuBLASLt" in step["label"]] == [5, 5, 5]
+    if device == "cuda":
+        record = checked(model, grafted, device, 4e-3, x=noise(3, 37, 40), z=noise(3, 72, 24, scale=0.1))
+        assert kernels(record) == ["product", "product", "product", "pointwise"]
 
 
 def test_tf32_takes_float32_products_and_their_attention_to_the_tensor_cores(device):
