@@ -17,7 +17,7 @@ from ._model.arrays import Array, onnx_type
 from ._model.constants import Stored, stored_in, values
 from ._model.control_flow import is_control_flow, run_control_flow
 from ._model.excerpts import excerpt
-from ._model.expansion import MAX_NESTING, LocalFunctions
+from ._model.expansion import LocalFunctions
 from ._model.feeds import checked_feeds
 from ._model.files import Model, ModelLike, load
 from ._model.grafts import Graft, find_grafts
@@ -143,10 +143,10 @@ class _Execution(Generic[_Ours]):
         """Nodes in different graphs may have the same outputs."""
         return next((each for each in self._grafts.get(tuple(node.output), []) if each.node == node), None)
 
-    def _holds_ours(self, node: NodeProto, depth: int = 0) -> bool:
-        graphs = [*subgraphs(node), *filter(None, [self._local.body_of(node) if depth < MAX_NESTING else None])]
+    def _holds_ours(self, node: NodeProto) -> bool:
+        graphs = [*subgraphs(node), *filter(None, [self._local.body_of(node)])]
         inside = (inner for graph in graphs for inner in graph.node)
-        return self._graft(node) is not None or any(self._holds_ours(inner, depth + 1) for inner in inside)
+        return self._graft(node) is not None or any(map(self._holds_ours, inside))
 
 
 def _stages(operators: Sequence[NodeProto], is_ours: Callable[[NodeProto], bool]) -> Iterator[list[NodeProto]]:

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from .._model.constants import constant_value, is_small
 from .._model.convert import operator_version
-from .._model.expansion import MAX_NESTING, LocalFunctions
+from .._model.expansion import LocalFunctions
 from .._model.graphs import (
     STANDARD_DOMAINS,
     drop,
@@ -19,8 +19,10 @@ from .._model.graphs import (
     names_within,
     nodes_within,
     rename_within,
+    replace_nodes,
     standard_opset,
     subgraphs,
+    tensors_in,
     unused_name,
 )
 from .._model.pool import is_graft
@@ -46,14 +48,9 @@ def inline_calls(model: ModelProto, is_wanted: Callable[[NodeProto, list[NodePro
 def _separate_scopes(body: GraphProto) -> None:
     """Branches may share names, and a loop's body may hide an outer one."""
     seen, taken = names_in(body), names_within(body)
-
-    def separate(inner: GraphProto) -> None:
-        fresh = {name: unused_name(name, taken) for name in sorted(names_in(inner) & seen)}
-        rename_within(inner, lambda name: fresh.get(name, name))
-        seen.update(names_in(inner))
-
     for inner in graphs_within(body.node):
-        separate(inner)
+        rename_within(inner, {name: unused_name(name, taken) for name in sorted(names_in(inner) & seen)})
+        seen.update(names_in(inner))
 
 
 class _Inliner:
@@ -67,28 +64,20 @@ class _Inliner:
         count = len(self.inlined)
         nodes = [each for node in graph.node for each in self._written_out(node, graph)]
         if len(self.inlined) > count:
-            edited = GraphProto(node=nodes)
-            del graph.node[:]
-            graph.node.extend(edited.node)
+            replace_nodes(graph, nodes)
         for node in graph.node:
             for subgraph in subgraphs(node):
                 self.edit(subgraph)
 
     def _written_out(self, call: NodeProto, graph: GraphProto) -> Iterator[NodeProto]:
-        try:
-            inside = list(self._inside(call, 0))
-        except RecursionError:
-            inside = []
+        inside = list(self._inside(call))
         if not inside or not self._is_wanted(call, inside) or (body := self._body(call)) is None:
             yield call
             return
         self.inlined.append(
             (NodeProto(name=call.name, op_type=call.op_type, domain=call.domain, output=call.output), inside)
         )
-        names: dict[str, str] = {
-            "": "",
-            **{formal.name: actual for formal, actual in zip(body.input, call.input, strict=False)},
-        }
+        names = {formal.name: actual for formal, actual in zip(body.input, call.input, strict=False)}
         _separate_scopes(body)
         returned = {value.name for each in graphs_within(body.node) for value in each.output}
         movable = (node for node in nodes_within(body) if returned.isdisjoint(node.output))
@@ -98,30 +87,24 @@ class _Inliner:
             drop(each.node, lambda node: not weights.keys().isdisjoint(node.output))
         results = [(formal.name, actual) for formal, actual in zip(body.output, call.output, strict=False) if actual]
         copies = [(name, actual) for name, actual in results if names.setdefault(name, actual) != actual]
-
-        def rename(name: str) -> str:
-            if name not in names:
-                names[name] = unused_name(f"{label(call)}/{name}", self._taken)
-            return names[name]
-
         # A function's value_info need not hold for every call, but only it gives the types of a graft's outputs.
         typed = {name for node in body.node if is_graft(node) for name in node.output} - names.keys()
         drop(body.value_info, lambda value: value.name not in typed)
-        rename_within(body, rename)
+        own = {name for each in [body, *graphs_within(body.node)] for name in tensors_in(each)} - names.keys()
+        names |= {name: unused_name(f"{label(call)}/{name}", self._taken) for name in sorted(own)}
+        rename_within(body, names)
         graph.value_info.extend(body.value_info)
         for node in body.node:
             yield from self._written_out(node, graph)
         for name, actual in copies:
-            yield onnx.helper.make_node("Identity", [rename(name)], [actual])
+            yield onnx.helper.make_node("Identity", [names[name]], [actual])
         imported = {each.domain for each in self._model.opset_import} | set(STANDARD_DOMAINS)
         self._model.opset_import.extend(each for each in self._local.opsets(call) if each.domain not in imported)
 
-    def _inside(self, call: NodeProto, depth: int) -> Iterator[NodeProto]:
-        if depth > MAX_NESTING:
-            raise RecursionError
+    def _inside(self, call: NodeProto) -> Iterator[NodeProto]:
         for node in nodes_within(self._body(call) or GraphProto()):
             yield node
-            yield from self._inside(node, depth + 1)
+            yield from self._inside(node)
 
     def _body(self, call: NodeProto) -> GraphProto | None:
         """None too where the nodes would mean something else in the model, or the host has a kernel for the call."""

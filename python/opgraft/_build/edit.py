@@ -13,12 +13,16 @@ from .._model.grafts import End, make_graft_node
 from .._model.graphs import (
     all_nodes,
     drop,
+    drop_unread_constants,
     given_names,
+    import_domains,
     is_constant,
     label,
     nodes_within,
     reads,
+    replace_nodes,
     sorted_nodes,
+    tensors_in,
     unused_name,
 )
 from .._model.merging import stamp_grafts
@@ -53,18 +57,11 @@ def insert_grafts(
         for index, node in enumerate(operators)
         if index in in_place_of or index not in removed
     ]
-    still_read = {name for node in nodes for name in reads(node)} | {value.name for value in graph.output}
-    unread = {name for index in removed for name in reads(operators[index])} - still_read
-    nodes[:0] = [node for node in graph.node if is_constant(node) and unread.isdisjoint(node.output)]
-
+    freed = {name for index in removed for name in reads(operators[index])}
     allow_functions(model)
-    unread -= {value.name for value in graph.input}
-    drop(graph.initializer, lambda tensor: tensor.name in unread)
-    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
-    ordered = GraphProto(node=sorted_nodes(nodes, given_names(graph)))
-    del graph.node[:]
-    graph.node.extend(ordered.node)
-    existing = given_names(graph) | {name for node in graph.node for name in node.output}
+    replace_nodes(graph, sorted_nodes([*filter(is_constant, graph.node), *nodes], given_names(graph)))
+    drop_unread_constants(graph, freed)
+    existing = tensors_in(graph)
     drop(graph.value_info, lambda value: value.name not in existing)
     describe_tensors(graph, [output for graft in grafts for output in graft.outputs])
     stamp_grafts(model)
@@ -93,8 +90,7 @@ def new_graft_name(members: Sequence[NodeProto], taken: set[str]) -> str:
 
 def allow_functions(model: ModelProto) -> None:
     raise_ir_version(model, _FUNCTIONS_IR_VERSION)
-    if all(entry.domain != DOMAIN for entry in model.opset_import):
-        model.opset_import.add(domain=DOMAIN, version=1)
+    import_domains(model, [DOMAIN])
 
 
 def drop_uncalled_functions(model: ModelProto, candidates: set[tuple[str, str]]) -> None:

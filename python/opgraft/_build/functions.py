@@ -13,14 +13,15 @@ from .._model.files import Model
 from .._model.grafts import ATTRIBUTES, CHANNELS_LAST
 from .._model.graphs import (
     STANDARD_DOMAINS,
+    as_function,
     flat_nodes,
-    free_names,
-    given_names,
     graphs_within,
     initializer_names,
     label,
+    nodes_within,
     rename_within,
     standard_opset,
+    tensors_in,
 )
 from .._model.pool import DOMAIN, Pool
 from .._operators.imports.fallback import is_foreign, write_out
@@ -64,16 +65,10 @@ def _finished_function(
 
 def function_of_model(reference: ModelProto, model: ModelProto, prefix: str) -> FunctionProto:
     """The function, without a name, that does what `reference` does. `model` gains the domains that it uses."""
-    graph = onnx.compose.add_prefix_graph(reference.graph, prefix)
-    function = FunctionProto(
-        domain=DOMAIN,
-        attribute=ATTRIBUTES,
-        input=[value.name for value in graph.input],
-        output=[value.name for value in graph.output],
-        node=flat_nodes(graph),
-    )
+    function = as_function(onnx.compose.add_prefix_graph(reference.graph, prefix))
+    function.domain, function.attribute[:] = DOMAIN, ATTRIBUTES
     function.opset_import.add(domain="", version=standard_opset(model))
-    used = {node.domain for each in [graph, *graphs_within(graph.node)] for node in each.node} - set(STANDARD_DOMAINS)
+    used = {node.domain for node in nodes_within(function)} - set(STANDARD_DOMAINS)
     for entry in (entry for entry in reference.opset_import if entry.domain in used):
         if all(own.domain != entry.domain for own in model.opset_import):
             model.opset_import.append(entry)
@@ -122,14 +117,10 @@ def _function(
                 function.opset_import.extend(each for each in model.proto.opset_import if each.domain == node.domain)
         for attribute in _spelled_out(node, opset):
             if attribute.HasField("g"):
-                copy.attribute.append(
-                    onnx.helper.make_attribute(attribute.name, _body(attribute.g, renamed, opset, prefix))
-                )
-                continue
-            is_tensor = attribute.HasField("t")
-            copy.attribute.append(
-                onnx.helper.make_attribute(attribute.name, inline(attribute.t)) if is_tensor else attribute
-            )
+                attribute = onnx.helper.make_attribute(attribute.name, _body(attribute.g, renamed, opset, prefix))
+            elif attribute.HasField("t"):
+                attribute = onnx.helper.make_attribute(attribute.name, inline(attribute.t))
+            copy.attribute.append(attribute)
     for count, (output, axis) in _missing_counts(graft, body).items():
         shape, at, size = (f"{prefix}{part}{len(function.node)}" for part in ("shape", "axis", "size"))
         add("Shape", [output], [shape])
@@ -145,8 +136,8 @@ def _body(graph: GraphProto, outer: Mapping[str, str], opset: int, prefix: str) 
     """A Scan's body, named by position too."""
     body = GraphProto(name="body", node=flat_nodes(graph), output=graph.output)
     body.input.extend(value for value in graph.input if value.name not in initializer_names(graph))
-    names = {"": ""} | {name: outer[name] for name in free_names(graph)}
-    rename_within(body, lambda name: names.setdefault(name, f"{prefix}step{len(names)}"))
+    own = [*(value.name for value in body.input), *(name for node in body.node for name in node.output if name)]
+    rename_within(body, {**outer, **{name: f"{prefix}step{index}" for index, name in enumerate(own)}})
     for index, node in enumerate(body.node):
         node.CopyFrom(
             NodeProto(
@@ -190,9 +181,7 @@ def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
 
 def unused_prefix(model: ModelProto) -> str:
     """For the names of a function's tensors: TensorRT's parser mistakes one for an outer tensor of the same name."""
-    names: set[str] = set()
-    for graph in [model.graph, *graphs_within(model.graph.node)]:
-        names |= given_names(graph) | {name for node in graph.node for name in node.output}
+    names = {name for graph in [model.graph, *graphs_within(model.graph.node)] for name in tensors_in(graph)}
     prefix = "opgraft_"
     while any(name.startswith(prefix) for name in names):
         prefix += "_"

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from .._model.arrays import Array
 from .._model.constants import constants, stored_in
 from .._model.files import Model
-from .._model.graphs import STANDARD_DOMAINS, drop, label, names_within, reads, standard_opset, subgraphs
+from .._model.graphs import STANDARD_DOMAINS, drop, label, names_read, names_within, standard_opset, subgraphs
 from .._model.imports.terms import FLOAT, INT64, Script, Term
 from .._model.matching import Matcher, Node, Pattern
 from .._model.writer import LOWEST_OPSET, Writer
@@ -38,7 +38,7 @@ def replace_mask_loops(model: Model, is_wanted: Callable[[NodeProto], bool]) -> 
 def _drop_unread(graph: GraphProto, names: set[str]) -> None:
     """The nodes that write only these, if nothing reads them, and so on upwards."""
     while names:
-        names -= {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
+        names -= names_read(graph)
         unread = [node for node in graph.node if names.issuperset(node.output)]
         names = {name for node in unread for name in node.input}
         drop(graph.node, unread.__contains__)

@@ -7,10 +7,10 @@ from onnx import NodeProto, TensorProto, helper
 
 from .. import _core
 from .._model.arrays import HALF_TYPES
-from .._model.convert import to_core_graph
+from .._model.convert import known_tensors
 from .._model.expansion import LocalFunctions
 from .._model.files import Model
-from .._model.graphs import STANDARD_DOMAINS
+from .._model.graphs import op_of
 
 
 class Portable:
@@ -22,8 +22,7 @@ class Portable:
     def nodes(self, body: Sequence[int]) -> Iterator[NodeProto]:
         """The operators at these positions. Calls of the model's own functions are written out."""
         for node in self._local.inlined((self._operators[index] for index in body), f"{self._prefix}call"):
-            is_affected = node.op_type == "MeanVarianceNormalization" and node.domain in STANDARD_DOMAINS
-            tensor = self.tensors.get(node.input[0]) if is_affected else None
+            tensor = self.tensors.get(node.input[0]) if op_of(node) == "MeanVarianceNormalization" else None
             if not tensor or tensor.dtype not in HALF_TYPES:
                 yield node
                 continue
@@ -35,4 +34,4 @@ class Portable:
 
     @cached_property
     def tensors(self) -> dict[str, _core.Declared]:
-        return {each.name: each for each in _core.infer_tensors(to_core_graph(self._model, self._operators), False)}
+        return known_tensors(self._model, self._operators)

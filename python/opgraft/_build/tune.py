@@ -1,9 +1,7 @@
 """`build(tune=True)`: times the ways of grafting a model in the host itself, and keeps the fastest."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 from .._core import Error
 from .._hosts.devices import require_served
@@ -44,7 +42,7 @@ def tuned(model: Model, generator: Generator, shapes: Shapes | None, inputs: Inp
 
 
 def _grafted(model: Model, generator: Generator, *, takes_fused_nodes: bool, slower: set[str]) -> _Candidate:
-    edited = replace(model, proto=copy.deepcopy(model.proto), path=None)
+    edited = model.copy()
     return edited, generator.graft(edited, takes_fused_nodes=takes_fused_nodes, slower=slower)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Error
-from .._model.arrays import Array, cut_to_count, numpy_type, onnx_type
+from .._model.arrays import Array, cut_to_counts, numpy_type, onnx_type
 from .._model.grafts import Graft, payload_hash
 from .._toolchain import cache_folder, find_cxx
 
@@ -101,7 +101,4 @@ def run_program(
     )
     described = zip(result.outputs, program.output_dtypes, result.shapes, strict=True)
     arrays = [data.view(numpy_type(dtype)).reshape(shape) for data, dtype, shape in described]
-    return [
-        cut_to_count(array, exact[0], int(arrays[exact[1]].item()), name) if exact else array
-        for name, array, exact in zip(outputs, arrays, program.exact_sizes, strict=True)
-    ]
+    return cut_to_counts(arrays, program.exact_sizes, outputs)

@@ -17,7 +17,7 @@ from .._model.constants import Stored, constants, element_type, is_small, values
 from .._model.convert import to_core_graph
 from .._model.excerpts import excerpt
 from .._model.files import Model
-from .._model.graphs import STANDARD_DOMAINS, Shape, declared_shape, operators_of, subgraphs
+from .._model.graphs import STANDARD_DOMAINS, Shape, declared_shape, import_domains, op_of, operators_of, subgraphs
 from .._model.pool import is_graft
 from .._model.scopes import scopes
 
@@ -50,7 +50,7 @@ class Question:
 
     @property
     def op(self) -> str:
-        return f"{self.domain}::{self.node.op_type}" if self.domain else str(self.node.op_type)
+        return op_of(self.node)
 
     @property
     def opset(self) -> int:
@@ -93,8 +93,7 @@ class Question:
             for name in filter(None, self.node.output)
         ]
         alone = excerpt(self.model, [self.node], takes, gives, stored).proto
-        if self.domain and all(each.domain != self.domain for each in alone.opset_import):
-            alone.opset_import.add(domain=self.domain, version=1)
+        import_domains(alone, [self.domain])
         return alone
 
     def without_nodes(self) -> ModelProto:

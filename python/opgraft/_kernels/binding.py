@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import Condition, Error
 from .._messages import counted, listed
-from .._model.arrays import FLOAT_TYPES, KERNEL_TYPES, Array, cut_to_count, numpy_type, shape_text, type_name
+from .._model.arrays import FLOAT_TYPES, KERNEL_TYPES, numpy_type, shape_text, type_name
 from .declaration import Attribute, Declaration, Extent, Fill
 from .expressions import Value, element_type_named, evaluate, evaluate_truth, parse
 from .language import Extent3
@@ -84,13 +84,6 @@ class Bound:
         """With None for a size that varies, or that a count gives."""
         exact = self.exact_sizes[output.index]
         return [None if exact and axis == exact[0] else size for axis, size in enumerate(fixed_sizes(output.shape))]
-
-    def cut(self, outputs: Sequence[Array]) -> list[Array]:
-        """From what the kernel wrote to what the node gives."""
-        return [
-            cut_to_count(array, exact[0], int(outputs[exact[1]]), tensor.name) if exact else array
-            for tensor, array, exact in zip(self.outputs, outputs, self.exact_sizes, strict=True)
-        ]
 
     def _exact_size(self, output: Tensor) -> tuple[int, int] | None:
         position = 0

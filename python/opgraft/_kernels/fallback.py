@@ -1,17 +1,18 @@
 """Turns an ONNX reference into the graph of a graft's function: flat, with its attributes in, at the model's opset."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
 import onnx.parser
 import onnx.version_converter
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper
 
 from .._core import Error
 from .._messages import counted
 from .._model.constants import constant_value
-from .._model.graphs import STANDARD_DOMAINS, all_nodes, flat_nodes, graphs_within, is_constant, standard_opset
+from .._model.convert import operator_version
+from .._model.graphs import STANDARD_DOMAINS, all_nodes, as_function, is_constant, nodes_within, standard_opset
 from .binding import Bound, fixed_sizes
 
 _DOMAIN = "dev.opgraft.reference"
@@ -90,7 +91,9 @@ def _functions(bound: Bound, node: NodeProto, model: ModelProto) -> list[Functio
     if isinstance(reference, FunctionProto):
         return [reference]
     if isinstance(reference, ModelProto):
-        return [_graph_as_function(reference.graph, reference.opset_import), *reference.functions]
+        main = as_function(reference.graph, reference.opset_import)
+        main.domain, main.name = _DOMAIN, "Reference"
+        return [main, *reference.functions]
     if is_onnx_reference(reference):
         return [reference.to_function_proto(), *_called_by(reference)]
     key = (node.domain, node.op_type, node.overload)
@@ -124,18 +127,10 @@ def _parse(text: str) -> FunctionProto | ModelProto:
     raise Error(f"its reference is not a function or a model in ONNX's text syntax: {failures[0]}")
 
 
-def _graph_as_function(graph: GraphProto, opsets: Sequence[onnx.OperatorSetIdProto]) -> FunctionProto:
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = [value.name for value in graph.input if value.name not in stored]
-    return helper.make_function(
-        _DOMAIN, "Reference", inputs, [value.name for value in graph.output], flat_nodes(graph), opsets
-    )
-
-
 def _at_opset_of(reference: ModelProto, model: ModelProto) -> ModelProto:
     """Hosts read a function's nodes at the model's opset, whatever the function says."""
     own, wanted = standard_opset(reference), standard_opset(model)
-    nodes = [*reference.graph.node, *(node for graph in graphs_within(reference.graph.node) for node in graph.node)]
+    nodes = nodes_within(reference.graph)
     if wanted and _mean_the_same(nodes, own, wanted):
         return reference
     if own > wanted and _mean_the_same(all_nodes(model), wanted, own):
@@ -157,8 +152,4 @@ def _at_opset_of(reference: ModelProto, model: ModelProto) -> ModelProto:
 
 
 def _mean_the_same(nodes: Iterable[NodeProto], one: int, other: int) -> bool:
-    def version(op_type: str, opset: int) -> int:
-        return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset) else 0
-
-    op_types = {node.op_type for node in nodes if node.domain in STANDARD_DOMAINS}
-    return all(version(op_type, one) == version(op_type, other) for op_type in op_types)
+    return all(operator_version(node, one) == operator_version(node, other) for node in nodes)

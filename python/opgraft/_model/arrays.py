@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import ml_dtypes
@@ -60,12 +60,22 @@ def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def cut_to_count(room: _Room, axis: int, count: int, name: str) -> _Room:
-    """An output of exact size, which its operator wrote to the start of `room`."""
-    if not 0 <= count <= room.shape[axis]:
-        raise BrokenContract(
-            f"it gives {count} as the size of output {name!r}, which has room for 0 to {room.shape[axis]}"
-        )
-    shape = (*room.shape[:axis], count, *room.shape[axis + 1 :])
-    cut: _Room = room.reshape(-1)[: math.prod(shape)].reshape(shape)
+def cut_to_counts(
+    outputs: Sequence[_Room], exact_sizes: Sequence[tuple[int, int] | None], names: Iterable[str]
+) -> list[_Room]:
+    """The named outputs at their exact sizes. An operator writes such an output to the start of its room.
+
+    Each of `exact_sizes` is an axis, and the position of the output that holds its size.
+    """
+    cut = []
+    for name, room, exact in zip(names, outputs, exact_sizes, strict=False):
+        if exact:
+            axis, count = exact[0], int(outputs[exact[1]].item())
+            if not 0 <= count <= room.shape[axis]:
+                raise BrokenContract(
+                    f"it gives {count} as the size of output {name!r}, which has room for 0 to {room.shape[axis]}"
+                )
+            shape = (*room.shape[:axis], count, *room.shape[axis + 1 :])
+            room = room.reshape(-1)[: math.prod(shape)].reshape(shape)
+        cut.append(room)
     return cut

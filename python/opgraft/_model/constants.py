@@ -30,11 +30,15 @@ def stored_values(model: Model) -> dict[str, Stored]:
     return stored_in(model.proto.graph)
 
 
+def initializers(graph: GraphProto) -> dict[str, Stored]:
+    found: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
+    return found | {sparse.values.name: sparse for sparse in graph.sparse_initializer}
+
+
 def stored_in(graph: GraphProto) -> dict[str, Stored]:
     """Its own initializers and Constant nodes."""
-    found: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
-    found |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
-    return found | {node.output[0]: constant_value(node) for node in graph.node if is_constant(node) and node.output}
+    nodes = (node for node in graph.node if is_constant(node) and node.output)
+    return initializers(graph) | {node.output[0]: constant_value(node) for node in nodes}
 
 
 def constants(model: Model) -> dict[str, Stored]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
@@ -16,9 +17,11 @@ from .expansion import LocalFunctions, TensorType, has_standard_function, standa
 from .files import Model
 from .graphs import (
     STANDARD_DOMAINS,
+    as_function,
     captures,
     declared_shape,
     free_names,
+    import_domains,
     is_constant,
     label,
     operators_of,
@@ -56,16 +59,33 @@ def _operator_version(op_type: str, opset: int) -> int:
     return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset) else 0
 
 
-def inferred_graph(model: Model, operators: Sequence[NodeProto], given: Sequence[ValueInfoProto] = ()) -> GraphProto:
-    """After ONNX's own shape inference, on a copy in which large weights are inputs."""
-    fixed = constants(model)
-    original = model.proto
+def known_tensors(model: Model, operators: Sequence[NodeProto]) -> dict[str, _core.Declared]:
+    """Those whose type and rank are known, with the sizes that are expected."""
+    return {each.name: each for each in _core.infer_tensors(to_core_graph(model, operators), proven=False)}
+
+
+def function_tensors(
+    function: FunctionProto, dtypes: Sequence[int], shapes: Sequence[Sequence[int | str | None] | None]
+) -> dict[str, _core.Declared]:
+    """The same for a graft's function, on inputs of these types and shapes."""
+    inputs = list(map(onnx.helper.make_tensor_value_info, function.input, dtypes, shapes))
+    graph = onnx.helper.make_graph(function.node, "function", inputs, [])
+    alone = Model(onnx.helper.make_model(graph, opset_imports=function.opset_import), Path())
+    return known_tensors(alone, operators_of(alone.proto.graph))
+
+
+def likely_shapes(tensors: Mapping[str, _core.Declared]) -> dict[str, list[int]]:
+    """A size that is not known counts as 1."""
+    return {name: [size if isinstance(size, int) else 1 for size in each.shape or []] for name, each in tensors.items()}
+
+
+def outline_of(model: Model, operators: Sequence[NodeProto], given: Sequence[ValueInfoProto] = ()) -> ModelProto:
+    """A copy for ONNX's own tools, in which large weights are inputs."""
+    original, fixed = model.proto, constants(model)
     outline = ModelProto(
         ir_version=max(original.ir_version, 4), opset_import=original.opset_import, functions=original.functions
     )
-    # Old exporters use domains that they do not import, at which the inference would give up.
-    missing = {node.domain for node in operators} - {entry.domain for entry in original.opset_import}
-    outline.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in missing - set(STANDARD_DOMAINS))
+    import_domains(outline, (node.domain for node in operators))  # old exporters leave some out
     outline.graph.node.extend(operators)
     outline.graph.input.extend([*(value for value in original.graph.input if value.name not in fixed), *given])
     outline.graph.output.extend(original.graph.output)
@@ -75,7 +95,12 @@ def inferred_graph(model: Model, operators: Sequence[NodeProto], given: Sequence
             outline.graph.initializer.append(onnx.numpy_helper.from_array(values(model, stored), name))
         else:
             outline.graph.input.append(onnx.helper.make_tensor_value_info(name, element_type(stored), stored.dims))
-    # These are only hints, so a model that the inference rejects can do without them.
+    return outline
+
+
+def inferred_graph(model: Model, operators: Sequence[NodeProto], given: Sequence[ValueInfoProto] = ()) -> GraphProto:
+    """After ONNX's own shape inference. That gives only hints, so a model that it rejects can do without."""
+    outline = outline_of(model, operators, given)
     with suppress(*FAILURES):
         outline = onnx.shape_inference.infer_shapes(outline)
     return outline.graph
@@ -134,13 +159,13 @@ class _Converter:
 
     def convert(self, node: NodeProto, name: str, opset: int, scan_body: _core.Graph | None = None) -> _core.Node:
         attributes = {attribute.name: _attribute(self._model, attribute) for attribute in node.attribute}
-        local = self._local.called_by(node)
+        local = self._local.body_of(node)
         define = function_for_compiler if find_import(node) else standard_function
         is_call = local is not None or find_import(node) or has_standard_function(node, opset)
 
         @cache
         def body(*inputs: TensorType) -> _core.Graph | None:
-            function = local if local is not None else define(node, opset, inputs)
+            function = define(node, opset, inputs) if local is None else as_function(local)
             return None if function is None else self._body(function, name, opset)
 
         return _core.Node(
@@ -156,7 +181,7 @@ class _Converter:
         )
 
     def _body(self, function: FunctionProto, caller: str, opset: int) -> _core.Graph:
-        opset = next((entry.version for entry in function.opset_import if entry.domain in STANDARD_DOMAINS), opset)
+        opset = standard_opset(function) or opset
         fixed = [node for node in function.node if is_constant(node) and node.output and node.attribute]
         return _core.Graph(
             opset,

@@ -4,18 +4,18 @@ Neither library's inliner serves: onnx.inliner drops default attributes, and bot
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
-from .graphs import STANDARD_DOMAINS, nodes_within
+from .graphs import STANDARD_DOMAINS, names_within, nodes_within, rename_within
 from .pool import DOMAIN
 
 TensorType = tuple[int, int]
 """An element type and a rank. The type of an absent input is 0."""
 
-MAX_NESTING = 32
+_MAX_NESTING = 32
 
 
 def has_standard_function(node: NodeProto, opset: int) -> bool:
@@ -49,7 +49,7 @@ def standard_function(node: NodeProto, opset: int, inputs: Sequence[TensorType])
 
 
 class LocalFunctions:
-    """A model's own functions, other than those of its grafts."""
+    """A model's own functions, but for those of its grafts, and those whose calls of each other never end."""
 
     def __init__(self, model: ModelProto) -> None:
         self._functions = {
@@ -58,54 +58,45 @@ class LocalFunctions:
             if function.domain not in (DOMAIN, *STANDARD_DOMAINS)
         }
 
-    def called_by(self, node: NodeProto) -> FunctionProto | None:
-        """With the node's attributes filled in, and the functions that it calls in turn written out."""
-        try:
-            return self._flat(node, 0)
-        except RecursionError:
-            return None
-
     def body_of(self, node: NodeProto) -> GraphProto | None:
         """A copy, with the node's attributes filled in."""
-        if (function := self._functions.get((node.domain, node.op_type, node.overload))) is None:
+        if _callee(node) not in self._functions or _callee(node) not in self._ending:
             return None
+        function = self._functions[_callee(node)]
         bound = _bound(function, node, function.attribute_proto)
         inputs, outputs = ([ValueInfoProto(name=name) for name in names] for names in (bound.input, bound.output))
         return GraphProto(node=bound.node, input=inputs, output=outputs, value_info=function.value_info)
 
     def opsets(self, call: NodeProto) -> Sequence[OperatorSetIdProto]:
-        return list(self._functions[call.domain, call.op_type, call.overload].opset_import)
+        return list(self._functions[_callee(call)].opset_import)
 
     def inlined(self, nodes: Iterable[NodeProto], prefix: str) -> Iterator[NodeProto]:
         """The nodes, with each call replaced by what it stands for. New tensors' names start with `prefix`."""
-        return self._inlined(nodes, prefix, 0)
-
-    def _flat(self, node: NodeProto, depth: int) -> FunctionProto | None:
-        function = self._functions.get((node.domain, node.op_type, node.overload))
-        if function is None:
-            return None
-        if depth > MAX_NESTING:
-            raise RecursionError
-        bound = _bound(function, node, function.attribute_proto)
-        names = {*bound.input, *(name for inner in bound.node for name in inner.output)}
-        nodes = list(self._inlined(bound.node, "_" * (1 + max(map(len, names), default=0)), depth + 1))
-        return FunctionProto(input=bound.input, output=bound.output, node=nodes)
-
-    def _inlined(self, nodes: Iterable[NodeProto], prefix: str, depth: int) -> Iterator[NodeProto]:
         for index, node in enumerate(nodes):
-            function = self._flat(node, depth)
-            if function is None:
+            if (body := self.body_of(node)) is None:
                 yield node
                 continue
-            outer = {"": "", **dict(zip(function.input, node.input, strict=False))}
-            own = f"{prefix}{index}/"
-            for inner in function.node:
-                inner.input[:] = [outer.get(name, own + name) for name in inner.input]
-                inner.output[:] = [outer.get(name, own + name) for name in inner.output]
-                yield inner
-            for name, output in zip(function.output, node.output, strict=False):
-                if output:
-                    yield onnx.helper.make_node("Identity", [outer.get(name, own + name)], [output])
+            names = {name: f"{prefix}{index}/{name}" for name in names_within(body)}
+            names |= {formal.name: actual for formal, actual in zip(body.input, node.input, strict=False)}
+            rename_within(body, names)
+            yield from self.inlined(body.node, f"{prefix}{index}.")
+            for formal, actual in zip(body.output, node.output, strict=False):
+                if actual:
+                    yield onnx.helper.make_node("Identity", [formal.name], [actual])
+
+    @cached_property
+    def _ending(self) -> set[tuple[str, str, str]]:
+        calls = {
+            key: self._functions.keys() & map(_callee, nodes_within(each)) for key, each in self._functions.items()
+        }
+        ending: set[tuple[str, str, str]] = set()
+        for _ in range(_MAX_NESTING):
+            ending = {key for key, callees in calls.items() if callees <= ending}
+        return ending
+
+
+def _callee(node: NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
 
 
 @cache

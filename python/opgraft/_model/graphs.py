@@ -4,11 +4,11 @@ import heapq
 import itertools
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import TypeVar
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, ValueInfoProto
 
 from .._core import Error
 from .._messages import listed
@@ -25,13 +25,24 @@ def label(node: NodeProto) -> str:
     return str(node.name or next((name for name in node.output if name), node.op_type))
 
 
+def op_of(node: NodeProto) -> str:
+    """Its op type, after "domain::" outside ONNX's own domain."""
+    return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}::{node.op_type}")
+
+
 def is_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and node.domain in STANDARD_DOMAINS
 
 
-def standard_opset(model: ModelProto) -> int:
+def standard_opset(model: ModelProto | FunctionProto) -> int:
     """0 for a model that uses none of ONNX's own operators."""
     return max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
+
+
+def import_domains(holder: ModelProto | FunctionProto, domains: Iterable[str]) -> None:
+    """Those that it lacks, at version 1."""
+    for domain in sorted({*domains} - {*STANDARD_DOMAINS, *(entry.domain for entry in holder.opset_import)}):
+        holder.opset_import.add(domain=domain, version=1)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -50,9 +61,9 @@ def graphs_within(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
             yield from graphs_within(graph.node)
 
 
-def nodes_within(graph: GraphProto) -> list[NodeProto]:
+def nodes_within(graph: GraphProto | FunctionProto) -> list[NodeProto]:
     """Its own, and those of its subgraphs."""
-    return [node for each in [graph, *graphs_within(graph.node)] for node in each.node]
+    return [*graph.node, *(node for each in graphs_within(graph.node) for node in each.node)]
 
 
 def inner_nodes(model: ModelProto) -> Iterator[NodeProto]:
@@ -94,7 +105,7 @@ def given_names(graph: GraphProto) -> set[str]:
 
 def free_names(graph: GraphProto) -> list[str]:
     """The outer tensors that a subgraph reads."""
-    own = given_names(graph) | {name for inner in graph.node for name in inner.output}
+    own = tensors_in(graph)
     read = [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
     return [name for name in dict.fromkeys(read) if name not in own]
 
@@ -105,6 +116,11 @@ def captures(node: NodeProto) -> list[str]:
 
 def reads(node: NodeProto) -> list[str]:
     return [name for name in node.input if name] + captures(node)
+
+
+def names_read(graph: GraphProto) -> set[str]:
+    """By its nodes, or as its outputs."""
+    return {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
 
 
 def sorted_nodes(nodes: Sequence[NodeProto], given: set[str]) -> list[NodeProto]:
@@ -167,9 +183,13 @@ def declared_shape(value: ValueInfoProto) -> Shape | None:
     ]
 
 
+def tensors_in(graph: GraphProto) -> set[str]:
+    return given_names(graph) | {name for node in graph.node for name in node.output if name}
+
+
 def names_in(graph: GraphProto) -> set[str]:
     """Those of its own tensors and nodes."""
-    return given_names(graph) | {name for node in graph.node for name in [node.name, *node.output] if name}
+    return tensors_in(graph) | {node.name for node in graph.node if node.name}
 
 
 def names_within(graph: GraphProto) -> set[str]:
@@ -177,16 +197,17 @@ def names_within(graph: GraphProto) -> set[str]:
     return {name for each in [graph, *graphs_within(graph.node)] for name in names_in(each)}
 
 
-def rename_within(graph: GraphProto, rename: Callable[[str], str], *, with_nodes: bool = False) -> None:
-    """Every mention of a tensor, in its subgraphs too."""
+def rename_within(graph: GraphProto, names: Mapping[str, str], *, with_nodes: bool = False) -> None:
+    """Every mention of these tensors, in its subgraphs too."""
     for each in [graph, *graphs_within(graph.node)]:
         sparse = (tensor.values for tensor in each.sparse_initializer)
         for item in [*each.input, *each.output, *each.value_info, *each.initializer, *sparse]:
-            item.name = rename(item.name)
+            item.name = names.get(item.name, item.name)
         for node in each.node:
-            node.input[:], node.output[:] = list(map(rename, node.input)), list(map(rename, node.output))
+            for tensors in (node.input, node.output):
+                tensors[:] = [names.get(name, name) for name in tensors]
             if with_nodes and node.name:
-                node.name = rename(node.name)
+                node.name = names.get(node.name, node.name)
 
 
 def unused_name(stem: str, taken: set[str]) -> str:
@@ -209,9 +230,31 @@ def drop(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> No
             del items[index]
 
 
+def drop_unread_constants(graph: GraphProto, candidates: Iterable[str]) -> None:
+    """An input's default stays."""
+    unread = set(candidates) - names_read(graph) - {value.name for value in graph.input}
+    drop(graph.initializer, lambda tensor: tensor.name in unread)
+    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
+    drop(graph.node, lambda node: is_constant(node) and unread.issuperset(node.output))
+
+
+def replace_nodes(holder: GraphProto | FunctionProto, nodes: Iterable[NodeProto]) -> None:
+    """Some of them may be its own."""
+    copies = GraphProto(node=nodes)
+    del holder.node[:]
+    holder.node.extend(copies.node)
+
+
 def flat_nodes(graph: GraphProto) -> list[NodeProto]:
     """The graph's nodes, after a Constant for each initializer, which a function cannot have."""
     return [
         *(onnx.helper.make_node("Constant", [], [each.name], value=each) for each in graph.initializer),
         *graph.node,
     ]
+
+
+def as_function(graph: GraphProto, opsets: Iterable[OperatorSetIdProto] = ()) -> FunctionProto:
+    """Without a name."""
+    stored = initializer_names(graph)
+    inputs, outputs = [each.name for each in graph.input if each.name not in stored], [x.name for x in graph.output]
+    return FunctionProto(input=inputs, output=outputs, node=flat_nodes(graph), opset_import=opsets)

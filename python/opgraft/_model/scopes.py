@@ -20,13 +20,12 @@ from .graphs import (
     all_nodes,
     declared_shape,
     drop,
+    drop_unread_constants,
     free_names,
     initializer_names,
-    is_constant,
     names_in,
     names_within,
     operators_of,
-    reads,
     rename_within,
     subgraphs,
     unused_name,
@@ -69,7 +68,7 @@ def _walk(scope: Scope, inferred: GraphProto, taken: set[str], lent: Sequence[Te
     changed = {tensor.name for tensor in lent if own.get(tensor.name, tensor) != tensor}
     renamed = {name: unused_name(name, taken) for name in sorted(names_in(graph) - before | changed)}
     if any(old != new for old, new in renamed.items()):
-        rename_within(graph, lambda name: renamed.get(name, name), with_nodes=True)
+        rename_within(graph, renamed, with_nodes=True)
 
     captured: set[str] = set()
     for node in (node for node in graph.node if tuple(node.output) in holders and not is_graft(node)):
@@ -81,9 +80,7 @@ def _walk(scope: Scope, inferred: GraphProto, taken: set[str], lent: Sequence[Te
             never_runs = scope.never_runs or bool(facts and facts[index].never_runs)
             yield from _walk(Scope(inner, obstacle, never_runs), view, taken, borrowed)
             _put_back(inner.proto, borrowed, model.proto, node, subgraph, view)
-    kept = {name for node in graph.node for name in reads(node)} | {each.name for each in [*graph.input, *graph.output]}
-    drop(graph.initializer, lambda tensor: tensor.name in captured - kept)
-    drop(graph.node, lambda node: is_constant(node) and node.output[0] in captured - kept)
+    drop_unread_constants(graph, captured)
 
 
 def _lifted(model: Model, graph: GraphProto, inputs: Sequence[_core.Declared]) -> tuple[Model, list[TensorProto]]:

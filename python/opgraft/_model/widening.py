@@ -8,7 +8,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, sha
 
 from .excerpts import without_grafts
 from .files import Model
-from .graphs import STANDARD_DOMAINS, all_nodes, names_within, stored_tensors, subgraphs, unused_name
+from .graphs import STANDARD_DOMAINS, all_nodes, names_within, replace_nodes, stored_tensors, subgraphs, unused_name
 
 _NARROW, _WIDE = TensorProto.BFLOAT16, TensorProto.FLOAT
 
@@ -37,10 +37,10 @@ def widened(model: Model) -> Model:
 
 
 def _widen(graph: GraphProto, outer: Mapping[str, str], taken: set[str], *, is_main: bool) -> None:
-    wide, edited = dict(outer), GraphProto()
+    wide, edited = dict(outer), list[NodeProto]()
 
     def add_cast(source: str, target: str, dtype: int) -> None:
-        edited.node.append(helper.make_node("Cast", [source], [target], to=dtype))
+        edited.append(helper.make_node("Cast", [source], [target], to=dtype))
 
     def add_source(name: str) -> None:
         add_cast(name, wide.setdefault(name, unused_name(f"{name}_float32", taken)), _WIDE)
@@ -56,7 +56,7 @@ def _widen(graph: GraphProto, outer: Mapping[str, str], taken: set[str], *, is_m
         narrowed = [] if _makes_bfloat16(node) else [name for name in node.output if name in results]
         wide |= {name: unused_name(f"{name}_float32", taken) for name in narrowed}
         node.output[:] = [wide.get(name, name) for name in node.output]
-        edited.node.append(node)
+        edited.append(node)
         for name in narrowed:
             add_cast(wide[name], name, _NARROW)
         if _makes_bfloat16(node):
@@ -65,8 +65,7 @@ def _widen(graph: GraphProto, outer: Mapping[str, str], taken: set[str], *, is_m
         value.name = wide.get(value.name, value.name)
         if value.type.tensor_type.elem_type == _NARROW:
             value.type.tensor_type.elem_type = _WIDE
-    del graph.node[:]
-    graph.node.extend(edited.node)
+    replace_nodes(graph, edited)
 
 
 def _makes_bfloat16(node: NodeProto) -> bool:

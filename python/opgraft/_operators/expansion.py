@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, NodeProto
 
 from .._core import Error
 from .._model.files import Model
-from .._model.graphs import STANDARD_DOMAINS, drop
+from .._model.graphs import STANDARD_DOMAINS, drop, replace_nodes
 
 # Stored models have these words.
 _MARK = "The sparse operators that this function expands, as a FunctionProto in base64: "
@@ -18,9 +18,8 @@ _MARK = "The sparse operators that this function expands, as a FunctionProto in 
 
 def expand_to(function: FunctionProto, standard_nodes: Sequence[NodeProto]) -> None:
     function.doc_string = _MARK + base64.b64encode(function.SerializeToString(deterministic=True)).decode()
-    del function.node[:]
-    function.node.extend(standard_nodes)
-    used = {"", *(node.domain for node in standard_nodes)}
+    replace_nodes(function, standard_nodes)
+    used = {"", *(node.domain for node in function.node)}
     drop(function.opset_import, lambda entry: entry.domain not in used)
 
 
@@ -44,12 +43,11 @@ def with_onnxruntimes_operators(model: Model) -> Model:
     }
     if not restored:
         return model
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    model = model.copy()
     for index, function in restored.items():
-        function.name = proto.functions[index].name
-        proto.functions[index].CopyFrom(function)
-    return Model(proto, model.folder)
+        function.name = model.proto.functions[index].name
+        model.proto.functions[index].CopyFrom(function)
+    return model
 
 
 def _runs_in_onnxruntime(node: NodeProto) -> bool:

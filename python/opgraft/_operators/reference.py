@@ -21,7 +21,7 @@ from .._model.attributes import attribute_value
 from .._model.constants import constant_value
 from .._model.control_flow import run_control_flow
 from .._model.expansion import has_standard_function, standard_function
-from .._model.graphs import STANDARD_DOMAINS, captures, flat_nodes, is_constant, label, reads, subgraphs
+from .._model.graphs import STANDARD_DOMAINS, as_function, captures, is_constant, label, op_of, reads, subgraphs
 from .._model.imports import find_import, imported_function
 from .attention import reference as attention
 from .detection import reference as detection
@@ -135,7 +135,7 @@ def _evaluate_node(node: NodeProto, inputs: list[Tensor | None], opsets: dict[st
         return _evaluate_loop(node, inputs, opsets, after)
     if is_standard and node.op_type == "Scan" and opsets[""] >= _FIRST_PLAIN_SCAN:
         return _evaluate_scan(node, [each for each in inputs if each is not None], opsets, after)
-    formula = _FORMULAS.get(node.op_type if is_standard else f"{node.domain}::{node.op_type}")
+    formula = _FORMULAS.get(op_of(node))
     attributes = {each.name: _attribute(each) for each in node.attribute if each.name not in _IRRELEVANT_ATTRIBUTES}
     if formula is None:
         return _evaluate_by_definition(node, inputs, opsets, after) or _evaluate_by_onnx(node, inputs, opsets, after)
@@ -189,30 +189,26 @@ def _evaluate_by_definition(
     return evaluate(function, list(given.values()), after)
 
 
+def _body_function(node: NodeProto, opsets: dict[str, int]) -> FunctionProto:
+    """The tensors that the body captures are its last inputs."""
+    function = as_function(next(subgraphs(node)), (onnx.helper.make_opsetid(*each) for each in opsets.items()))
+    function.input.extend(captures(node))
+    return function
+
+
 def _evaluate_loop(node: NodeProto, inputs: list[Tensor | None], opsets: dict[str, int], after: Step) -> list[Tensor]:
-    """A Loop as imports write it: with a number of trips, and only state. The tensors that it captures come last."""
-    body, (trips, going, *rest) = node.attribute[0].g, [each for each in inputs if each is not None]
+    """A Loop as imports write it: with a number of trips, and only state."""
+    trips, going, *rest = [each for each in inputs if each is not None]
     state, captured = rest[: len(node.output)], rest[len(node.output) :]
-    function = FunctionProto(
-        input=[*(each.name for each in body.input), *captures(node)],
-        output=[each.name for each in body.output[1:]],
-        node=body.node,
-        opset_import=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
-    )
+    function = _body_function(node, opsets)
     for trip in range(trips.data.item()):
-        state = evaluate(function, [np.array(trip, np.int64), going, *state, *captured], after)
+        _, *state = evaluate(function, [np.array(trip, np.int64), going, *state, *captured], after)
     return state
 
 
 def _evaluate_scan(node: NodeProto, inputs: list[Tensor], opsets: dict[str, int], after: Step) -> list[Tensor]:
-    """Values travel through the slicing and stacking with their slack, as pairs. The captured tensors come last."""
-    body, count = next(subgraphs(node)), len(node.input)
-    function = FunctionProto(
-        input=[*(each.name for each in body.input), *captures(node)],
-        output=[each.name for each in body.output],
-        node=flat_nodes(body),
-        opset_import=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
-    )
+    """Values travel through the slicing and stacking with their slack, as pairs."""
+    function, count = _body_function(node, opsets), len(node.input)
     results: list[Tensor] = []
 
     def paired(x: Tensor) -> Array:

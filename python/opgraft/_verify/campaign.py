@@ -67,9 +67,7 @@ class Campaign:
             is_weight = [name in visible[subject] for name in graft.node.input]
             budget = "interpreter" if subject.interpreted else self.device
             rules = [each["holds"] for each in graft.description["conditions"]] if graft.declared else None
-            sizing = Sizing(
-                graft.program, is_weight, budget, rules, partial(inner_elements, self.model, graft, is_weight, budget)
-            )
+            sizing = Sizing(graft.program, is_weight, budget, rules, partial(inner_elements, graft, is_weight, budget))
             brief = bool(report.same_as)
             cases = cases_of(subject.recipe, budget, brief=brief) or sizing.cases(brief=brief)
             if subject.interpreted and not report.same_as:

@@ -4,16 +4,12 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 
-import onnx
 from onnx import NodeProto
 
-from .. import _core
 from .._core import Error
 from .._model.attributes import given_attributes
-from .._model.convert import to_core_graph
-from .._model.files import Model
+from .._model.convert import function_tensors, likely_shapes
 from .._model.grafts import Graft
-from .._model.graphs import operators_of
 from .._operators.recurrent.samples import RECURRENT
 from .rounding import PRODUCTS
 
@@ -25,23 +21,16 @@ _TERMS = {"cuda": 256, "emulator": 8}
 _STEP_ELEMENTS = 30_000
 
 
-def inner_elements(
-    model: Model, graft: Graft, is_weight: Sequence[bool], device: str, shapes: Sequence[Sequence[int]]
-) -> int:
+def inner_elements(graft: Graft, is_weight: Sequence[bool], device: str, shapes: Sequence[Sequence[int]]) -> int:
     """The size of the largest tensor in the graft's function, or the like for all its work if that is more."""
     if (function := graft.function) is None:
         return 0
-    inputs = map(onnx.helper.make_tensor_value_info, function.input, graft.program.input_dtypes, shapes)
-    graph = onnx.helper.make_graph(function.node, "function", list(inputs), [])
-    alone = Model(onnx.helper.make_model(graph, opset_imports=function.opset_import), model.folder)
     known = {name: list(shape) for name, shape in zip(function.input, shapes, strict=False)}
     varying = {name for name, weight in zip(function.input, is_weight, strict=False) if not weight}
     largest = work = 0
     with suppress(Error):  # the reference says what is wrong with it
-        operators = operators_of(alone.proto.graph)
-        for tensor in _core.infer_tensors(to_core_graph(alone, operators), proven=False):
-            known[tensor.name] = [size if isinstance(size, int) else 1 for size in tensor.shape or []]
-        for node in operators:
+        known |= likely_shapes(function_tensors(function, graft.program.input_dtypes, shapes))
+        for node in function.node:
             if varying.intersection(node.input):
                 varying.update(node.output)
                 elements = max(math.prod(known.get(name, [])) for name in node.output)

@@ -7,7 +7,7 @@ from gallery import model_of
 
 import opgraft
 from opgraft import Launch
-from opgraft._model.arrays import cut_to_count
+from opgraft._model.arrays import cut_to_counts
 from opgraft._verify.jobs import Problem
 from tests.support.hosts import parse
 from tests.support.paths import BUILD
@@ -104,5 +104,5 @@ def test_to_break_the_sdks_contract_is_no_refusal():
 @pytest.mark.parametrize("count", [-1, 4])
 def test_a_count_outside_the_capacity_is_a_fault(count):
     with pytest.raises(opgraft.Error, match="room for 0 to 3") as raised:
-        cut_to_count(np.zeros(3), 0, count, "y")
+        cut_to_counts([np.zeros(3), np.array(count)], [(0, 1), None], ["y"])
     assert Problem.of(raised.value).kind == "fault"

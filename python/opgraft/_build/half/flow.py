@@ -10,8 +10,8 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto
 
 from ..._core import Error
-from ..._model.constants import Stored, constant_value, element_type
-from ..._model.graphs import STANDARD_DOMAINS, given_names, is_constant, label, sorted_nodes, subgraphs
+from ..._model.constants import Stored, constant_value, element_type, initializers
+from ..._model.graphs import STANDARD_DOMAINS, given_names, is_constant, label, op_of, sorted_nodes, subgraphs
 
 # ONNX's inference stops at ONNX Runtime's operators. These are their inputs that have the type of their results.
 _FLOAT_INPUTS = {
@@ -47,7 +47,7 @@ class Step:
 
     @property
     def op(self) -> str:
-        return str(("" if self.node.domain in STANDARD_DOMAINS else f"{self.node.domain}::") + self.node.op_type)
+        return op_of(self.node)
 
     @property
     def floats(self) -> list[Value]:
@@ -75,8 +75,7 @@ def trace(graph: GraphProto, opset: int, outer: ChainMap[str, Value] | None = No
     """Branches may use the same names, so a tensor is known by its `Value` alone."""
     scope = ChainMap[str, Value]() if outer is None else outer.new_child()
     declared = {each.name: each.type.tensor_type.elem_type for each in [*graph.value_info, *graph.output]}
-    stored: dict[str, Stored] = {each.name: each for each in graph.initializer}
-    stored |= {each.values.name: each for each in graph.sparse_initializer}
+    stored = initializers(graph)
     scope.update({name: Value(name, element_type(tensor), tensor) for name, tensor in stored.items()})
     scope.update({each.name: Value(each.name, each.type.tensor_type.elem_type) for each in graph.input})
     steps = []

@@ -4,7 +4,6 @@ The CPU provider cannot run the model itself for this: it has few kernels for bf
 between float16 nodes. So each half tensor becomes a float32 one that is rounded to the half type and back.
 """
 
-import copy
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,11 +15,10 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from ..._hosts.onnxruntime.stock import CPU, FATAL_ONLY, call, onnxruntime, open_session
 from ..._interrupts import interruptible
 from ..._model.files import Model
-from ..._model.graphs import drop, label, standard_opset, subgraphs
+from ..._model.graphs import drop, label, replace_nodes, standard_opset, subgraphs
 from ..._model.random import replayable
 from ..._model.writer import Writer
 from ..functions import unused_prefix
-from .rewrite import replace_nodes
 
 _AXES_AS_INPUT = 18
 
@@ -38,7 +36,7 @@ def rehearse(
     model: Model, originals: Mapping[str, str], dtype: int, feeds: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[tuple[str, float]]]:
     """The outputs, and in the order of the nodes, each half tensor in words with its largest finite size."""
-    model = replace(model, proto=copy.deepcopy(model.proto))
+    model = model.copy()
     prober = _Prober(standard_opset(model.proto), unused_prefix(model.proto), originals, dtype)
     prober.instrument(model.proto.graph)
     session = open_on_cpu(model)

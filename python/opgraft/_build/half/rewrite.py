@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from ..._model.arrays import float_limits, numpy_type, type_name
 from ..._model.constants import values
 from ..._model.files import Model
-from ..._model.graphs import drop, is_constant, names_within, reads, unused_name
+from ..._model.graphs import (
+    drop,
+    drop_unread_constants,
+    names_read,
+    names_within,
+    replace_nodes,
+    tensors_in,
+    unused_name,
+)
 from .choice import MASKS, SIZES, operands
 from .flow import Body, Step, Value
 
@@ -25,13 +33,6 @@ def rewrite(model: Model, main: Body, chosen: set[Step], dtype: int) -> dict[str
     rewriter = _Rewriter(model, chosen, dtype)
     rewriter.rewrite(main, ChainMap())
     return rewriter.originals
-
-
-def replace_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
-    """Some of them may be the graph's own."""
-    copies = GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copies.node)
 
 
 class _Rewriter:
@@ -61,14 +62,10 @@ class _Rewriter:
         for name, kind in {each.name: each.type for each in [*graph.value_info, *graph.output]}.items():
             if name in renamed:
                 graph.value_info.add(name=renamed[name], type=kind).type.tensor_type.elem_type = self._dtype
-        read = {name for node in nodes for name in reads(node)} | {each.name for each in [*graph.input, *graph.output]}
-        unread = self._converted - read
-        nodes = [node for node in nodes if not (is_constant(node) and unread.issuperset(node.output))]
-        drop(graph.initializer, lambda tensor: tensor.name in unread)
-        drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
-        existing = {name for node in nodes for name in node.output} | read
-        drop(graph.value_info, lambda each: each.name not in existing)
         replace_nodes(graph, nodes)
+        drop_unread_constants(graph, self._converted)
+        existing = tensors_in(graph) | names_read(graph)
+        drop(graph.value_info, lambda each: each.name not in existing)
 
     def _reads_float32(self, step: Step, value: Value) -> bool:
         return step.op not in SIZES and not (step in self._chosen and value in operands(step))

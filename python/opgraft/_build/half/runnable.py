@@ -3,14 +3,13 @@
 import copy
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from ... import _core
+from ..._core import Error
 from ..._kernels.declaration import Declaration
-from ..._model.convert import to_core_graph
+from ..._model.convert import known_tensors
 from ..._model.files import Model
 from ..._model.graphs import (
     STANDARD_DOMAINS,
@@ -20,6 +19,7 @@ from ..._model.graphs import (
     is_constant,
     operators_of,
     reads,
+    replace_nodes,
     sorted_nodes,
     standard_opset,
 )
@@ -27,7 +27,6 @@ from ..._model.imports import fallback_nodes, find_import
 from ..._model.scopes import scopes
 from ..declared import graft_declared
 from ..functions import unused_prefix
-from .rewrite import replace_nodes
 
 
 def runnable(
@@ -37,7 +36,7 @@ def runnable(
 
     Also returns the nodes that it lacks, in their order. Nodes that write one of `halves` stay as they are.
     """
-    model = replace(model, proto=copy.deepcopy(model.proto), path=None)
+    model = model.copy()
     graft_declared(model, kernels, [])
     for scope in scopes(model):
         _write_out_imports(scope.model, halves)
@@ -49,13 +48,12 @@ def _write_out_imports(model: Model, halves: Collection[str]) -> None:
     if not any(map(find_import, graph.node)):
         return
     operators, prefix = operators_of(graph), unused_prefix(model.proto)
-    tensors = _core.infer_tensors(to_core_graph(model, operators), False)
-    types = {"": (0, 0)} | {each.name: (each.dtype, len(each.shape)) for each in tensors if each.shape is not None}
+    types = {"": (0, 0)} | {name: (x.dtype, len(x.shape or ())) for name, x in known_tensors(model, operators).items()}
     nodes = list(filter(is_constant, graph.node))
     for at, node in enumerate(operators):
         written = [node]
         if find_import(node) and all(name in types for name in node.input) and node.output[0] not in halves:
-            with suppress(_core.Error):
+            with suppress(Error):
                 own = [types[name] for name in node.input]
                 written = fallback_nodes(node, standard_opset(model.proto), own, f"{prefix}{at}_")
         nodes += written

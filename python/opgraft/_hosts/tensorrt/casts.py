@@ -15,7 +15,7 @@ from ... import _core
 from ..._model.arrays import numpy_type, type_name
 from ..._model.constants import constants, is_small, values
 from ..._model.files import Model
-from ..._model.graphs import drop, is_constant, label, names_within, reads, unused_name
+from ..._model.graphs import drop_unread_constants, label, names_read, names_within, reads, unused_name
 from .limits import CARRIERS, Port, planned_ports
 
 _READS_ONLY_SIZES = ("Shape", "Size")
@@ -104,13 +104,11 @@ class _Splitter:
             if node.op_type in _READS_ONLY_SIZES and not node.domain and node.input[0] in self._carriers:
                 node.input[0] = self._carriers[node.input[0]]
 
-        read = {value.name for value in self._graph.output} | {
-            name for node in self._graph.node for name in reads(node)
-        }
+        read = names_read(self._graph)
         for tensor, (dtype, position) in self._written.items():
             if tensor in read:
                 self._add("Cast", self._carriers[tensor], tensor, position, grafted=False, to=dtype)
-        self._drop_constants((self._carriers.keys() & self._constants.keys()) - read)
+        drop_unread_constants(self._graph, self._carriers)
 
         ordered: list[tuple[NodeProto, bool]] = []
         for index, node in enumerate(self._operators):
@@ -138,9 +136,3 @@ class _Splitter:
             node.name = label(node)  # an unnamed node goes by its output
         for names in (node.input, node.output):
             names[:] = [new if name == old else name for name in names]
-
-    def _drop_constants(self, unread: set[str]) -> None:
-        graph = self._graph
-        unread -= {value.name for value in graph.input}
-        drop(graph.initializer, lambda tensor: tensor.name in unread)
-        drop(graph.node, lambda node: is_constant(node) and node.output[0] in unread)

@@ -10,7 +10,7 @@ import torch
 from ... import _core
 from ..._core import Error
 from ..._hosts.devices import open_emulator, run_program
-from ..._model.arrays import KERNEL_TYPES, Array, cut_to_count, numpy_type, type_name
+from ..._model.arrays import KERNEL_TYPES, Array, cut_to_counts, numpy_type, type_name
 from ..assemble import assemble
 from ..binding import Bound, complete_attributes
 from ..declaration import Attribute, Declaration, Launch
@@ -96,10 +96,7 @@ def _on_gpu(
         allocate_output,
         allocate_scratch,
     )
-    return [
-        cut_to_count(outputs[index], exact[0], int(outputs[exact[1]]), name) if exact else outputs[index]
-        for index, (name, (_, exact)) in enumerate(zip(kernel.outputs, output_types, strict=False))
-    ]
+    return cut_to_counts([outputs[at] for at in sorted(outputs)], [exact for _, exact in output_types], kernel.outputs)
 
 
 @functools.lru_cache(maxsize=1024)

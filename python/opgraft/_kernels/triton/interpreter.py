@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core import Error
-from ..._model.arrays import POISON, Array, numpy_type
+from ..._model.arrays import POISON, Array, cut_to_counts, numpy_type
 from ..binding import Bound
 from ..declaration import Fill, Launch
 from ..sizes import Size, value_of
@@ -51,7 +51,7 @@ def interpret(
             steps.append(label)
     shapes = [[value_of(size) for size in tensor.shape] for tensor in bound.outputs]
     outputs = [memory[tensor].view(numpy_type(tensor.dtype)).reshape(shapes[tensor.index]) for tensor in bound.outputs]
-    return bound.cut(outputs), steps
+    return cut_to_counts(outputs, bound.exact_sizes, [each.name for each in bound.outputs]), steps
 
 
 def count_programs(bound: Bound) -> list[int]:

@@ -1,7 +1,8 @@
 """A model, and where it came from."""
 
+import copy
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,10 @@ class Model:
     @property
     def title(self) -> str:
         return str(self.path) if self.path else "The model"
+
+    def copy(self) -> "Model":
+        """One to edit. It shares the external data."""
+        return replace(self, proto=copy.deepcopy(self.proto), path=None)
 
     def external_tensors(self) -> list[TensorProto]:
         return external_tensors(self.proto)

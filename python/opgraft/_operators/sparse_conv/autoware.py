@@ -16,7 +16,7 @@ from ..._model.arrays import Array
 from ..._model.attributes import given_attributes
 from ..._model.constants import constants, values
 from ..._model.files import Model
-from ..._model.graphs import label, needed_nodes, reads
+from ..._model.graphs import drop, label, names_read, needed_nodes, reads
 from .operators import CONV, TO_DENSE, node_error
 from .rewriting import Rewriting, check_inputs, required
 
@@ -77,15 +77,12 @@ class _Converter:
         edit.finish()
 
         graph = edit.graph
-        read = {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
-        for name in sorted(read.intersection(maps) - self._written):
+        for name in sorted(names_read(graph).intersection(maps) - self._written):
             raise node_error(maps[name], f"its output {name!r} is read by something other than a convolution")
         # Exporters give the maps' outputs made-up sizes.
         del graph.value_info[:]
         if all(node.domain != _DOMAIN for node in graph.node):
-            imports = self._model.proto.opset_import
-            for entry in [entry for entry in imports if entry.domain == _DOMAIN]:
-                imports.remove(entry)
+            drop(self._model.proto.opset_import, lambda entry: entry.domain == _DOMAIN)
 
     def _convolution(self, node: NodeProto) -> None:
         pairs = self._writer.get(node.input[2]) if len(node.input) > 2 else None
@@ -101,10 +98,7 @@ class _Converter:
         check_inputs(pairs, ["coordinates"])
         check_inputs(node, ["features", "filters", *_PRODUCTS[node.op_type]], ["bias"] * (node.op_type != "IndiceConv"))
         if list(node.input[2:_BIAS_INPUT]) != list(pairs.output[1:4]):
-            raise node_error(
-                node,
-                f"its map must be {list(pairs.output[1:4])}, as {label(pairs)!r} writes it",
-            )
+            raise node_error(node, f"its map must be {list(pairs.output[1:4])}, as {label(pairs)!r} writes it")
         weight = self._fixed.get(node.input[1])
         if weight is not None and list(weight.dims[1:-1]) != required(pairs, "ksize"):
             raise node_error(node, f"its filters are {list(weight.dims)}, and must be [Cout, *ksize, Cin]")

@@ -15,6 +15,7 @@ from ..._model.graphs import (
     STANDARD_DOMAINS,
     all_nodes,
     given_names,
+    import_domains,
     is_constant,
     label,
     reads,
@@ -147,8 +148,7 @@ def _is_within(value: Any, least: int, most: int) -> bool:
 
 
 def _import_opsets(model: ModelProto) -> None:
-    if all(entry.domain != DOMAIN for entry in model.opset_import):
-        model.opset_import.add(domain=DOMAIN, version=1)
+    import_domains(model, [DOMAIN])
     if (opset := standard_opset(model)) < LOWEST_OPSET:
         if any(node.domain in STANDARD_DOMAINS for node in all_nodes(model)):
             raise Error(

@@ -8,7 +8,16 @@ import onnx
 from onnx import GraphProto, NodeProto, helper
 
 from ..._model.attributes import given_attributes
-from ..._model.graphs import drop, given_names, names_within, needed_nodes, reads, sorted_nodes
+from ..._model.graphs import (
+    drop_unread_constants,
+    given_names,
+    initializer_names,
+    names_within,
+    needed_nodes,
+    replace_nodes,
+    sorted_nodes,
+    unused_name,
+)
 from ..._model.pool import DOMAIN
 from .operators import DEFAULTS, node_error
 
@@ -20,11 +29,8 @@ class Rewriting:
         self.new: list[NodeProto] = []
         self._names = names_within(graph)
 
-    def unused_name(self, name: str) -> str:
-        while name in self._names:
-            name += "_"
-        self._names.add(name)
-        return name
+    def unused_name(self, stem: str) -> str:
+        return unused_name(stem, self._names)
 
     def add(self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], name: str, **attributes: Any) -> None:
         domain = DOMAIN if op_type in DEFAULTS else ""
@@ -44,13 +50,8 @@ class Rewriting:
 
     def finish(self) -> None:
         graph = self.graph
-        kept = GraphProto(node=needed_nodes(self.new, [value.name for value in graph.output]))
-        used = {name for node in kept.node for name in reads(node)} | {
-            each.name for each in [*graph.input, *graph.output]
-        }
-        drop(graph.initializer, lambda tensor: tensor.name not in used)
-        del graph.node[:]
-        graph.node.extend(kept.node)
+        replace_nodes(graph, needed_nodes(self.new, [value.name for value in graph.output]))
+        drop_unread_constants(graph, initializer_names(graph))
 
 
 def check_inputs(node: NodeProto, roles: Sequence[str], optional: Sequence[str] = ()) -> None:

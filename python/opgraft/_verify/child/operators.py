@@ -9,7 +9,7 @@ from ... import _core
 from ..._core import BadData
 from ..._hosts.interface import Session
 from ..._hosts.library import launch_count, take_fault
-from ..._model.arrays import cut_to_count
+from ..._model.arrays import cut_to_counts
 from ..._model.attributes import PLAIN_KINDS, attribute_value
 from ..inside import Observed
 from ..jobs import Form, Outcome, Sides, Target
@@ -54,10 +54,7 @@ class DriverCall:
             raise BadData(fault)
         arrays = [self._buffers.read(self._outputs[index]) for index in range(len(self._types))]
         exact = [size for _, size in self._types]
-        outputs = [
-            cut_to_count(array, size[0], int(arrays[size[1]].item()), name) if size and self._buffers.whole else array
-            for name, array, size in zip(self._node.output, arrays, exact, strict=False)
-        ]
+        outputs = cut_to_counts(arrays, exact if self._buffers.whole else [None] * len(exact), self._node.output)
         result = self._result
         outcome = Outcome(None, outputs, result.plan, result.steps, result.launches, sizes_depend_on_data=any(exact))
         if self._observed:
