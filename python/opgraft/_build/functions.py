@@ -25,7 +25,7 @@ from .._model.graphs import (
 )
 from .._model.pool import DOMAIN, Pool
 from .._operators.imports.fallback import is_foreign, write_out
-from .._operators.sparse_attention.function import expand as expand_sparse_attention
+from .._operators.sparse_attention.fallback import expand as expand_sparse_attention
 from .._operators.sparse_conv.fallback import expand as expand_sparse_conv
 from .._operators.state_space.fallback import expand as expand_selective_scan
 from .portable import Portable

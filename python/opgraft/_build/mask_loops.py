@@ -12,9 +12,8 @@ from .._model.arrays import Array
 from .._model.constants import constants, stored_in
 from .._model.files import Model
 from .._model.graphs import STANDARD_DOMAINS, drop, label, names_read, names_within, standard_opset, subgraphs
-from .._model.imports.terms import FLOAT, INT64, Script, Term
 from .._model.matching import Matcher, Node, Pattern
-from .._model.writer import LOWEST_OPSET, Writer
+from .._model.writer import FLOAT, INT64, LOWEST_OPSET, Term, Writer
 from .calls import Inlined
 
 _END = 2**63 - 1
@@ -131,10 +130,10 @@ def _written(model: ModelProto, loop: NodeProto, operands: dict[str, str | Array
     prefix, taken, opset = f"{label(loop)}/", names_within(model.graph), standard_opset(model)
     while any(prefix in name for name in taken):
         prefix += "_"
-    script = Script(opset, opset, Writer(opset, prefix))
-    masks, boxes, height, width = (Term(script, script.write.tensor(each), INT64) for each in operands.values())
+    write = Writer(opset, prefix)
+    masks, boxes, height, width = (Term(write, write.tensor(each), INT64) for each in operands.values())
     images = _pasted(masks("Cast", dtype=FLOAT, to=FLOAT).take(0, axis=1), boxes, height, width)
-    return [*script.write.nodes, helper.make_node("Identity", [images.name], loop.output, loop.name)]
+    return [*write.nodes, helper.make_node("Identity", [images.name], loop.output, loop.name)]
 
 
 def _pasted(masks: Term, boxes: Term, height: Term, width: Term) -> Term:

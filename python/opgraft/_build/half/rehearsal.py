@@ -73,7 +73,7 @@ class _Prober:
                 finite = write("Reshape", write("Where", write("Less", size, np.inf), size, 0.0), [-1])
                 peaks.append(write("ReduceMax", write("Concat", finite, [0.0], axis=0)))
                 write.nodes.append(
-                    helper.make_node("Cast", [write.cast(exact, self._dtype)], [name], to=TensorProto.FLOAT)
+                    helper.make_node("Cast", [write("Cast", exact, to=self._dtype)], [name], to=TensorProto.FLOAT)
                 )
                 source = "" if node.op_type == "Cast" else f" (from the {node.op_type} node {label(node)!r})"
                 self.subjects.append(self._originals[name] and f"{self._originals[name]!r}{source}")

@@ -12,10 +12,9 @@ from ..._core import Error
 from ..expansion import TensorType
 from ..graphs import needed_nodes
 from ..pool import DOMAIN
-from ..writer import LOWEST_OPSET, Writer
+from ..writer import Writer, require_opset
 from . import birds_eye, deformable, microsoft, microsoft_attention, microsoft_quantised, sampling
 from .signatures import Import, call
-from .terms import Script
 
 IMPORTS: dict[str, Import] = {
     **birds_eye.IMPORTS,
@@ -39,11 +38,11 @@ def imported_function(
     node: NodeProto, opset: int, types: Sequence[TensorType], *, is_for_compiler: bool = False
 ) -> FunctionProto:
     """What a node with an import stands for, in a model of this opset. Raises Error, with the reason, to refuse it."""
-    if opset < LOWEST_OPSET:
-        raise Error(f"its fallback needs opset {LOWEST_OPSET} or later; convert the model with onnx.version_converter")
-    script = Script(_FORMULA_OPSET, opset, Writer(_FORMULA_OPSET, "t"), is_for_compiler)
-    inputs, outputs = call(find_import(node), node, types, script)
-    function = FunctionProto(input=inputs, output=outputs, node=needed_nodes(script.write.nodes, outputs))
+    require_opset(opset, "its fallback")
+    write = Writer(_FORMULA_OPSET, "t", model_opset=opset, is_for_compiler=is_for_compiler)
+    inputs, results = call(find_import(node), node, types, write)
+    outputs = [result.name if result and name else "" for name, result in zip(node.output, results, strict=False)]
+    function = FunctionProto(input=inputs, output=outputs, node=needed_nodes(write.nodes, outputs))
     function.opset_import.add(domain="", version=_FORMULA_OPSET)
     return function
 
@@ -57,8 +56,5 @@ def function_for_compiler(node: NodeProto, opset: int, types: Sequence[TensorTyp
 
 def fallback_nodes(node: NodeProto, opset: int, types: Sequence[TensorType], prefix: str) -> list[NodeProto]:
     """Nodes of the model's own opset to put in the node's place. The names of new tensors start with `prefix`."""
-    script = Script(opset, opset, Writer(opset, prefix))
-    _, outputs = call(find_import(node), node, types, script, node.input)
-    pairs = zip(outputs, node.output, strict=False)
-    ends = [helper.make_node("Identity", [ours], [own]) for ours, own in pairs if own]
-    return [*needed_nodes(script.write.nodes, outputs), *ends]
+    write = Writer(opset, prefix, model_opset=opset)
+    return write.ending_in(call(find_import(node), node, types, write, node.input)[1], node.output)

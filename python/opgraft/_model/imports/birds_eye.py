@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from ..._core import Error
+from ..writer import INT64, Size, Term, repeated
 from .signatures import Count, Import, Pair
-from .terms import INT64, Size, Term, repeated
 
 
 def _placed(rows: Term, coordinates: Sequence[Term], grid: Sequence[Size], is_used: Term) -> Term:

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from ..._core import Error
+from ..writer import INT32, Term
 from .sampling import bilinear
 from .signatures import Count, Import, Integer, Padding, Pair
-from .terms import INT32, Term
 
 Version = Literal["1", "2"]
 
@@ -95,7 +95,7 @@ def _modulated_conv(
         raise Error(f"its padding is {padding}, and must be the same on both sides of an axis")
     pads = padding[0], padding[-1]
     x, weights, offsets, mask = x.floats(4), weights.floats(4), offsets.floats(4), mask and mask.floats(4)
-    if x.script.opset >= _FIRST_DEFORM_CONV:
+    if x.write.opset >= _FIRST_DEFORM_CONV:
         result = x(
             "DeformConv",
             weights,

@@ -7,8 +7,8 @@ from typing import Literal
 from onnx import TensorProto
 
 from ..._core import Error
+from ..writer import INT32, Term
 from .signatures import Count, Flag, Import, Integer, Real
-from .terms import INT32, Term
 
 
 def _plus(x: Term, *others: Term | None) -> Term:
@@ -77,8 +77,7 @@ def _embed_layer_norm(
     kinds = segments and segment_table and segment_table.floats(2).take(segments.integers(2))
     total = _plus(word_table.floats(2).take(ids).wide(), places, kinds)
     if mask:
-        is_token = mask.integers(2)("Equal", mask.like(1, TensorProto.INT64), dtype=TensorProto.BOOL)
-        lengths = is_token.to(INT32).reduce("Sum", 1, keeps=False)
+        lengths = mask.integers(2).equals(1).to(INT32).reduce("Sum", 1, keeps=False)
     else:
         lengths = ids.like(0, INT32).expand(batch)
     return [_layer_norm(total, gamma, beta, epsilon).to(word_table.dtype), lengths, total.to(word_table.dtype)]

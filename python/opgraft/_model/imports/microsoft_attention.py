@@ -4,9 +4,9 @@ import math
 from typing import Literal
 
 from ..._core import Error
+from ..writer import INT64, Size, Term
 from .microsoft import scaled_product
 from .signatures import Count, Flag, Import, Natural, Real, Triple
-from .terms import INT64, Size, Term
 
 _USUAL_SCALE = 1 / 8
 

@@ -3,8 +3,8 @@
 from onnx import TensorProto
 
 from ..._core import Error
+from ..writer import FLOAT, INT32, Term
 from .signatures import Flag, Import, Integer, Real
-from .terms import FLOAT, INT32, Term
 
 
 def _real(x: Term, scale: Term, zero: Term | None) -> Term:
@@ -104,10 +104,10 @@ def _matmul_to_float(
 
 
 def _dynamic_matmul(a: Term, b: Term, b_scale: Term, b_zero: Term | None = None, bias: Term | None = None) -> Term:
-    names = a.script.write.several(3, "DynamicQuantizeLinear", a.floats().wide().name)
-    kinds = [(TensorProto.UINT8, a.rank), (FLOAT, 0), (TensorProto.UINT8, 0)]
-    steps, scale, zero = (Term(a.script, name, *kind) for name, kind in zip(names, kinds, strict=True))
-    return _matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+    steps, scale, zero = (
+        a.floats().wide().several([TensorProto.UINT8, FLOAT, TensorProto.UINT8], "DynamicQuantizeLinear")
+    )
+    return _matmul_to_float(steps, b, scale.ranked(0), b_scale, zero, b_zero, bias)
 
 
 IMPORTS: dict[str, Import] = {

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Literal
 
 from ..._core import Error
+from ..writer import INT32, INT64, Term, repeated
 from .signatures import Count, Flag, Import, Natural, Real, Scales
-from .terms import INT32, INT64, Term, repeated
 
 Read = Callable[[Term], Term]
 """Gives the elements at int32 positions, each a row times the width plus a column."""
@@ -45,8 +45,7 @@ def _clamped_bilinear(read: Read, y: Term, x: Term, height: Term, width: Term) -
         whole = place("Floor")
         cell, fraction, last = whole.to(INT32), place - whole, size - 1
         return [
-            (each.where(each < last, last), share)
-            for each, share in ((cell, fraction.like(1) - fraction), (cell + 1, fraction))
+            (each.at_most(last), share) for each, share in ((cell, fraction.like(1) - fraction), (cell + 1, fraction))
         ]
 
     columns = taps(x, width)
@@ -66,8 +65,8 @@ def _grid_sampler(
     padding_mode: Literal[0, 1, 2] = 0,
     align_corners: Flag = 0,
 ) -> Term:
-    opset = x.script.opset
-    if x.floats(4, 5).rank == 5 and x.script.model_opset < _FIRST_OF_ANY_RANK:
+    opset = x.write.opset
+    if x.floats(4, 5).rank == 5 and x.write.model_opset < _FIRST_OF_ANY_RANK:
         raise Error(f"on volumes its fallback needs opset {_FIRST_OF_ANY_RANK}; export the model at that or later")
     modes = ("linear", "nearest", "cubic") if opset >= _FIRST_OF_ANY_RANK else ("bilinear", "nearest", "bicubic")
     return x.wide()(
@@ -94,7 +93,7 @@ def _reader(maps: Sequence[Term], image: Term, start: Term) -> Read:
 
     def read(position: Term) -> Term:
         place = start + position
-        return rows("GatherND", image.to(INT64)("Expand", place("Shape")).concat(place, axis=3))
+        return rows("GatherND", image.to(INT64)("Expand", place.shape()).concat(place, axis=3))
 
     return read
 

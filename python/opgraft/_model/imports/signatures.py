@@ -14,7 +14,7 @@ from ..._core import Error
 from ..._messages import listed
 from ..attributes import given_attributes
 from ..expansion import TensorType
-from .terms import Script, Term
+from ..writer import Term, Writer
 
 Import = Callable[..., Term | Sequence[Term | None]]
 
@@ -45,9 +45,9 @@ Scales = Annotated[
 
 
 def call(
-    entry: Import | None, node: NodeProto, types: Sequence[TensorType], script: Script, names: Sequence[str] = ()
-) -> tuple[Sequence[str], list[str]]:
-    """Writes the node's formula. Returns the names of its inputs, by default the parameters', and of its outputs.
+    entry: Import | None, node: NodeProto, types: Sequence[TensorType], write: Writer, names: Sequence[str] = ()
+) -> tuple[Sequence[str], Sequence[Term | None]]:
+    """Writes the node's formula. Returns the names of its inputs, by default the parameters', and its outputs.
 
     Raises:
         Error: With the reason for which the node is refused.
@@ -57,7 +57,7 @@ def call(
     roles = [each for each in parameters if each.kind == Parameter.POSITIONAL_OR_KEYWORD]
     rest = next((each.name for each in parameters if each.kind == Parameter.VAR_POSITIONAL), "")
     names = names or [roles[at].name if at < len(roles) else f"{rest}{at}" for at in range(len(types))]
-    inputs = [Term(script, name, *each) if each[0] else None for name, each in zip(names, types, strict=True)]
+    inputs = [Term(write, name, *each) if each[0] else None for name, each in zip(names, types, strict=True)]
     while inputs and inputs[-1] is None:
         inputs.pop()
     if len(inputs) > len(roles) and not (rest and all(inputs)):
@@ -81,7 +81,7 @@ def call(
     for at, name in enumerate(node.output):
         if name and not any(outputs[at : at + 1]):
             raise Error(f"opgraft does not generate its output {name!r}")
-    return names, [output.name if output and name else "" for name, output in zip(node.output, outputs, strict=False)]
+    return names, outputs
 
 
 def _check(name: str, value: Any, kind: Any) -> None:

@@ -8,14 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
-from ..._core import Error
 from ..._model.attributes import given_attributes
 from ..._model.expansion import TensorType
-from ..._model.graphs import label, needed_nodes
-from ..._model.imports.terms import BOOL, FLOAT, INT32, INT64, Script, Term
-from ..._model.writer import LOWEST_OPSET, Writer
+from ..._model.graphs import label
+from ..._model.writer import FLOAT, INT32, INT64, Term, Writer, loop, require_opset
 from .rules import EFFICIENT, NO_LIMIT, PILLARS, SUPPRESSIONS, Rules, pillar_grid, read_rules
 
 Box = list[Term]
@@ -27,34 +25,15 @@ def is_foreign(node: NodeProto) -> bool:
 
 
 def fallback_nodes(node: NodeProto, opset: int, types: Sequence[TensorType], prefix: str) -> list[NodeProto]:
-    if opset < LOWEST_OPSET:
-        raise Error(
-            f"Cannot graft {label(node)!r}: its fallback needs opset {LOWEST_OPSET}, and the model has {opset}. "
-            "Convert it with onnx.version_converter."
-        )
-    script, attributes = Script(opset, opset, Writer(opset, prefix)), given_attributes(node)
-    inputs = [Term(script, name, *each) for name, each in zip(node.input, types, strict=True) if name]
+    require_opset(opset, f"Cannot graft {label(node)!r}: its fallback")
+    write, attributes = Writer(opset, prefix), given_attributes(node)
+    inputs = [Term(write, name, *each) for name, each in zip(node.input, types, strict=True) if name]
     outputs = _pillars(attributes, *inputs) if node.op_type == PILLARS else _suppress(node.op_type, attributes, *inputs)
-    named = [helper.make_node("Identity", [ours.name], [own]) for ours, own in zip(outputs, node.output, strict=False)]
-    return needed_nodes([*script.write.nodes, *named], list(filter(None, node.output)))
-
-
-def _several(x: Term, count: int, op_type: str, *others: Term, **attributes: Any) -> list[Term]:
-    """All outputs but the first are int64."""
-    names = x.script.write.several(count, op_type, x.name, *(other.name for other in others), **attributes)
-    return [Term(x.script, name, INT64 if at else x.dtype) for at, name in enumerate(names)]
-
-
-def _equal(x: Term, other: Term | float) -> Term:
-    return x("Equal", x.like(other), dtype=BOOL)
+    return write.ending_in(outputs, node.output)
 
 
 def _at_least(x: Term, least: float) -> Term:
-    return (x > least)("Or", _equal(x, least))
-
-
-def _no_more_than(size: Term, most: Term | int) -> Term:
-    return size.where(size < most, most)
+    return (x > least) | x.equals(least)
 
 
 def _clamp(x: Term, limit: Term) -> Term:
@@ -95,7 +74,7 @@ def _rotated_overlap(a: Box, b: Box) -> Term:
         under, over = (high("Min", height("Neg")) - low)("Relu"), (high - low("Max", height))("Relu")
         span = under + over + (top - bottom)
         mean = (((top - bottom) * (top + bottom) * 0.5 + height * (over - under)) / span).where(span > 0, bottom)
-        total = total + ((x1 - x0) * mean).where(~_equal(x0, x1), 0)
+        total = total + ((x1 - x0) * mean).where(~x0.equals(x1), 0)
     area, other_area = width * height * 4, other_width * other_height * 4
     shared = total("Abs")("Min", area, other_area)
     # Round boxes that do not touch, the terms cancel only up to rounding.
@@ -105,24 +84,19 @@ def _rotated_overlap(a: Box, b: Box) -> Term:
 
 def _sweep(box: Box, kinds: Term, passes: Term, trips: Term, rules: Rules) -> Term:
     """1 for each box that stays. All are [images, lists, candidates], best first."""
-    script, places = kinds.script, kinds.count_to(kinds.size(2))
+    places = kinds.count_to(kinds.size(2))
     overlap, box = _rotated_overlap if rules.is_rotated else _upright_overlap, _in_order(box) if rules.reorders else box
 
-    def trip(write: Writer, _number: str, *state: str) -> tuple[str, list[str]]:
-        outer, script.write = script.write, write
-        alive, kept = (Term(script, name, FLOAT) for name in state)
+    def trip(_number: Term, alive: Term, kept: Term) -> tuple[Term, list[Term]]:
         best = alive("ArgMax", axis=2, dtype=INT64)
         *own, kind = (each("GatherElements", best, axis=2) for each in [*box, kinds])
         yields = overlap(own, box) > rules.overlap
-        is_best = _equal(places, best)
-        goes = is_best("Or", yields if rules.ignores_classes else yields & _equal(kinds, kind))
+        is_best = places.equals(best)
+        goes = is_best | (yields if rules.ignores_classes else yields & kinds.equals(kind))
         alive, kept = alive.where(~goes, 0), kept + alive.where(is_best, 0)
-        goes_on = write("Greater", write.count(alive.name), 0)
-        script.write = outer
-        return goes_on, [alive.name, kept.name]
+        return alive.count() > 0, [alive, kept]
 
-    state = [(passes.name, FLOAT), ((passes * 0).name, FLOAT)]
-    return Term(script, script.write.loop(trips.reshape().name, state, trip)[1], FLOAT)
+    return loop(trips.reshape(), [passes, passes * 0], trip)[1]
 
 
 def _suppress(
@@ -139,21 +113,21 @@ def _suppress(
 
     box = _decoded(numbers_of(boxes), numbers_of(anchors) if anchors else None, rules)
     kinds, numbers = scores.count_to(classes).unsqueeze(1), scores.count_to(count)
-    passes = _at_least(scores, rules.least_score) & ~_equal(kinds, rules.background)
+    passes = _at_least(scores, rules.least_score) & ~kinds.equals(rules.background)
     keys = scores("Max", scores.like(float(np.finfo(np.float32).min))).where(passes, -math.inf)
     planes = [each.expand(images, classes, count) for each in (scores, kinds, numbers, *box)]
 
     def best(most: Term) -> None:
         nonlocal keys, planes
-        keys, order = _several(keys, 2, "TopK", most, axis=2)
+        keys, order = keys.several([keys.dtype, INT64], "TopK", most, axis=2)
         planes = [each("GatherElements", order, axis=2) for each in planes]
 
     if op_type != EFFICIENT:
-        best(_no_more_than(count, rules.most_in_class))
+        best(count.at_most(rules.most_in_class))
     if rules.rows:
         keys, *planes = (each("Flatten", axis=1).unsqueeze(1) for each in (keys, *planes))
-        best(_no_more_than(keys.size(2), rules.most_in_image))
-    trips = _no_more_than(keys.size(2), rules.rows or NO_LIMIT)
+        best(keys.size(2).at_most(rules.most_in_image))
+    trips = keys.size(2).at_most(rules.rows or NO_LIMIT)
     keys = _sweep(planes[3:], planes[1], (keys > -math.inf).to(FLOAT), trips, rules)
     if not rules.rows:
         places = keys("NonZero", dtype=INT64).transpose(1, 0)
@@ -187,13 +161,13 @@ def _pillars(attributes: Mapping[str, Any], points: Term, counts: Term) -> list[
     # One more point, in a frame of its own, stands in wherever there is none.
     keys = keys.concat(frames * (rows * columns), axis=0)
     flat = points("Flatten", axis=2).take(chosen).concat(points.like(0).expand(1, channels), axis=0)
-    cells, _, pillar_of, sizes = _several(keys, 4, "Unique", sorted=0)
-    order = _several(pillar_of, 2, "TopK", keys.size(0), largest=0)[1]
+    cells, _, pillar_of, sizes = keys.several([INT64] * 4, "Unique", sorted=0)
+    order = pillar_of.several([INT64] * 2, "TopK", keys.size(0), largest=0)[1]
     starts = sizes("CumSum", sizes.like(0), exclusive=1)
 
     is_earlier = cells < (points.count_to(frames + 1) * (rows * columns)).unsqueeze(1)
     before = is_earlier.to(INT32).reduce("Sum", 1).to(INT64)
-    found = _no_more_than(before.slice(0, 1) - before.slice(0, 0, -1), most)
+    found = (before.slice(0, 1) - before.slice(0, 0, -1)).at_most(most)
     is_pillar = points.count_to(most) < found
     pillar = (before.slice(0, 0, -1) + points.count_to(most)).where(is_pillar, 0)
     is_point = points.count_to(slots) < sizes.take(pillar).where(is_pillar, 0).unsqueeze(2)

@@ -7,7 +7,6 @@ from typing import Any
 import onnx
 from onnx import ModelProto, NodeProto
 
-from ..._core import Error
 from ..._messages import listed
 from ..._model.constants import constants
 from ..._model.files import Model
@@ -23,7 +22,7 @@ from ..._model.graphs import (
     standard_opset,
 )
 from ..._model.pool import DOMAIN
-from ..._model.writer import LOWEST_OPSET
+from ..._model.writer import LOWEST_OPSET, require_opset
 from . import autoware, libspconv
 from .operators import (
     CONV,
@@ -151,10 +150,7 @@ def _import_opsets(model: ModelProto) -> None:
     import_domains(model, [DOMAIN])
     if (opset := standard_opset(model)) < LOWEST_OPSET:
         if any(node.domain in STANDARD_DOMAINS for node in all_nodes(model)):
-            raise Error(
-                f"Sparse operators need opset {LOWEST_OPSET} or later, and the model has opset {opset}. Export it "
-                "again at a later one."
-            )
+            require_opset(opset, "A sparse operator")
         if not opset:
             model.opset_import.add(domain="")
     for entry in model.opset_import:
