@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import opgraft
-from opgraft._measure.apart import apart
 from opgraft._measure.bench import bench
 from opgraft._measure.cupti import cupti
 from opgraft._measure.hosts import open_model
 from opgraft._model.files import load
+from opgraft._processes import apart
 from opgraft.cli import main
 from opgraft.cli.demo import demo_model
 from tests.python.profiling.profiled_models import chain, encoder

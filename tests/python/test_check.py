@@ -178,7 +178,7 @@ def InferenceSession(model, *_, **__):
     if b"Neg" in model:
         os._exit(70)
 """)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     relu, neg = (parse(f"(float[N] x) => (float[N] y) {{ y = {op}(x) }}") for op in ("Relu", "Neg"))
     first, absent, crashed, last = asking.ask(ON_CPU, [relu, None, neg, relu])
     assert (first.error, absent, last.error) == ("", None, "")

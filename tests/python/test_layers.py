@@ -14,7 +14,7 @@ LAYERS = {
     "operators": "_operators",
     "hosts": "_hosts",
     "ONNX models": "_model",
-    "foundations": "_core _interrupts _messages _tables _toolchain",
+    "foundations": "_core _interrupts _messages _processes _tables _toolchain",
 }
 PACKAGE = ROOT / "python" / "opgraft"
 SOURCES = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from .._core import Error
 from .._hosts.devices import require_served
 from .._hosts.interface import Feeds
-from .._measure.apart import apart
 from .._measure.clock import median_microseconds
 from .._measure.difference import largest_difference
 from .._measure.grafts import time_grafts
@@ -15,6 +14,7 @@ from .._messages import warn
 from .._model.files import Model
 from .._model.grafts import find_grafts
 from .._model.random import replayable
+from .._processes import apart
 from .._samples import Inputs, Shapes, make_feeds
 from .generated import Generator, Grafted
 

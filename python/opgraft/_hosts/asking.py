@@ -1,20 +1,15 @@
 """Has an installed host load one-node models, in another process, since hosts crash on some nodes."""
 
-import json
-import os
-import pickle
 import re
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from onnx import ModelProto
 
 from .._core import Error
 from .._messages import progress
+from .._processes import Crashed, apart
 
-_STARTED = b"started\n"
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : (?:Exception during initialization: )?"
     r"|Failed to load model with error: "
@@ -40,27 +35,24 @@ def ask(start: Callable[[], Loader], models: Sequence[ModelProto | None]) -> lis
     answers: list[Loaded] = []
     while len(answers) < len(present):
         report(len(answers), len(present))
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        job = pickle.dumps((start, present[len(answers) :]))
-        child = subprocess.run(command, input=job, capture_output=True, check=False)
-        _, started, lines = child.stdout.partition(_STARTED)
-        if not started:
-            raise Error(f"The host could not be asked: {child.stderr.decode(errors='replace').strip()[-500:]}")
-        answers += [Loaded(*json.loads(line)) for line in lines.splitlines()]
-        if len(answers) < len(present):
-            answers.append(Loaded(f"the host crashes on it, with exit status {child.returncode}"))
+        has_started = False
+        try:
+            for answer in apart(_load_each, start, present[len(answers) :], is_quiet=True):
+                has_started = True
+                answers += [answer] if answer else []
+        except Error as error:
+            if not has_started:
+                raise Error(f"The host could not be asked: {error}") from error
+            crash = f"the host crashes on it, with exit status {error.status}" if isinstance(error, Crashed) else ""
+            answers.append(Loaded(crash or shortened(error)))
     remaining = iter(answers)
     return [None if model is None else next(remaining) for model in models]
 
 
-def serve() -> None:
-    with os.fdopen(os.dup(1), "wb", buffering=0) as answers:
-        os.dup2(2, 1)  # hosts print
-        start, models = pickle.load(sys.stdin.buffer)
-        load = start()
-        answers.write(_STARTED)
-        for model in models:
-            answers.write(f"{json.dumps(load(model))}\n".encode())
+def _load_each(start: Callable[[], Loader], models: Sequence[bytes]) -> Iterator[Loaded | None]:
+    load = start()
+    yield None  # so that a crash is known to be a model's
+    yield from map(load, models)
 
 
 def shortened(error: object) -> str:

@@ -18,9 +18,9 @@ from .._model.arrays import shape_text
 from .._model.files import FilePath, Model, ModelLike, load
 from .._model.grafts import require_grafts
 from .._model.random import replayable
+from .._processes import apart
 from .._samples import Inputs, Shapes, make_feeds
 from .._tables import bare, short, table, tally
-from .apart import apart
 from .chart import Bar, check_chart, draw_chart
 from .clock import median_microseconds
 from .difference import largest_difference

@@ -1,6 +1,9 @@
 """Records what the GPU does, through CUPTI's activity interface, which Nsight Systems uses too.
 
 ONNX Runtime's own profiler would not do: its released builds leave out the GPU's side.
+
+Use it only `apart`: it must attach before the first session, slows every later launch, and can crash or hang with a
+driver that it does not suit.
 """
 
 import ctypes

@@ -1,21 +1,21 @@
 """Valid inputs for the built-ins, which random numbers at unrelated sizes are not. `verify` and `bench` ask here."""
 
-from .._model.grafts import Graft
-from .attention import samples as attention
-from .imports import samples as imports
-from .recipe import Recipe, Shape
-from .recurrent import samples as recurrent
-from .sorting import samples as sorting
-from .sparse_attention import samples as sparse_attention
-from .sparse_conv import samples as sparse_conv
-from .state_space import samples as state_space
+from onnx import FunctionProto
 
-__all__ = ["Recipe", "Shape", "find_recipe"]
+from .._model.grafts import Graft
+from .attention.samples import Cached
+from .expansion import original
+from .imports.samples import Imported
+from .recipe import Recipe
+from .recurrent.samples import Recurrent
+from .sorting.samples import Selecting
+from .sparse_attention.samples import SparseAttention
+from .sparse_conv.samples import Sparse
+from .state_space.samples import Fading
+
+_KINDS = (Recurrent, SparseAttention, Sparse, Fading, Cached, Imported, Selecting)
 
 
 def find_recipe(graft: Graft) -> Recipe:
-    """Each built-in's `recipe_for` gives None for another's graft."""
-    builtins = (
-        () if graft.declared else (recurrent, sparse_attention, sparse_conv, state_space, attention, imports, sorting)
-    )
-    return next(filter(None, (builtin.recipe_for(graft) for builtin in builtins)), Recipe())
+    function = original(graft.function) if graft.function and not graft.declared else FunctionProto()
+    return next((kind for kind in _KINDS if kind.nodes_in(function)), Recipe)(graft, function)

@@ -15,7 +15,8 @@ from .._model.feeds import accepted_inputs, check_shape, checked_feeds, required
 from .._model.files import Model
 from .._model.grafts import Graft
 from .._model.graphs import declared_shape
-from .._operators.recipes import Recipe, Shape, find_recipe
+from .._operators.recipe import Recipe, Shape
+from .._operators.recipes import find_recipe
 from .inputs import NODE_KEY, TYPES_KEY, Inputs, load_inputs
 from .shapes import Shapes, parse_shapes
 
@@ -59,7 +60,7 @@ def make_feeds(
         whole[name] = whole[name] if name in whole else _shape_from(wanted, sizes, usual_size)
     open_shapes = {name: shape for name, shape in whole.items() if name not in feeds}
     for graft, recipe in recipes.items():
-        if type(recipe) is not Recipe:
+        if recipe.nodes:
             feeds |= _by_recipe(model, graft, recipe, feeds, open_shapes, random)
     limits = _index_limits(model, grafts, whole)
     for name, wanted in declared.items():

@@ -15,7 +15,6 @@ from .._operators.reference import Tensor
 from .._operators.tensor import deviation
 from .report import Mismatch
 
-Random = np.random.Generator
 Limits = float | Mapping[str, float] | str | Iterable[str] | None
 """One number, numbers by output, or Polygraphy's spelling: "1e-5 y:1e-3"."""
 

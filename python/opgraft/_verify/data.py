@@ -14,9 +14,9 @@ from onnx import FunctionProto, TensorProto
 
 from .._model.arrays import FLOAT_TYPES, Array, numpy_type
 from .._operators.expansion import original
+from .._operators.recipe import Random
 from .._operators.reference import Refused, Tensor
 from .._samples import as_mask
-from .compare import Random
 from .rounding import QUANTISED_PRODUCTS
 from .subjects import BrokenReference, Expected, GraftSubject
 
@@ -97,10 +97,8 @@ def make_inputs(
 
 class _DataMaker:
     def __init__(self, subject: GraftSubject) -> None:
-        function, hand_written = (
-            subject.graft.function and original(subject.graft.function),
-            subject.target.hand_written,
-        )
+        function = subject.graft.function and original(subject.graft.function)
+        hand_written = subject.target.hand_written
         op_types = {node.op_type for node in function.node} if function else set()
         # A hand-written kernel's integers may be counts or positions, which are not negative.
         usual = replace(_NORMAL, integers=(0, 9)) if hand_written else _NORMAL

@@ -14,10 +14,11 @@ from onnx import FunctionProto, TensorProto
 
 from .._core import Error
 from .._model.arrays import FLOAT_TYPES, HALF_TYPES, Array, float_limits, numpy_type, onnx_type, shape_text
+from .._operators.recipe import Random
 from .._operators.recurrent.samples import RECURRENT
 from .._operators.reference import NamedStep, Step, Tensor, evaluate
 from .._operators.tensor import deviation
-from .compare import Random, is_blunt, scale_of
+from .compare import is_blunt, scale_of
 from .report import OutputReport
 
 QUANTISED_PRODUCTS = frozenset(

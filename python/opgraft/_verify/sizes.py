@@ -12,7 +12,7 @@ from .._core import Error, Program
 from .._model.feeds import required_inputs
 from .._model.files import Model
 from .._model.graphs import declared_shape
-from .._operators.recipes import Recipe
+from .._operators.recipe import Recipe
 
 Sizes = tuple[int, ...]
 

@@ -17,10 +17,11 @@ from .._model.arrays import Array
 from .._model.files import FilePath, Model
 from .._model.grafts import Graft
 from .._model.graphs import inner_nodes, label
+from .._operators.recipe import Random
 from .._operators.recipes import find_recipe
 from .._operators.reference import Refused, Tensor
 from .._operators.sorting.samples import handed_over
-from .compare import Random, Tolerance
+from .compare import Tolerance
 from .inside import Judge, WrongKernel, plans_with_intermediates
 from .jobs import Form, Intermediate, Outcome, Problem, Target, Trial
 from .order import Groups, groups_of, matched_rows, sorted_rows
@@ -115,7 +116,7 @@ class GraftSubject(Subject):
         self.has_products = bool(self._function and self._function.has_products)
         if self.has_products and not hand_written:
             self.observable_plans = plans_with_intermediates(graft.program)
-        self._handed_over = set() if hand_written else handed_over(graft.function)
+        self._handed_over = handed_over(self.recipe.function)
         self.kernel = kernel = declaration_of(graft, kernels)
         self._python = python_reference(graft, kernel) if kernel else None
         self.reference = "its declaration's reference" if self._python else "its function" if graft.function else None

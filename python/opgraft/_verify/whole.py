@@ -14,9 +14,10 @@ from .._model.arrays import FLOAT_TYPES, Array, float_limits, onnx_type
 from .._model.constants import is_small
 from .._model.feeds import accepted_inputs, checked_feeds
 from .._model.files import Model
+from .._operators.recipe import Random
 from .._operators.reference import Refused
 from .._run import execute
-from .compare import Random, Tolerance
+from .compare import Tolerance
 from .jobs import Trial
 from .report import OutputReport
 from .rounding import Spread

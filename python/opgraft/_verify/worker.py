@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 
 from .._core import Error
 from .._model.arrays import Array
+from .._processes import start
 from .jobs import Form, LastWords, Outcome, Problem, Sides, Target, Trial
 
 _SECONDS_TO_START = 300
@@ -26,17 +27,7 @@ class _Server:
 
     def __init__(self) -> None:
         self.setting = _setting()
-        self._socket, theirs = socket.socketpair()
-        # The caller's own search path, so that the same opgraft runs, and nothing from the current folder.
-        script = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__package__}.child.server import serve"
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", f"{script}; serve({theirs.fileno()})"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the caller
-            )
+        self._process, self._socket = start(f"{__package__}.child.server")
 
     @property
     def usable(self) -> bool:

@@ -21,9 +21,9 @@ from opgraft._hosts import find_host
 from opgraft._hosts.interface import Setting
 from opgraft._hosts.onnxruntime.host import OnnxRuntimeSession
 from opgraft._measure import bench, kernels
-from opgraft._measure.apart import apart
 from opgraft._measure.cupti import Activity, Cupti, Span, Trace
 from opgraft._model.files import load
+from opgraft._processes import apart
 from opgraft.cli import main
 from tests.support.paths import BUILD
 from tests.support.small_models import graft, normal, parse

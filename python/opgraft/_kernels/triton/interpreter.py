@@ -1,22 +1,31 @@
 """Runs a declaration's launches in Triton's interpreter, with every load and store checked against its tensor."""
 
+import atexit
+import functools
 import math
+import os
+import subprocess
+import threading
 from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
 from ..._core import Error
 from ..._model.arrays import POISON, Array, cut_to_counts, numpy_type
+from ..._processes import start
 from ..binding import Bound
 from ..declaration import Fill, Launch
 from ..sizes import Size, value_of
 from ..tensors import Tensor
 from .calls import Call, TritonLaunch
 from .cases import split
-from .interpreter_client import ask
 from .promises import Promise, arguments_for, specialise
 from .source import module_source
 from .tuning import by_preference
+
+_lock = threading.Lock()
 
 
 def interpret(
@@ -83,7 +92,7 @@ def _launch(
     values = {name: value_of(value) if isinstance(value, Size) else value for name, value in call.values.items()}
     arguments = arguments_for(specialisation, values)
     tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-    answer = ask(
+    answer = _ask(
         module_source(triton_launch.function, specialisation),
         grid,
         [titles[argument] if isinstance(argument, Tensor) else argument for argument in arguments],
@@ -98,3 +107,35 @@ def _launch(
             raise Error(f"kernel {name!r} writes to {titles[tensor]}. Check the order of its arguments.")
         memory[tensor] = answer[titles[tensor]]
     return name
+
+
+def _ask(*request: Any, timeout: float | None) -> Any:
+    """Raises TimeoutError if the answer takes more than `timeout` seconds."""
+    with _lock:
+        process, connection = _process(os.getpid())
+        try:
+            connection.send(request)
+            connection.recv()  # it has begun: importing Triton is no part of a launch's time
+            if timeout is not None and not connection.poll(min(timeout, 1e6)):
+                raise TimeoutError
+            return connection.recv()
+        except BaseException as error:
+            _process.cache_clear()  # after an interrupt too, as its next answer would be to this request
+            _stop(process, os.getpid())
+            if isinstance(error, EOFError | OSError) and not isinstance(error, TimeoutError):
+                raise Error(f"Triton's interpreter ended with status {process.returncode}.") from error
+            raise
+
+
+@functools.cache
+def _process(owner: int) -> tuple[subprocess.Popen[bytes], Connection]:
+    """One for each process that asks, since a forked one must not share its parent's connection."""
+    process, ours = start(f"{__package__}.interpreter_process", environment={"TRITON_INTERPRET": "1"})
+    atexit.register(_stop, process, owner)
+    return process, Connection(ours.detach())
+
+
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.wait()

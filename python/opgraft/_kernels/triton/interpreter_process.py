@@ -1,7 +1,7 @@
-"""The program that runs launches in Triton's interpreter. It reads requests on stdin and answers on stdout.
+"""The program that runs launches in Triton's interpreter.
 
 It is a process of its own, because the interpreter must be chosen before Triton is imported, and then patches the
-language so that nothing can be compiled. It does not import opgraft, so that it starts quickly.
+language so that nothing can be compiled. It imports no more of opgraft, so that it starts quickly.
 """
 
 import contextlib
@@ -9,11 +9,11 @@ import functools
 import linecache
 import math
 import os
-import pickle
 import sys
 import traceback
 import types
 from collections.abc import Iterable, Sequence
+from multiprocessing.connection import Connection
 from typing import Any
 from unittest import mock
 
@@ -232,26 +232,20 @@ def describe(error: BaseException) -> str:
     return f"Triton's interpreter cannot run the kernel: {type(error).__name__}: {error}{place}"
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # kernels may print
+def serve(descriptor: int) -> None:
+    os.dup2(2, 1)  # kernels may print
     np.seterr(all="ignore")
     check_accesses(interpreter.interpreter_builder)
     compute_in_bfloat16(interpreter.interpreter_builder)
     loop_over_scalars()
     combine_whole_blocks()
     provide_libdevice()
-    requests = os.fdopen(sys.stdin.fileno(), "rb")
-    while requests.peek(1):
-        source, grid, arguments, MEMORY.buffers = pickle.load(requests)
-        os.write(answers.fileno(), b"!")
-        try:
-            launch(source, grid, arguments)
-            pickle.dump(MEMORY.buffers, answers)
-        except Exception as error:  # anything that the kernel raises is its verdict
-            pickle.dump(describe(error), answers)
-        answers.flush()
-
-
-if __name__ == "__main__":
-    main()
+    with Connection(descriptor) as parent, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            source, grid, arguments, MEMORY.buffers = parent.recv()
+            parent.send(None)
+            try:
+                launch(source, grid, arguments)
+                parent.send(MEMORY.buffers)
+            except Exception as error:  # anything that the kernel raises is its verdict
+                parent.send(describe(error))

@@ -69,6 +69,15 @@ def _split_heads(x: Tensor, heads: int) -> Tensor:
     return moved(lambda data: data.reshape(batch, rows, heads, width // heads).swapaxes(1, 2), x)
 
 
+def grouped_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, kv_heads: int) -> list[Tensor]:
+    """With no key or value, the query holds all three."""
+    if key is not None and value is not None:
+        return list(map(_split_heads, (query, key, value), (heads, kv_heads, kv_heads)))
+    packed = _split_heads(query, heads + 2 * kv_heads)
+    parts = np.split(np.arange(packed.shape[1]), [heads, heads + kv_heads])
+    return [moved(lambda x, own=part: x[:, own], packed) for part in parts]
+
+
 def _merge_heads(x: Tensor) -> Tensor:
     batch, heads, rows, size = x.shape
     return moved(lambda data: data.swapaxes(1, 2).reshape(batch, rows, heads * size), x)
@@ -171,12 +180,7 @@ def _group_query_attention(
     causal: int = 1,
     local_window_size: int = -1,
 ) -> list[Tensor]:
-    if key is not None and value is not None:
-        query, key, value = map(_split_heads, (query, key, value), (num_heads, kv_num_heads, kv_num_heads))
-    else:
-        packed = _split_heads(query, num_heads + 2 * kv_num_heads)
-        parts = np.split(np.arange(packed.shape[1]), [num_heads, num_heads + kv_num_heads])
-        query, key, value = (moved(lambda x, heads=part: x[:, heads], packed) for part in parts)
+    query, key, value = grouped_heads(query, key, value, num_heads, kv_num_heads)
     batch, _, tokens, _ = query.shape
     lengths = last_places.data.reshape(batch).astype(np.int64) + 1
     capacity = max(total_length.data.item(), past_key.shape[2] if past_key else 0)
@@ -193,13 +197,13 @@ def _group_query_attention(
         ):
             raise ValueError("the rotary tables do not cover the positions")
         cosine, sine = (moved(lambda x: x[places][:, None], each) for each in (cosines, sines))
-        query, key = (_rotated(each, cosine, sine, attributes.get("rotary_interleaved", 0)) for each in (query, key))
+        query, key = (rotated(each, cosine, sine, attributes.get("rotary_interleaved", 0)) for each in (query, key))
     key, value = _cached(past_key, key, places, capacity), _cached(past_value, value, places, capacity)
     bias = _window(query, capacity, start, max(local_window_size - 1, -1), 0 if causal else -1)
     return [_merge_heads(_attend(query, key, value, bias, scale or None, softcap, lengths).result), key, value]
 
 
-def _rotated(x: Tensor, cosine: Tensor, sine: Tensor, interleaved: int) -> Tensor:
+def rotated(x: Tensor, cosine: Tensor, sine: Tensor, interleaved: int) -> Tensor:
     pairs = np.arange(2 * cosine.shape[-1])
     firsts, seconds = pairs.reshape(-1, 2).T if interleaved else pairs.reshape(2, -1)
     first, second = _columns(x, firsts), _columns(x, seconds)

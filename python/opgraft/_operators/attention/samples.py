@@ -2,29 +2,26 @@
 
 from collections.abc import Sequence
 
-from ..._model.grafts import Graft
+from onnx import FunctionProto, NodeProto
+
+from ..._model.graphs import op_of
 from ..recipe import Recipe
 
 _PASTS, _PRESENTS = slice(3, 5), slice(1, 3)
 
 
-def recipe_for(graft: Graft) -> Recipe | None:
-    if graft.function is None:
-        return None
-    inputs, outputs = list(graft.function.input), list(graft.function.output)
-    caches = [
-        (inputs.index(past), outputs.index(present))
-        for node in graft.function.node
-        if (node.domain, node.op_type) == ("com.microsoft", "GroupQueryAttention")
-        for past, present in zip(node.input[_PASTS], node.output[_PRESENTS], strict=False)
-        if past in inputs and present in outputs
-    ]
-    return _Cached(caches) if caches else None
-
-
-class _Cached(Recipe):
-    def __init__(self, caches: Sequence[tuple[int, int]]) -> None:
-        self._caches = caches
+class Cached(Recipe):
+    @staticmethod
+    def nodes_in(function: FunctionProto) -> list[NodeProto]:
+        return [node for node in function.node if _caches(function, node)]
 
     def caches(self) -> Sequence[tuple[int, int]]:
-        return self._caches
+        return [pair for node in self.nodes for pair in _caches(self.function, node)]
+
+
+def _caches(function: FunctionProto, node: NodeProto) -> list[tuple[int, int]]:
+    if op_of(node) != "com.microsoft::GroupQueryAttention":
+        return []
+    inputs, outputs = list(function.input), list(function.output)
+    pairs = zip(node.input[_PASTS], node.output[_PRESENTS], strict=False)
+    return [(inputs.index(past), outputs.index(now)) for past, now in pairs if past in inputs and now in outputs]

@@ -5,16 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import FunctionProto, NodeProto
 
 from ..._model.arrays import Array
 from ..._model.attributes import given_attributes
-from ..._model.grafts import Graft
 from ..._model.imports import birds_eye, deformable, find_import, sampling
-from ..expansion import original
-from ..recipe import Recipe, Shape
+from ..recipe import Arrays, Random, Recipe, Shape, Shapes
 
-Random = np.random.Generator
-Shapes = Sequence[Shape | None]
 Sampler = Callable[[Shapes, Mapping[str, Any], Random], Mapping[int, Array]]
 """From the shapes of a node's inputs, where they are known, and its attributes, gives data for some of the inputs."""
 
@@ -100,25 +97,17 @@ _SAMPLERS: dict[object, Sampler] = {
 }
 
 
-def recipe_for(graft: Graft) -> Recipe | None:
-    nodes = original(graft.function).node if graft.function else []
-    return _Imported(graft) if any(find_import(node) in _SAMPLERS for node in nodes) else None
+class Imported(Recipe):
+    @staticmethod
+    def nodes_in(function: FunctionProto) -> list[NodeProto]:
+        return [node for node in function.node if find_import(node) in _SAMPLERS]
 
-
-class _Imported(Recipe):
-    def __init__(self, graft: Graft) -> None:
-        assert graft.function
-        self._function = original(graft.function)
-
-    def values(self, shapes: Shapes, given: Mapping[int, Array], random: Random) -> Mapping[int, Array]:
-        position = {name: at for at, name in enumerate(self._function.input)}
+    def values(self, shapes: Shapes, given: Arrays, random: Random) -> Arrays:
         found: dict[int, Array] = {}
-        for node in self._function.node:
-            if node.op_type in ("Cast", "Identity") and node.input[0] in position:
-                position[node.output[0]] = position[node.input[0]]
-            elif sampler := _SAMPLERS.get(find_import(node)):
-                own = [shapes[position[name]] if name in position else None for name in node.input]
-                for at, array in sampler(own, given_attributes(node), random).items():
-                    if own[at] is not None and array.shape == tuple(own[at] or ()):
-                        found.setdefault(position[node.input[at]], array)
+        for node in self.nodes:
+            at = self.positions(node)
+            own = [shapes[at[role]] if role in at else None for role in range(len(node.input))]
+            for role, array in _SAMPLERS[find_import(node)](own, given_attributes(node), random).items():
+                if own[role] is not None and array.shape == tuple(own[role] or ()):
+                    found.setdefault(at[role], array)
         return found

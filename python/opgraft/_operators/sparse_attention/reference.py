@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from ..._model.arrays import Array, float_limits, numpy_type
+from ..attention.reference import grouped_heads, rotated
 from ..tensor import EXPONENTIAL, Formula, Tensor, apply, moved
 
 
@@ -31,7 +32,9 @@ def sparse_attention(
 ) -> list[Tensor]:
     batch, tokens, _ = query.shape
     capacity, head_size = past_key.shape[2:]
-    queries, keys, values = _split_heads(query, key, value, num_heads, kv_num_heads, head_size)
+    queries, keys, values = parts = grouped_heads(query, key, value, num_heads, kv_num_heads)
+    if any(each.shape[:1] + each.shape[2:] != (batch, tokens, head_size) for each in parts):
+        raise ValueError(f"its queries, keys and values are not {tokens} tokens with heads of {head_size}")
     if not past_key.shape == past_value.shape == (batch, kv_num_heads, capacity, head_size):
         raise ValueError("the caches do not suit the query")
     if lengths.shape != (batch,):
@@ -94,36 +97,12 @@ def _put(target: Tensor, part: Tensor, *index: int | slice | Array) -> None:
     target.slack_or_zeros()[index] = part.slack_or_zeros()
 
 
-def _split_heads(
-    query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, cache_heads: int, head_size: int
-) -> list[Tensor]:
-    """Each as (batch, head, token, column)."""
-
-    def split(tensor: Tensor, count: int) -> Tensor:
-        if tensor.shape != (*query.shape[:2], count * head_size):
-            raise ValueError(f"a tensor of shape {tensor.shape} does not hold {count} heads of {head_size}")
-        return moved(lambda x: x.reshape(*query.shape[:2], count, head_size).swapaxes(1, 2), tensor)
-
-    if key is not None and value is not None:
-        return [split(query, heads), split(key, cache_heads), split(value, cache_heads)]
-    packed = split(query, heads + 2 * cache_heads)
-    parts = slice(heads), slice(heads, heads + cache_heads), slice(heads + cache_heads, None)
-    return [_part(packed, slice(None), part) for part in parts]
-
-
 def _rotated(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool) -> Tensor:
     """Rounded to the model's type, in which the cache and the tensor cores hold it."""
     pairs = cosines.shape[1]
     if 2 * pairs > x.shape[-1] or pairs % 8:
         raise ValueError(f"the rotary tables have {pairs} columns")
-    columns = (
-        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
-    )
-    every = slice(None), slice(None)
-    first, second = (_part(x, *every, each) for each in columns)
-    result = Tensor(x.data.copy(), x.dtype, x.slack_or_zeros().copy())
-    _put(result, first * cosines - second * sines, *every, columns[0])
-    _put(result, second * cosines + first * sines, *every, columns[1])
+    result = rotated(x, cosines, sines, interleaved)
     return apply(lambda data: data.astype(numpy_type(x.dtype)).astype(np.float64), result)
 
 

@@ -9,8 +9,8 @@ from onnx import FunctionProto, NodeProto
 from ..._core import Error
 from ..._model.arrays import Array
 from ..._model.grafts import Graft
-from ..expansion import original
-from ..recipe import Recipe, Shape
+from ..._model.graphs import op_of
+from ..recipe import Arrays, Random, Recipe, Shape, Shapes
 
 # The node's inputs, in order.
 _ROLES = ("query", "key", "value", "past_key", "past_value", "starts", "blocks", "total", "lengths", "cosines", "sines")
@@ -29,18 +29,14 @@ _CASES = (
 )
 
 
-def recipe_for(graft: Graft) -> Recipe | None:
-    if graft.function is not None:
-        function = original(graft.function)
-        for node in function.node:
-            if (node.domain, node.op_type) == ("com.microsoft", "SparseAttention"):
-                return _Attention(graft, function, node)
-    return None
+class SparseAttention(Recipe):
+    @staticmethod
+    def nodes_in(function: FunctionProto) -> list[NodeProto]:
+        return [node for node in function.node if op_of(node) == "com.microsoft::SparseAttention"]
 
-
-class _Attention(Recipe):
-    def __init__(self, graft: Graft, function: FunctionProto, node: NodeProto) -> None:
-        inputs = list(function.input)
+    def __init__(self, graft: Graft, function: FunctionProto) -> None:
+        super().__init__(graft, function)
+        node, inputs = self.nodes[0], list(function.input)
         reshaped = {each.output[0]: each.input[0] for each in function.node if each.op_type == "Reshape"}
         names = [reshaped.get(name, name) for name in node.input]
         self._at = {role: inputs.index(name) for role, name in zip(_ROLES, names, strict=False) if name in inputs}
@@ -84,9 +80,7 @@ class _Attention(Recipe):
                 cases.append(case)
         return cases
 
-    def values(
-        self, shapes: Sequence[Shape | None], given: Mapping[int, Array], random: np.random.Generator
-    ) -> Mapping[int, Array]:
+    def values(self, shapes: Shapes, given: Arrays, random: Random) -> Arrays:
         known = {role: shape for role, at in self._at.items() if (shape := shapes[at]) is not None}
         made = {}
         if "starts" in known and "blocks" in known:
@@ -101,7 +95,7 @@ class _Attention(Recipe):
     def caches(self) -> Sequence[tuple[int, int]]:
         return (self._at["past_key"], 1), (self._at["past_value"], 2)
 
-    def check_for_host(self, given: Mapping[int, Array]) -> None:
+    def check_for_host(self, given: Arrays) -> None:
         """Its CUDA kernel writes the keys of a short prompt in front of the cache."""
         query, lengths = given.get(self._at["query"]), given.get(self._at["lengths"])
         if query is None or lengths is None:
@@ -112,7 +106,7 @@ class _Attention(Recipe):
             cause = "these lengths are neither"
         raise Error(f"ONNX Runtime's SparseAttention is safe only on whole prompts and single steps, and {cause}.")
 
-    def _lengths(self, known: Mapping[str, Shape], random: np.random.Generator) -> Array:
+    def _lengths(self, known: Mapping[str, Shape], random: Random) -> Array:
         """The first is the longest that there can be, and in a ragged batch the others may be shorter."""
         limits = [known[role][axis] for role, axis in (("past_key", 2), ("cosines", 0)) if role in known]
         limits += [(known["starts"][1] - 1) * self._block] if "starts" in known else []
@@ -128,7 +122,7 @@ class _Attention(Recipe):
         return next((size for size in sizes if isinstance(size, int) and size > 0), 0)
 
 
-def _layouts(starts_shape: Shape, blocks_shape: Shape, random: np.random.Generator) -> tuple[Array, Array]:
+def _layouts(starts_shape: Shape, blocks_shape: Shape, random: Random) -> tuple[Array, Array]:
     """Each row sees its own block, and about half of those before it if there is room."""
     starts, blocks = np.zeros(starts_shape, np.int32), np.full(blocks_shape, -1, np.int32)
     rows, room = starts_shape[1] - 1, blocks_shape[1]

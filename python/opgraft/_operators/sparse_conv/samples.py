@@ -1,14 +1,13 @@
 """Coordinates for a sparse graft. Random integers would be mostly padding, or too far apart to have any links."""
 
 import math
-from collections.abc import Mapping, Sequence
 
 import numpy as np
+from onnx import FunctionProto, NodeProto
 
 from ..._model.arrays import Array
 from ..._model.grafts import Graft
-from ..expansion import original
-from ..recipe import Recipe, Shape
+from ..recipe import Arrays, Random, Recipe, Shape, Shapes
 from .operators import INVERSE, TO_DENSE, Axes, attributes_of, is_sparse
 
 _CELLS_PER_ROW = 3
@@ -19,15 +18,14 @@ _PRODUCTS = 1 << 12
 _GROWTH = 8
 
 
-def recipe_for(graft: Graft) -> Recipe | None:
-    return _SparseRecipe(graft) if graft.function and any(map(is_sparse, original(graft.function).node)) else None
+class Sparse(Recipe):
+    @staticmethod
+    def nodes_in(function: FunctionProto) -> list[NodeProto]:
+        return list(filter(is_sparse, function.node))
 
-
-class _SparseRecipe(Recipe):
-    def __init__(self, graft: Graft) -> None:
-        assert graft.function is not None
-        function, self._program = original(graft.function), graft.program
-        layers = [(node, attributes_of(node)) for node in function.node if is_sparse(node)]
+    def __init__(self, graft: Graft, function: FunctionProto) -> None:
+        super().__init__(graft, function)
+        layers = [(node, attributes_of(node)) for node in self.nodes]
         self._batch_size = min((given["batch_size"] for node, given in layers if node.op_type == TO_DENSE), default=2)
         self._capacity = min(given.get("capacity", math.inf) for _, given in layers)
         grids: dict[str, Axes] = {}
@@ -41,16 +39,14 @@ class _SparseRecipe(Recipe):
 
     def shapes(self, budget: int) -> list[list[Shape]]:
         def at(rows: int) -> list[Shape]:
-            return list(self._program.input_shapes([rows] * len(self._program.size_names)))
+            return list(self.program.input_shapes([rows] * len(self.program.size_names)))
 
         weights = sum(math.prod(shape) for shape in at(1))
         most = int(max(min(budget // 64, budget * _PRODUCTS // weights, self._capacity / _GROWTH), 1))
         cases = [at(rows) for rows in (min(most, 300), 0, 1, min(most, 17), most)]
         return [case for index, case in enumerate(cases) if case not in cases[:index]]
 
-    def values(
-        self, shapes: Sequence[Shape | None], given: Mapping[int, Array], random: np.random.Generator
-    ) -> Mapping[int, Array]:
+    def values(self, shapes: Shapes, given: Arrays, random: Random) -> Arrays:
         return {
             index: _crowds(shape[0], grid, self._batch_size, random)
             for index, grid in self._grids.items()
@@ -58,7 +54,7 @@ class _SparseRecipe(Recipe):
         }
 
 
-def _crowds(rows: int, grid: Axes, batch_size: int, random: np.random.Generator) -> Array:
+def _crowds(rows: int, grid: Axes, batch_size: int, random: Random) -> Array:
     """Sites in two opposite corners of the grid, with some duplicates and some padding."""
     box, cells = [0, 0, 0], max(_CELLS_PER_ROW * rows / (2 * batch_size), 1)
     for done, axis in enumerate(np.argsort(grid)):

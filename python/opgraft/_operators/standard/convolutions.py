@@ -47,7 +47,7 @@ def _windows(x: Tensor, w: Tensor, attributes: Attributes) -> Windows:
     return windows
 
 
-def _conv(x: Tensor, w: Tensor, bias: Tensor | None = None, *, attributes: Attributes, group: int) -> Tensor:
+def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, *, attributes: Attributes, group: int) -> Tensor:
     return _layer(_pixels(x, _windows(x, w, attributes).positions), w, bias, group)
 
 
@@ -119,4 +119,4 @@ def _deform_conv(
     return _layer(Tensor(samples.data, x.dtype, samples.slack_or_zeros() + stored), w, bias, group)
 
 
-FORMULAS: dict[str, Formula] = {"Conv": _conv, "ConvTranspose": _conv_transpose, "DeformConv": _deform_conv}
+FORMULAS: dict[str, Formula] = {"Conv": conv, "ConvTranspose": _conv_transpose, "DeformConv": _deform_conv}

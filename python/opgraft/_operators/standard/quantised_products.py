@@ -1,10 +1,11 @@
 """Products and convolutions of 8-bit integers, and products with packed weights."""
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ..._model.arrays import HALF_TYPES, Array, float_limits, numpy_type
 from ..tensor import Formula, Tensor, apply, moved, rounded
+from .convolutions import conv
 from .movement import reshaped
 from .products import matmul
 from .windows import Attributes
@@ -37,22 +38,8 @@ def _matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: 
 def _conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, *, attributes: Attributes
 ) -> Tensor:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
-
-    evaluator = ReferenceEvaluator(helper.make_node("Conv", ["x", "w"], ["y"], **attributes))
     x, w = _centred(x, x_zero, 0), _centred(w, w_zero, w.rank - 1)
-
-    def convolved(image: Array, filters: Array) -> Array:
-        return np.asarray(evaluator.run(None, {"x": image, "w": filters})[0])  # type: ignore[index, unused-ignore]
-
-    sizes = np.abs(x.data), np.abs(w.data)
-    is_exact = x.slack is None and w.slack is None
-    slack = (
-        None
-        if is_exact
-        else convolved(sizes[0] + x.slack_or_zeros(), sizes[1] + w.slack_or_zeros()) - convolved(*sizes)
-    )
-    return _wrapped(Tensor(convolved(x.data, w.data), x.dtype, slack))
+    return _wrapped(conv(x, w, attributes=attributes, group=attributes.get("group", 1)))
 
 
 def _requantised(sums: Tensor, left: Tensor, right: Tensor, scale: Tensor, zero: Tensor) -> Tensor:

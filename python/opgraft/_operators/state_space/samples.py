@@ -1,16 +1,14 @@
 """Inputs under which a state fades, as in a trained layer. Ordinary random numbers would make it overflow."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
-import numpy as np
+from onnx import FunctionProto, NodeProto
 
 from ..._model.arrays import Array
-from ..._model.grafts import Graft
-from ..expansion import original
-from ..recipe import Recipe, Shape
+from ..recipe import Arrays, Random, Recipe, Shape, Shapes
 
-_Maker = Callable[[np.random.Generator, Shape], Array]
+_Maker = Callable[[Random, Shape], Array]
 
 
 def _between(low: float, high: float) -> _Maker:
@@ -28,22 +26,12 @@ _MAKERS: dict[str, dict[int, _Maker]] = {
 }
 
 
-class _Fading(Recipe):
-    def __init__(self, makers: Mapping[int, _Maker]) -> None:
-        self._makers = makers
+class Fading(Recipe):
+    @staticmethod
+    def nodes_in(function: FunctionProto) -> list[NodeProto]:
+        return [node for node in function.node[-1:] if node.op_type in _MAKERS]
 
-    def values(
-        self, shapes: Sequence[Shape | None], given: Mapping[int, Array], random: np.random.Generator
-    ) -> Mapping[int, Array]:
-        return {
-            at: make(random, shape) for at, make in self._makers.items() if at not in given and (shape := shapes[at])
-        }
-
-
-def recipe_for(graft: Graft) -> Recipe | None:
-    if graft.function is None or (node := (function := original(graft.function)).node[-1]).op_type not in _MAKERS:
-        return None
-    makers, inputs = _MAKERS[node.op_type], list(function.input)
-    return _Fading(
-        {inputs.index(name): makers[at] for at, name in enumerate(node.input) if at in makers and name in inputs}
-    )
+    def values(self, shapes: Shapes, given: Arrays, random: Random) -> Arrays:
+        makers = _MAKERS[self.nodes[0].op_type]
+        made = {at: makers[role] for role, at in self.positions(self.nodes[0]).items() if role in makers}
+        return {at: make(random, shape) for at, make in made.items() if at not in given and (shape := shapes[at])}
