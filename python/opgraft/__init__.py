@@ -4,38 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._build import build
-    from ._build.export import export
-    from ._build.tpat import onnx2plugin
-    from ._core import BadData, Error
-    from ._hosts.library import cmake_dir, library_path
-    from ._hosts.onnxruntime.session import session
-    from ._kernels.declaration import Fill, Launch
-    from ._kernels.pytorch.kernel import Kernel
-    from ._operators.state_space.pytorch import selective_scan
-    from ._run import run
-    from ._verify import Report, verify
+    from ._build import build as build
+    from ._build.export import export as export
+    from ._build.tpat import onnx2plugin as onnx2plugin
+    from ._core import BadData as BadData
+    from ._core import Error as Error
+    from ._hosts.library import cmake_dir as cmake_dir
+    from ._hosts.library import library_path as library_path
+    from ._hosts.onnxruntime.session import session as session
+    from ._kernels.declaration import Fill as Fill
+    from ._kernels.declaration import Launch as Launch
+    from ._kernels.pytorch.kernel import Kernel as Kernel
+    from ._operators.state_space.pytorch import selective_scan as selective_scan
+    from ._run import run as run
+    from ._verify import Report as Report
+    from ._verify import verify as verify
 
     __version__: str
-
-__all__ = [
-    "BadData",
-    "Error",
-    "Fill",
-    "Kernel",
-    "Launch",
-    "Report",
-    "__version__",
-    "build",
-    "cmake_dir",
-    "export",
-    "library_path",
-    "onnx2plugin",
-    "run",
-    "selective_scan",
-    "session",
-    "verify",
-]
 
 # Each name is imported at its first use, so that the commands can prepare for Ctrl-C before NumPy and ONNX load.
 _HOMES = {
@@ -58,10 +43,11 @@ _HOMES = {
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, "__version__"]
 
 
 if not TYPE_CHECKING:  # or a misspelt name would pass
+    __all__ = __dir__()
 
     def __getattr__(name: str) -> Any:
         if name == "__version__":

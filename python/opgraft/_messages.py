@@ -8,13 +8,16 @@ import string
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
+from typing import TypeVar
 
 from ._interrupts import stop_if_abandoned
 
 Listener = Callable[[str, int, int, str], None]
+
+_Value = TypeVar("_Value")
 
 _PLAIN = string.ascii_letters + string.digits + " ,-./:=_"
 
@@ -29,13 +32,17 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress_to(listener: Listener) -> Iterator[None]:
-    """Sends (task, done, total, current item) of all long work inside the block to `listener`."""
-    token = _listener.set(listener)
+def bound_within(variable: ContextVar[_Value | None], value: _Value) -> Iterator[_Value]:
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _listener.reset(token)
+        variable.reset(token)
+
+
+def progress_to(listener: Listener) -> AbstractContextManager[Listener]:
+    """Sends (task, done, total, current item) of all long work inside the block to `listener`."""
+    return bound_within(_listener, listener)
 
 
 def progress(task: str) -> Callable[..., None]:

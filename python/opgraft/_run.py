@@ -9,7 +9,7 @@ import onnx
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from ._core import Error
-from ._hosts.devices import open_device, run_program
+from ._hosts.devices import choose_device, open_device, run_program
 from ._hosts.onnxruntime.stock import CPU, call, open_session, quiet_options
 from ._interrupts import interruptible
 from ._kernels.interpreted import InterpretedRunner
@@ -58,10 +58,11 @@ def run(grafted: ModelLike, feeds: Mapping[str, Any], device: str | None = None)
     model = load(grafted)
     grafts = find_grafts(model)
     feeds = checked_feeds(model, feeds)
-    opened = open_device(device, grafts)
+    kind, _ = choose_device(device, grafts)
+    opened = open_device(kind, grafts)
 
     def run_graft(graft: Graft, inputs: list[Array]) -> list[Array]:
-        if opened.kind == "emulator" and not graft.emulable:
+        if kind == "emulator" and not graft.emulable:
             return InterpretedRunner(graft).run(inputs)[0]
         return interruptible(lambda: run_program(graft.program, opened, graft.name, inputs, graft.node.output))
 

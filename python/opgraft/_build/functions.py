@@ -1,6 +1,7 @@
 """Writes each graft's original nodes as a model-local function, which runs wherever our library does not."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 
 import onnx
 import onnx.compose
@@ -8,7 +9,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from .. import _core
 from .._core import Error
+from .._model.arrays import HALF_TYPES
+from .._model.attributes import default_attributes
 from .._model.constants import Stored, constant_nodes, constants, values
+from .._model.convert import known_tensors
+from .._model.expansion import LocalFunctions
 from .._model.files import Model
 from .._model.grafts import ATTRIBUTES, CHANNELS_LAST
 from .._model.graphs import (
@@ -19,6 +24,7 @@ from .._model.graphs import (
     initializer_names,
     label,
     nodes_within,
+    op_of,
     rename_within,
     standard_opset,
     tensors_in,
@@ -28,7 +34,6 @@ from .._operators.imports.fallback import is_foreign, write_out
 from .._operators.sparse_attention.fallback import expand as expand_sparse_attention
 from .._operators.sparse_conv.fallback import expand as expand_sparse_conv
 from .._operators.state_space.fallback import expand as expand_selective_scan
-from .portable import Portable
 
 _REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
     "selective_scan": expand_selective_scan,
@@ -41,10 +46,15 @@ _REWRITES: dict[str, Callable[[FunctionProto, _core.Graft, str], None]] = {
 def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence[_core.Graft]) -> list[str]:
     """Returns each graft's op type."""
     pool, fixed, prefix = Pool(model.proto), constants(model), unused_prefix(model.proto)
-    portable = Portable(model, operators, prefix)
+    local, tensors = LocalFunctions(model.proto), cache(partial(known_tensors, model, operators))
     op_types = []
     for graft in grafts:
-        function = _finished_function(model, portable, graft, fixed, prefix)
+        body = local.inlined((operators[index] for index in graft.body), f"{prefix}call")
+        function = _function(model, list(_portable(body, tensors, prefix)), graft, fixed, prefix)
+        if any(map(is_foreign, function.node)):
+            write_out(function, [tensors()[name] for name in graft.inputs], model, prefix)
+        if rewrite := _REWRITES.get(graft.builtin):
+            rewrite(function, graft, prefix)
         try:
             op_types.append(pool.of_function(function))
         except Error as error:
@@ -52,15 +62,19 @@ def add_functions(model: Model, operators: Sequence[NodeProto], grafts: Sequence
     return op_types
 
 
-def _finished_function(
-    model: Model, portable: Portable, graft: _core.Graft, fixed: Mapping[str, Stored], prefix: str
-) -> FunctionProto:
-    function = _function(model, list(portable.nodes(graft.body)), graft, fixed, prefix)
-    if any(map(is_foreign, function.node)):
-        write_out(function, [portable.tensors[name] for name in graft.inputs], model, prefix)
-    if rewrite := _REWRITES.get(graft.builtin):
-        rewrite(function, graft, prefix)
-    return function
+def _portable(
+    nodes: Iterable[NodeProto], tensors: Callable[[], Mapping[str, _core.Declared]], prefix: str
+) -> Iterator[NodeProto]:
+    """ONNX defines MeanVarianceNormalization to add a float32 epsilon to any type, which ONNX Runtime then refuses."""
+    for node in nodes:
+        tensor = tensors().get(node.input[0]) if op_of(node) == "MeanVarianceNormalization" else None
+        if not tensor or tensor.dtype not in HALF_TYPES:
+            yield node
+            continue
+        wide_input, wide_output = (f"{prefix}wide_{side}_{node.output[0]}" for side in ("in", "out"))
+        yield onnx.helper.make_node("Cast", node.input, [wide_input], to=TensorProto.FLOAT)
+        yield NodeProto(op_type=node.op_type, input=[wide_input], output=[wide_output], attribute=node.attribute)
+        yield onnx.helper.make_node("Cast", [wide_output], node.output, to=tensor.dtype)
 
 
 def function_of_model(reference: ModelProto, model: ModelProto, prefix: str) -> FunctionProto:
@@ -172,9 +186,7 @@ def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:
     if version := next((version for version in versions if onnx.defs.has(node.op_type, version)), None):
         schema = onnx.defs.get_schema(node.op_type, version)
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
-            attributes = {
-                name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
-            }
+            attributes = default_attributes(schema)
     attributes |= {attribute.name: attribute for attribute in node.attribute}
     return [attributes[name] for name in sorted(attributes)]
 

@@ -1,7 +1,7 @@
 """Tells what a build has left with the host, and why."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from .. import _core
 from .._core import WorkKind
 from .._hosts.interface import Host
 from .._hosts.questions import Question, survey
-from .._messages import counted, printable, shell_line, warn
+from .._messages import bound_within, counted, printable, shell_line, warn
 from .._model.files import Model
 from .._model.grafts import replaced_by
 from .._model.graphs import STANDARD_DOMAINS, label, nodes_within, subgraphs
@@ -89,14 +89,9 @@ class Coverage:
             found.append(self)
 
 
-@contextmanager
-def coverage_of_builds() -> Iterator[list[Coverage]]:
+def coverage_of_builds() -> AbstractContextManager[list[Coverage]]:
     """Collects that of each build in the block."""
-    token = _listener.set(found := list[Coverage]())
-    try:
-        yield found
-    finally:
-        _listener.reset(token)
+    return bound_within(_listener, [])
 
 
 def _remedy(node: NodeProto, kind: WorkKind) -> str:

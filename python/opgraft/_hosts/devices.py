@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from .._model.arrays import Array, cut_to_counts, numpy_type, onnx_type
 from .._model.grafts import Graft, payload_hash
 from .._toolchain import cache_folder, find_cxx
 
-_EMULATOR = "the emulator"
 # What a Program's call of each library opens. cuDNN itself opens cuBLASLt.
 _LIBRARIES = {"cublaslt": ["cublasLt"], "cudnn": ["cublasLt", "cudnn"]}
 
@@ -25,16 +23,9 @@ def trust(payloads: Iterable[bytes]) -> None:
     _built_here.update(map(payload_hash, payloads))
 
 
-@dataclass(frozen=True)
-class Device:
-    kind: str
-    title: str
-    core: _core.Device
-
-
-def open_device(kind: str | None, grafts: Sequence[Graft]) -> Device:
-    kind, title = choose_device(kind, grafts)
-    return open_emulator() if kind == "emulator" else Device(kind, title, open_gpu(graft.program for graft in grafts))
+def open_device(kind: str, grafts: Sequence[Graft]) -> _core.Device:
+    """`kind` is what `choose_device` gives."""
+    return open_emulator() if kind == "emulator" else open_gpu(graft.program for graft in grafts)
 
 
 def open_gpu(programs: Iterable[_core.Program]) -> _core.Device:
@@ -49,8 +40,8 @@ def open_gpu(programs: Iterable[_core.Program]) -> _core.Device:
     return _core.cuda_device(0)
 
 
-def open_emulator(*, find_races: bool = False) -> Device:
-    return Device("emulator", _EMULATOR, _core.emulator_device(find_cxx(), str(cache_folder()), find_races))
+def open_emulator(*, find_races: bool = False) -> _core.Device:
+    return _core.emulator_device(find_cxx(), str(cache_folder()), find_races)
 
 
 def choose_device(kind: str | None, grafts: Sequence[Graft]) -> tuple[str, str]:
@@ -66,7 +57,7 @@ def choose_device(kind: str | None, grafts: Sequence[Graft]) -> tuple[str, str]:
                 '--device emulator (in Python, device="emulator").'
             )
     if kind == "emulator":
-        return kind, _EMULATOR
+        return kind, "the emulator"
     if kind != "cuda":
         raise Error(f"Unknown device {kind!r}. The choices for grafts are 'cuda' and 'emulator'.")
     gpu = require_gpu("The device 'cuda'", "The device 'emulator' runs kernels on the CPU.")
@@ -91,10 +82,10 @@ def require_gpu(subject: str, advice: str, ordinal: int = 0) -> _core.Gpu:
 
 
 def run_program(
-    program: _core.Program, device: Device, node: str, inputs: Sequence[Array], outputs: Sequence[str]
+    program: _core.Program, device: _core.Device, node: str, inputs: Sequence[Array], outputs: Sequence[str]
 ) -> list[Array]:
     """The names of the node and its outputs serve only messages."""
-    result = _core.Runner(program, device.core, node).run(
+    result = _core.Runner(program, device, node).run(
         [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in inputs],
         [onnx_type(array) for array in inputs],
         [array.shape for array in inputs],

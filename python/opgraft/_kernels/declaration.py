@@ -2,8 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core import Error
-from .._messages import listed
+from .._messages import bound_within, listed
 from .._model.graphs import STANDARD_DOMAINS
 from .expressions import FUNCTIONS, element_type_named, parse, parse_arguments
 from .patterns import Pattern, parse_pattern
@@ -161,15 +161,9 @@ class Declaration:
             raise Error(f"it launches {step.kernel!r}, which is not a CUDA kernel's name or a @triton.jit function.")
 
 
-@contextmanager
-def collecting() -> Iterator[list[Declaration]]:
+def collecting() -> AbstractContextManager[list[Declaration]]:
     """Lists the declarations that are made inside the block."""
-    made: list[Declaration] = []
-    token = _made.set(made)
-    try:
-        yield made
-    finally:
-        _made.reset(token)
+    return bound_within(_made, [])
 
 
 def _patterns(role: str, texts: Mapping[str, str]) -> dict[str, Pattern]:

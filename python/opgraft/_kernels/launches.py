@@ -6,7 +6,6 @@ from dataclasses import replace
 from .._core import Condition, Error
 from .binding import Bound
 from .cuda import launch as cuda_launch
-from .cuda.fills import compile_fill
 from .declaration import Fill, Launch
 from .language import Compiled, Step, Target
 from .sizes import Integer, needs_only_shapes, negation
@@ -18,7 +17,7 @@ def compile_launches(bound: Bound, target: Target) -> list[Step]:
     steps: list[Step] = []
     for step in bound.kernel.launches:
         if isinstance(step, Fill):
-            steps.append(compile_fill(step, bound, target))
+            steps.append(cuda_launch.compile_fill(step, bound, target))
         elif (when := bound.truth(step.when)) != 0:
             steps.append(_only_when(_compile(step, bound, target), when))
     _require_written(bound, steps)

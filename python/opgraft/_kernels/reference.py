@@ -37,7 +37,7 @@ def call_reference(bound: Bound, arrays: Sequence[Array]) -> list[Array]:
 
     # Nothing tells which library a function is written for, short of calling it.
     failures = []
-    for library, convert in (("NumPy arrays", np.asarray), ("PyTorch tensors", _to_torch))[
+    for library, convert in (("NumPy arrays", np.asarray), ("PyTorch tensors", to_torch))[
         : 1 + ("torch" in sys.modules)
     ]:
         try:
@@ -65,7 +65,7 @@ def _checked(bound: Bound, results: Sequence[Any]) -> list[Array]:
         raise Error(f"{subject} returns {counted(len(results), 'value')}, for {counted(wanted, 'output')}.")
     arrays, counts = [], dict[int, int]()
     for result, output, exact in zip(results, bound.outputs, bound.exact_sizes, strict=False):
-        array = _from_torch(result) if hasattr(result, "detach") else np.asarray(result)
+        array = from_torch(result) if hasattr(result, "detach") else np.asarray(result)
         shape = bound.known_shape(output)
         if exact and array.ndim == output.ndim:
             shape[exact[0]] = counts.setdefault(exact[1], array.shape[exact[0]])
@@ -77,13 +77,14 @@ def _checked(bound: Bound, results: Sequence[Any]) -> list[Array]:
     return [*arrays, *(np.array(counts[index], np.int32) for index in sorted(counts))]
 
 
-def _to_torch(array: Array) -> Any:
+def to_torch(array: Array) -> Any:
+    """It shares the array's memory."""
     torch = sys.modules["torch"]
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.astype(np.float32)).bfloat16()
-    return torch.from_numpy(array)
+    is_bfloat16 = array.dtype == ml_dtypes.bfloat16
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
 
 
-def _from_torch(tensor: Any) -> Array:
-    tensor = tensor.detach().cpu()
-    return np.asarray((tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy())
+def from_torch(tensor: Any) -> Array:
+    torch, tensor = sys.modules["torch"], tensor.detach().cpu()
+    is_bfloat16 = tensor.dtype == torch.bfloat16
+    return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if is_bfloat16 else tensor.numpy())

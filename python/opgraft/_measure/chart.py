@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .._core import Error
-from .._messages import printable
 from .._model.files import FilePath, check_replaceable, replacing
+from .._tables import short
 
 Bar = tuple[str, float | None, float]
 """A label, and the microseconds without and with grafts."""
@@ -49,8 +49,7 @@ def draw_chart(path: FilePath, title: str, panels: Sequence[Sequence[Bar]]) -> N
 
 def _as_text(name: str) -> str:
     """Matplotlib reads $ as mathematics, and SVG holds no control character. A long name keeps both its ends."""
-    text, half = printable(name), _LONGEST_TEXT // 2
-    return (text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}").replace("$", r"\$")
+    return short(name, _LONGEST_TEXT).replace("$", r"\$")
 
 
 def _figure_type() -> Any:

@@ -21,3 +21,7 @@ def attribute_value(attribute: AttributeProto) -> Any:
 
 def given_attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+
+
+def default_attributes(schema: onnx.defs.OpSchema) -> dict[str, AttributeProto]:
+    return {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}

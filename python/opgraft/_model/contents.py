@@ -9,7 +9,7 @@ from .. import _core
 from .convert import to_core_graph
 from .files import Model
 from .grafts import Graft
-from .graphs import graphs_within, is_constant, label, operators_of
+from .graphs import is_constant, label, nodes_within, operators_of
 from .pool import is_graft
 
 _NO_REASON = "it touches no graft, so the model does not record why"
@@ -64,8 +64,7 @@ def kernels_of(graft: Graft) -> list[Kernel]:
 
 def left_to_host(model: Model, grafts: Sequence[Graft]) -> list[tuple[str, str, str]]:
     """The name and op type of each such node, and the reason."""
-    graphs = [model.proto.graph, *graphs_within(model.proto.graph.node)]
-    left = [node for graph in graphs for node in graph.node if not is_graft(node) and not is_constant(node)]
+    left = [node for node in nodes_within(model.proto.graph) if not is_graft(node) and not is_constant(node)]
     reasons = {end.node: end.reason for graft in grafts for end in graft.ends}
     if any(label(node) not in reasons for node in left):
         with suppress(_core.Error):  # a model that the compiler cannot read can still be looked at

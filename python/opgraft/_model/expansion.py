@@ -9,6 +9,7 @@ from functools import cache, cached_property
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
+from .attributes import default_attributes
 from .graphs import STANDARD_DOMAINS, names_within, nodes_within, rename_within
 from .pool import DOMAIN
 
@@ -44,8 +45,7 @@ def standard_function(node: NodeProto, opset: int, inputs: Sequence[TensorType])
         except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError):
             return None
     function = FunctionProto.FromString(text)
-    defaults = [each.default_value for each in schema.attributes.values() if each.default_value.type]
-    return _bound(function, node, defaults) if function.node else None
+    return _bound(function, node, default_attributes(schema).values()) if function.node else None
 
 
 class LocalFunctions:

@@ -61,21 +61,18 @@ def graphs_within(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
             yield from graphs_within(graph.node)
 
 
+def with_inner(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """These, and then those of their subgraphs."""
+    return [*nodes, *(node for graph in graphs_within(nodes) for node in graph.node)]
+
+
 def nodes_within(graph: GraphProto | FunctionProto) -> list[NodeProto]:
-    """Its own, and those of its subgraphs."""
-    return [*graph.node, *(node for each in graphs_within(graph.node) for node in each.node)]
-
-
-def inner_nodes(model: ModelProto) -> Iterator[NodeProto]:
-    """The nodes outside the main graph: those of subgraphs and functions."""
-    in_functions = [node for function in model.functions for node in function.node]
-    yield from in_functions
-    for graph in graphs_within([*model.graph.node, *in_functions]):
-        yield from graph.node
+    return with_inner(graph.node)
 
 
 def all_nodes(model: ModelProto) -> list[NodeProto]:
-    return [*model.graph.node, *inner_nodes(model)]
+    """The main graph's come first."""
+    return with_inner([*model.graph.node, *(node for function in model.functions for node in function.node)])
 
 
 def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -17,7 +17,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from .._core import Error
 from .._model.arrays import FLOAT_TYPES, Array
-from .._model.attributes import attribute_value
+from .._model.attributes import attribute_value, default_attributes
 from .._model.constants import constant_value
 from .._model.control_flow import run_control_flow
 from .._model.expansion import has_standard_function, standard_function
@@ -165,8 +165,7 @@ def _parameters(formula: Formula) -> frozenset[str]:
 def _defaults(op_type: str, opset: int) -> dict[str, Any]:
     if not onnx.defs.has(op_type, opset):
         raise ValueError(f"opset {opset} has no such operator")
-    attributes = onnx.defs.get_schema(op_type, opset).attributes
-    return {name: _attribute(each.default_value) for name, each in attributes.items() if each.default_value.type}
+    return {name: _attribute(each) for name, each in default_attributes(onnx.defs.get_schema(op_type, opset)).items()}
 
 
 def _evaluate_by_definition(

@@ -12,7 +12,6 @@ from .._model.random import replayable
 from .._samples import NODE_KEY, Inputs, Shapes, load_inputs, make_feeds
 from .campaign import Campaign
 from .compare import Limits, Tolerance
-from .coverage import never_ran
 from .report import Report
 from .saved import saved_case
 from .subjects import GraftSubject, Subject, library_subjects
@@ -97,7 +96,7 @@ def verify(
                 campaign.idle_ones_alone(alone)
     for graft in alone:
         if graft.target.hand_written and (found := campaign.reports.get(graft)) and found.passed and not found.same_as:
-            found.never_ran = never_ran(graft, found.cases)
+            found.never_ran = graft.never_ran(found.cases)
     rule = tolerance.rule(
         {subject.target.hand_written for subject in subjects}, tf32=any(each.uses_tf32 for each in alone)
     )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from onnx import NodeProto
 
@@ -16,7 +17,7 @@ from .._messages import listed
 from .._model.arrays import Array
 from .._model.files import FilePath, Model
 from .._model.grafts import Graft
-from .._model.graphs import inner_nodes, label
+from .._model.graphs import all_nodes, label
 from .._operators.recipe import Random
 from .._operators.recipes import find_recipe
 from .._operators.reference import Refused, Tensor
@@ -25,6 +26,7 @@ from .compare import Tolerance
 from .inside import Judge, WrongKernel, plans_with_intermediates
 from .jobs import Form, Intermediate, Outcome, Problem, Target, Trial
 from .order import Groups, groups_of, matched_rows, sorted_rows
+from .report import CaseReport
 from .rounding import Evaluator, shake
 from .sizes import has_only_empty_outputs
 from .worker import Worker, hung
@@ -184,6 +186,26 @@ class GraftSubject(Subject):
         """How many each launch has in Triton's interpreter."""
         return self._interpreter.programs(shapes)
 
+    def never_ran(self, cases: Sequence[CaseReport]) -> list[str]:
+        """The labels of the launches that all cases left out, but for those of plans for other GPUs."""
+        plans, modules = self.graft.description["plans"], self.graft.description["modules"]
+
+        def launches(plan: dict[str, Any]) -> list[dict[str, Any]]:
+            return [step for step in plan["steps"] if step["module"] is not None]
+
+        def architectures(plan: dict[str, Any]) -> set[int]:
+            used = [modules[step["module"]] for step in launches(plan)]
+            return {image["architecture"] for each in used if each["language"] == "triton" for image in each["images"]}
+
+        if self.interpreted:  # it runs functions, and knows no variants
+            labels = [step["label"].partition(" for sm_")[0] for plan in plans for step in launches(plan)]
+        else:
+            chosen = {case.plan for case in cases}
+            here = [architectures(plan) for plan in plans if plan["label"] in chosen]
+            labels = [step["label"] for plan in plans if architectures(plan) in here for step in launches(plan)]
+        ran = {step for case in cases if not case.skipped for step in case.steps}
+        return [label for label in dict.fromkeys(labels) if label not in ran]
+
     def _evaluate_function(self, inputs: Sequence[Array]) -> Expected:
         try:
             if self._function and (stored := self._observe_handovers(inputs)):
@@ -249,7 +271,7 @@ def library_subjects(model: Model, library: FilePath, device: str, worker: Worke
     def is_defined(node: NodeProto) -> bool:
         return (node.domain, node.op_type) in sides
 
-    if nested := next(filter(is_defined, inner_nodes(model.proto)), None):
+    if nested := next(filter(is_defined, all_nodes(model.proto)[len(model.proto.graph.node) :]), None):
         raise Error(f"Node {label(nested)!r} is inside a subgraph or a function. Verify it in a model of its own.")
     subjects = []
     for node in filter(is_defined, model.proto.graph.node):

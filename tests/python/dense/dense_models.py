@@ -58,9 +58,7 @@ def ran(grafted, device, feeds, misalign=False):
     program = _core.Program(program_of(node).raw_data)
     known = {each.name: numpy_helper.to_array(each) for each in grafted.graph.initializer} | feeds
     inputs = [known[name] for name in node.input]
-    result = _core.Runner(
-        program, (open_emulator().core if device == "emulator" else open_gpu([program])), "graft"
-    ).run(
+    result = _core.Runner(program, (open_emulator() if device == "emulator" else open_gpu([program])), "graft").run(
         [np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in inputs],
         [onnx.helper.np_dtype_to_tensor_dtype(each.dtype) for each in inputs],
         [each.shape for each in inputs],

@@ -18,7 +18,7 @@ from ..._messages import counted, listed, warn
 from ..._model.arrays import FLOAT_TYPES, float_limits, numpy_type, onnx_type, type_name
 from ..._model.constants import OVERRIDES_IR_VERSION, raise_ir_version
 from ..._model.files import Model
-from ..._model.graphs import STANDARD_DOMAINS, graphs_within, label, standard_opset
+from ..._model.graphs import STANDARD_DOMAINS, label, standard_opset, with_inner
 from ..._samples import Inputs, Shapes, make_feeds
 from .choice import HEADROOM, NORMS, choose, is_product
 from .flow import Step, trace
@@ -72,7 +72,7 @@ def convert_to_half(
     tried, lacking = runnable(model, kernels, originals) if trial.is_foreign else (model, [])
     outputs, peaks = rehearse(tried, originals, dtype, trial.feeds)
     expected = {name: each for name, each in trial.expected.items() if name in outputs}
-    if any(not originals.keys().isdisjoint(node.output) for node in _with_inner(lacking)):
+    if any(not originals.keys().isdisjoint(node.output) for node in with_inner(lacking)):
         gap = f"could not check that nothing overflows after the {lacking[0].op_type} node {label(lacking[0])!r}"
         cause = "The CPU cannot run that node. Give it an ONNX function, or a kernel with an ONNX reference."
         if inputs:
@@ -88,10 +88,6 @@ def convert_to_half(
         f"{done}. On {data}, the outputs differ from the original's by at most {difference:.2%}, in {output!r}, and "
         f"the largest {name} tensor is {subject}, at {peak:,.5g}.{advice}"
     )
-
-
-def _with_inner(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    return [*nodes, *(inner for graph in graphs_within(nodes) for inner in graph.node)]
 
 
 def _try_original(

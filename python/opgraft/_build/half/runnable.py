@@ -15,13 +15,13 @@ from ..._model.graphs import (
     STANDARD_DOMAINS,
     drop,
     given_names,
-    graphs_within,
     is_constant,
     operators_of,
     reads,
     replace_nodes,
     sorted_nodes,
     standard_opset,
+    with_inner,
 )
 from ..._model.imports import fallback_nodes, find_import
 from ..._model.scopes import scopes
@@ -70,8 +70,7 @@ def _end_at_unknown_nodes(model: ModelProto) -> list[NodeProto]:
 
     kept, lacking, lost = list[NodeProto](), list[NodeProto](), set[str]()
     for node in sorted_nodes(graph.node, set(given_names(graph))):
-        inner = (each for subgraph in graphs_within([node]) for each in subgraph.node)
-        if any(map(is_unknown, [node, *inner])) or not lost.isdisjoint(reads(node)):
+        if any(map(is_unknown, with_inner([node]))) or not lost.isdisjoint(reads(node)):
             lacking.append(copy.deepcopy(node))
             lost.update(filter(None, node.output))
         else:

@@ -9,12 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from ..._core import Error
 from ..._model.arrays import Array, numpy_type, onnx_type
 from ..._model.files import Model, serialise
-from ..._model.files.external import external_tensors, locate
+from ..._model.files.external import locate
 from ..._model.widening import widened
 
 CPU = "CPUExecutionProvider"
@@ -132,10 +132,9 @@ def _serialise_for(options: Any, model: Model) -> bytes:
     if _version(onnxruntime()) >= _FIRST_TO_TAKE_A_DATA_FOLDER:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
         return serialise(model.proto)
-    whole = ModelProto()
-    whole.CopyFrom(model.proto)
-    for tensor in external_tensors(whole):
+    whole = model.copy()
+    for tensor in whole.external_tensors():
         tensor.raw_data = locate(tensor, model.folder).read()
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
-    return serialise(whole)
+    return serialise(whole.proto)

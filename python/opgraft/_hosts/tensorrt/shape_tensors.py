@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from onnx import FunctionProto, NodeProto
 
-from ..._model.graphs import STANDARD_DOMAINS, graphs_within
+from ..._model.graphs import STANDARD_DOMAINS, with_inner
 from ..._model.pool import is_graft
 
 # The inputs that the parser reads as shapes.
@@ -26,7 +26,7 @@ def shape_tensors(
     nodes: Sequence[NodeProto], functions: Sequence[FunctionProto], grafted: Collection[int] = ()
 ) -> dict[str, NodeProto]:
     """Each with a node whose shape depends on it. The nodes at the positions `grafted` work out their own shapes."""
-    nodes = [*nodes, *(node for graph in graphs_within(nodes) for node in graph.node)]
+    nodes = with_inner(nodes)
     readers = (node for index, node in enumerate(nodes) if index not in grafted)
     waiting = [(name, node) for node in readers for name in _read_as_shapes(node, functions)]
     sources = {name: node.input for node in nodes if computes_shapes(node) for name in node.output}

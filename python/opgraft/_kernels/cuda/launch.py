@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ... import _core
 from ..._core import Condition, Error, Image, IntegerArgument, Module, OutOfMemory
@@ -12,7 +12,7 @@ from ..._interrupts import interruptible
 from ..._messages import counted, listed
 from ..._toolchain import Nvrtc, cache_folder, find_nvrtc, header_folders, install_headers
 from ..binding import Bound
-from ..declaration import Launch
+from ..declaration import Fill, Launch
 from ..expressions import element_type_named
 from ..language import FIRST_SPECIFIC_ARCHITECTURE, Argument, Compiled, MachineError, Target, Variant
 from ..sizes import Size, less, needs_only_shapes, product
@@ -22,6 +22,13 @@ from .source import kernel_names, read_source, stand_in_headers
 
 _OPTIONS = ("cluster", "cooperative", "nvrtc_options", "specific")
 _MAX_THREADS = 1024
+_FILL_SOURCE = """template <typename Word>
+__global__ void opgraft_fill(void* target, long long count, Word word) {
+  const long long i = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < count) static_cast<Word*>(target)[i] = word;
+}
+"""
+_FILL_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,18 @@ def compile_launch(launch: Launch, bound: Bound, target: Target, source: str | N
     tensors = [(argument.name, parameter.is_const) for argument, parameter in passed if isinstance(argument, Tensor)]
     read_only = {name for name, _ in tensors} - {name for name, is_const in tensors if not is_const}
     return Compiled([variant], _range_conditions(launch, instance, arguments), frozenset(read_only))
+
+
+def compile_fill(fill: Fill, bound: Bound, target: Target) -> Fill | Compiled:
+    """A Program fills memory with one byte. Any other value takes a small kernel."""
+    tensor, element = bound.filled(fill)
+    if len(set(element)) == 1:
+        return fill
+    arguments = [tensor.name, f"{tensor.name}.size", str(int.from_bytes(element, "little", signed=True))]
+    grid = f"cdiv({tensor.name}.size, {_FILL_THREADS})"
+    launch = Launch(f"opgraft_fill<int{8 * len(element)}>", arguments, grid=grid, block=_FILL_THREADS)
+    compiled = compile_launch(launch, bound, target, _FILL_SOURCE)
+    return replace(compiled, variants=[replace(compiled.variants[0], label=f"fill {tensor.name}")])
 
 
 def _instance_name(kernel: str, bound: Bound) -> str:

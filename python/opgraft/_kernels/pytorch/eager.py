@@ -10,14 +10,14 @@ import torch
 from ... import _core
 from ..._core import Error
 from ..._hosts.devices import open_emulator, run_program
-from ..._model.arrays import KERNEL_TYPES, Array, cut_to_counts, numpy_type, type_name
+from ..._model.arrays import KERNEL_TYPES, Array, cut_to_counts, type_name
 from ..assemble import assemble
 from ..binding import Bound, complete_attributes
 from ..declaration import Attribute, Declaration, Launch
 from ..fallback import is_onnx_reference
 from ..language import Target
 from ..launches import compile_launches
-from ..reference import call_reference
+from ..reference import call_reference, from_torch, to_torch
 from ..sizes import Size, value_of
 
 Inputs = Sequence[torch.Tensor | None]
@@ -58,7 +58,7 @@ def run_eagerly(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, An
         return [tensors[0].new_empty(shapes[each.index], dtype=torch_type(each.dtype)) for each in bound.outputs]
     if device.type != "cpu":
         raise Error(f"its inputs are on {device}, but it runs only on CUDA and on the CPU.")
-    arrays = [_array(tensor) for tensor in tensors]
+    arrays = list(map(from_torch, tensors))
     if kernel.reference is not None and not is_onnx_reference(kernel.reference):
         outputs = call_reference(bound, arrays)
     elif _triton_launches(kernel):
@@ -67,9 +67,7 @@ def run_eagerly(kernel: Declaration, inputs: Inputs, attributes: Mapping[str, An
         outputs = interpret(bound, arrays)[0]
     else:
         outputs = _emulate(bound, arrays)
-    return [
-        _tensor(array, each.dtype) for array, each in zip(outputs[: len(kernel.outputs)], bound.outputs, strict=False)
-    ]
+    return [to_torch(np.array(array, order="C")) for array in outputs[: len(kernel.outputs)]]
 
 
 def _on_gpu(
@@ -150,14 +148,3 @@ def _as_in_onnx(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_as_in_onnx, value))
     return float(np.float32(value)) if isinstance(value, float) else value
-
-
-def _array(tensor: torch.Tensor) -> Array:
-    dtype = numpy_type(onnx_type_of(tensor))
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy().view(dtype)
-
-
-def _tensor(array: Array, dtype: int) -> torch.Tensor:
-    copy = np.array(array, order="C")
-    is_bfloat16 = torch_type(dtype) == torch.bfloat16
-    return torch.from_numpy(copy.view(np.int16) if is_bfloat16 else copy).view(torch_type(dtype))

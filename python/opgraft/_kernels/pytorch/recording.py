@@ -1,12 +1,13 @@
 """What the calls of declared kernels tell `opgraft.export` while PyTorch records a model."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
 from ..._core import Error
+from ..._messages import bound_within
 from ..declaration import Declaration
 
 DEFAULT_DOMAIN = "custom"
@@ -18,15 +19,9 @@ _COUNTED_VIEW = "opgraft_counted_view"
 _used: ContextVar[dict[str, Declaration] | None] = ContextVar("used", default=None)
 
 
-@contextmanager
-def recording_kernels() -> Iterator[dict[str, Declaration]]:
+def recording_kernels() -> AbstractContextManager[dict[str, Declaration]]:
     """Collects the declarations that are called, by operator."""
-    used: dict[str, Declaration] = {}
-    token = _used.set(used)
-    try:
-        yield used
-    finally:
-        _used.reset(token)
+    return bound_within(_used, {})
 
 
 def record_use(kernel: Declaration) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from onnx import ModelProto, TensorProto
 from ..._core import Error
 from ..arrays import Array, numpy_type
 from .external import as_text, data_paths, external_tensors, is_external, locate, plain_size
-from .snapshot import Snapshot
 
 FilePath = str | os.PathLike[str]
 ModelLike = FilePath | ModelProto
@@ -21,6 +21,32 @@ ModelLike = FilePath | ModelProto
 # A ModelProto does not know where it came from, so one that we return says where its external data is, and in what
 # state: the input's files may be exported again, with other weights.
 FOLDER_KEY, STATE_PREFIX = "opgraft.external_data_folder", "opgraft.external_data_state:"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Notices that a file was rewritten while in use, as when a model is exported again during its build."""
+
+    states: dict[str, str] = field(default_factory=dict)
+    """By path."""
+
+    def require_unchanged(self) -> None:
+        for path, state in self.states.items():
+            if _state_of(Path(path)) != state:
+                raise Error(f"{path} changed while it was in use. Wait for whatever writes it, and build again.")
+
+
+def snapshot(paths: Iterable[Path]) -> Snapshot:
+    return Snapshot({str(path): _state_of(path) for path in paths})
+
+
+def _state_of(path: Path) -> str:
+    """Without the inode, whose number some network file systems do not keep."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 @dataclass(frozen=True)

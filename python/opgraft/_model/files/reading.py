@@ -15,9 +15,8 @@ from ..._core import Error
 from ..graphs import drop
 from ..merging import is_tangled
 from .external import absence, data_paths, follow_links, is_utf_8, linked_folder, real
-from .model import FOLDER_KEY, STATE_PREFIX, Model, ModelLike
+from .model import FOLDER_KEY, STATE_PREFIX, Model, ModelLike, Snapshot, snapshot
 from .pointers import POINTER_BYTES, pointer_problem
-from .snapshot import Snapshot, snapshot
 
 _NOT_NAMES = frozenset({"doc_string", "metadata_props", "producer_name", "producer_version", "denotation"})
 _OPSETS_IR_VERSION = 3

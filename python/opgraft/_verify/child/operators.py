@@ -1,16 +1,20 @@
 """A node, ready to be called: in our own driver, or in a host."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
+import onnx
 from onnx import NodeProto
 
 from ... import _core
 from ..._core import BadData
-from ..._hosts.interface import Session
+from ..._hosts import find_host
+from ..._hosts.interface import Session, Setting
 from ..._hosts.library import launch_count, take_fault
 from ..._model.arrays import cut_to_counts
 from ..._model.attributes import PLAIN_KINDS, attribute_value
+from ..._model.files import Model
 from ..inside import Observed
 from ..jobs import Form, Outcome, Sides, Target
 from .buffers import Buffer, Buffers
@@ -81,6 +85,23 @@ class HostCall:
             raise BadData(fault)
         launches = launch_count(self._library) - self._launches_before
         return Outcome(None, [self._buffers.read(each) for each in self._outputs], launches=launches)
+
+
+def open_host(
+    kind: str, target: Target, inputs: Sequence[Buffer], outputs: Sequence[Buffer], stream: int | None, *, graph: bool
+) -> Session:
+    """The node alone, for tensors of these types and ranks. Without a stream, it runs on the CPU."""
+    takes, gives = (
+        [onnx.helper.make_tensor_value_info(each.name, each.dtype, [None] * len(each.shape)) for each in buffers]
+        for buffers in (inputs, outputs)
+    )
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([target.node], "alone", takes, gives),
+        ir_version=8,
+        opset_imports=target.opsets,
+        functions=[target.function] if target.function else [],
+    )
+    return find_host(kind).open(Model(model, Path.cwd()), Setting(stream is not None, target.library, stream, graph))
 
 
 def list_operators(library: str) -> Sides:

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from ... import _core
 from ..._core import Error
-from ..._hosts.devices import Device, open_emulator, open_gpu
+from ..._hosts.devices import open_emulator, open_gpu
 from ..._hosts.interface import Session
 from ..._hosts.library import library_path
 from ..._model.arrays import Array
@@ -16,9 +16,8 @@ from ..jobs import Form, Outcome, Problem, Target, Trial
 from .buffers import Buffers
 from .capture import capture, find_host_pointer, replayer
 from .gpu import Gpu
-from .hosts import open_host
 from .memory import HostMemory, Memory
-from .operators import Call, DriverCall, HostCall, library_runner
+from .operators import Call, DriverCall, HostCall, library_runner, open_host
 
 _STREAM_DESTROYED = Problem("fault", "it destroys the host's stream. The stream is only lent: never destroy it")
 
@@ -51,7 +50,7 @@ class Rig:
 
         memory: Memory = self._gpu if on_gpu else HostMemory()
         with ExitStack() as owner:
-            buffers = Buffers(memory, trial, emulator.core if emulator else None, owner)
+            buffers = Buffers(memory, trial, emulator, owner)
             for name, data in zip(target.node.input, inputs, strict=True):
                 buffers.input(name, data)
             call = self._call(target, trial, buffers, memory, emulator)
@@ -76,7 +75,9 @@ class Rig:
             outcome.launches = 1  # the call itself, since what it launches is its own affair
         return outcome
 
-    def _call(self, target: Target, trial: Trial, buffers: Buffers, memory: Memory, emulator: Device | None) -> Call:
+    def _call(
+        self, target: Target, trial: Trial, buffers: Buffers, memory: Memory, emulator: _core.Device | None
+    ) -> Call:
         if trial.host:
             outputs = [buffers.output(*each) for each in zip(target.node.output, trial.outputs, strict=True)]
             host = self._hosts.get(trial.host)
@@ -92,7 +93,7 @@ class Rig:
                 program = _core.Program(target.payload)
                 if trial.observed_plan:
                     program = (observed := Observed(program, trial.observed_plan)).program
-                runner = _core.Runner(program, emulator.core if emulator else open_gpu([program]), target.name)
+                runner = _core.Runner(program, emulator or open_gpu([program]), target.name)
             else:
                 runner = library_runner(target, [buffers.inputs[name] for name in target.node.input])
             self._runners[key] = runner, observed
