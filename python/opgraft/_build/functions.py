@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import onnx
 import onnx.compose
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from .. import _core
 from .._core import Error
@@ -19,17 +19,15 @@ from .._model.grafts import ATTRIBUTES, CHANNELS_LAST
 from .._model.graphs import (
     STANDARD_DOMAINS,
     as_function,
-    flat_nodes,
     graphs_within,
-    initializer_names,
     label,
     nodes_within,
     op_of,
-    rename_within,
     standard_opset,
     tensors_in,
 )
 from .._model.pool import DOMAIN, Pool
+from .._model.writer import counting_nodes
 from .._operators.imports.fallback import is_foreign, write_out
 from .._operators.sparse_attention.fallback import expand as expand_sparse_attention
 from .._operators.sparse_conv.fallback import expand as expand_sparse_conv
@@ -94,85 +92,70 @@ def _function(
     model: Model, body: Sequence[NodeProto], graft: _core.Graft, fixed: Mapping[str, Stored], prefix: str
 ) -> FunctionProto:
     """The function, without a name. Its tensors and nodes are named by position alone, which the Program is told."""
-    function = FunctionProto(domain=DOMAIN, attribute=ATTRIBUTES)
-    opset = standard_opset(model.proto)
-    function.opset_import.add(domain="", version=opset)
+    opset, baked, nodes = standard_opset(model.proto), set(graft.constants), list[NodeProto]()
+    for node in body:
+        for name in (name for name in node.input if name in baked):
+            baked.remove(name)
+            tensor = onnx.numpy_helper.from_array(values(model, fixed[name]))
+            nodes += constant_nodes(tensor, name, opset, f"{prefix}part{len(nodes)}_")
+        nodes.append(node)
+    nodes += _missing_counts(graft, body, prefix)
+
     renamed = {name: f"{prefix}input{index}" for index, name in enumerate(graft.inputs)}
     renamed |= {output.name: f"{prefix}output{index}" for index, output in enumerate(graft.outputs)}
-    function.input.extend(renamed[name] for name in graft.inputs)
-    function.output.extend(renamed[output.name] for output in graft.outputs)
-
-    def rename(name: str) -> str:
-        return renamed.setdefault(name, f"{prefix}value{len(renamed)}") if name else ""
-
-    def add(op_type: str, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:
-        name = f"{op_type}_{len(function.node)}"
-        added: NodeProto = function.node.add(
-            op_type=op_type, name=name, input=map(rename, inputs), output=map(rename, outputs)
-        )
-        return added
-
-    def inline(stored: Stored) -> TensorProto:
-        return onnx.numpy_helper.from_array(values(model, stored))
-
-    def add_constant(name: str, tensor: TensorProto) -> None:
-        for node in constant_nodes(tensor, name, opset, f"{prefix}part{len(function.node)}_"):
-            add(node.op_type, node.input, node.output).attribute.extend(node.attribute)
-
-    baked = set(graft.constants)
-    for node in body:
-        for name in node.input:
-            if name in baked and name not in renamed:
-                add_constant(name, inline(fixed[name]))
-        copy = add(node.op_type, node.input, node.output)
-        if node.domain not in STANDARD_DOMAINS:
-            copy.domain = node.domain
-            if all(entry.domain != node.domain for entry in function.opset_import):
-                function.opset_import.extend(each for each in model.proto.opset_import if each.domain == node.domain)
-        for attribute in _spelled_out(node, opset):
-            if attribute.HasField("g"):
-                attribute = onnx.helper.make_attribute(attribute.name, _body(attribute.g, renamed, opset, prefix))
-            elif attribute.HasField("t"):
-                attribute = onnx.helper.make_attribute(attribute.name, inline(attribute.t))
-            copy.attribute.append(attribute)
-    for count, (output, axis) in _missing_counts(graft, body).items():
-        shape, at, size = (f"{prefix}{part}{len(function.node)}" for part in ("shape", "axis", "size"))
-        add("Shape", [output], [shape])
-        add_constant(at, onnx.helper.make_tensor("", TensorProto.INT64, [], [axis]))
-        add("Gather", [shape, at], [size])
-        dtype = graft.outputs[count].dtype
-        add("Cast", [size], [graft.outputs[count].name]).attribute.append(onnx.helper.make_attribute("to", dtype))
+    for name in filter(None, (name for node in nodes for name in [*node.input, *node.output])):
+        renamed.setdefault(name, f"{prefix}value{len(renamed)}")
+    function = FunctionProto(
+        domain=DOMAIN,
+        attribute=ATTRIBUTES,
+        input=[renamed[name] for name in graft.inputs],
+        output=[renamed[output.name] for output in graft.outputs],
+        node=_by_position(model, nodes, renamed, prefix),
+        opset_import=[onnx.helper.make_opsetid("", opset)],
+    )
+    used = {node.domain for node in nodes} - set(STANDARD_DOMAINS)
+    function.opset_import.extend(each for each in model.proto.opset_import if each.domain in used)
     graft.program.name_intermediates(renamed | {name + CHANNELS_LAST: value for name, value in renamed.items()})
     return function
 
 
-def _body(graph: GraphProto, outer: Mapping[str, str], opset: int, prefix: str) -> GraphProto:
-    """A Scan's body, named by position too."""
-    body = GraphProto(name="body", node=flat_nodes(graph), output=graph.output)
-    body.input.extend(value for value in graph.input if value.name not in initializer_names(graph))
-    own = [*(value.name for value in body.input), *(name for node in body.node for name in node.output if name)]
-    rename_within(body, {**outer, **{name: f"{prefix}step{index}" for index, name in enumerate(own)}})
-    for index, node in enumerate(body.node):
-        node.CopyFrom(
-            NodeProto(
-                name=f"{node.op_type}_{index}",
-                op_type=node.op_type,
-                input=node.input,
-                output=node.output,
-                attribute=_spelled_out(node, opset),
-            )
-        )
-    return body
+def _by_position(
+    model: Model, nodes: Sequence[NodeProto], names: Mapping[str, str], prefix: str
+) -> Iterator[NodeProto]:
+    """Copies that hold nothing of the model's own: no name, and no external data."""
+    for index, node in enumerate(nodes):
+        inputs, outputs = ([name and names[name] for name in side] for side in (node.input, node.output))
+        domain = None if node.domain in STANDARD_DOMAINS else node.domain
+        copy = onnx.helper.make_node(node.op_type, inputs, outputs, f"{node.op_type}_{index}", domain=domain)
+        for attribute in _spelled_out(node, standard_opset(model.proto)):
+            if attribute.HasField("g"):
+                attribute = onnx.helper.make_attribute(attribute.name, _body(model, attribute.g, names, prefix))
+            elif attribute.HasField("t"):
+                tensor = onnx.numpy_helper.from_array(model.array(attribute.t))
+                attribute = onnx.helper.make_attribute(attribute.name, tensor)
+            copy.attribute.append(attribute)
+        yield copy
 
 
-def _missing_counts(graft: _core.Graft, body: Sequence[NodeProto]) -> dict[int, tuple[str, int]]:
-    """The outputs that hold an exact size and that no node writes, each with a tensor and axis of that size."""
+def _body(model: Model, graph: GraphProto, outer: Mapping[str, str], prefix: str) -> GraphProto:
+    """A Scan's."""
+    flat = as_function(graph)
+    own = [*flat.input, *(name for node in flat.node for name in node.output if name)]
+    names = {**outer, **{name: f"{prefix}step{index}" for index, name in enumerate(own)}}
+    takes, gives = (
+        [ValueInfoProto(name=names[value.name], type=value.type) for value in side]
+        for side in ((value for value in graph.input if value.name in flat.input), graph.output)
+    )
+    return onnx.helper.make_graph(list(_by_position(model, flat.node, names, prefix)), "body", takes, gives)
+
+
+def _missing_counts(graft: _core.Graft, body: Sequence[NodeProto], prefix: str) -> Iterator[NodeProto]:
+    """For the outputs that hold an exact size, and that no node writes."""
     written = {name for node in body for name in node.output}
-    return {
-        exact[1]: (output.name, exact[0])
-        for output, exact in zip(graft.outputs, graft.program.exact_sizes, strict=True)
-        if exact and graft.outputs[exact[1]].name not in written
-    }
+    for output, exact in zip(graft.outputs, graft.program.exact_sizes, strict=True):
+        if exact and (count := graft.outputs[exact[1]]).name not in written:
+            written.add(count.name)
+            yield from counting_nodes(output.name, exact[0], count.name, count.dtype, f"{prefix}count{exact[1]}_")
 
 
 def _spelled_out(node: NodeProto, opset: int) -> list[AttributeProto]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from .._model.arrays import Array
+from .._model.arrays import Array, onnx_type
 from .._model.constants import constants, stored_in
 from .._model.files import Model
 from .._model.graphs import STANDARD_DOMAINS, drop, label, names_read, names_within, standard_opset, subgraphs
@@ -131,8 +131,11 @@ def _written(model: ModelProto, loop: NodeProto, operands: dict[str, str | Array
     while any(prefix in name for name in taken):
         prefix += "_"
     write = Writer(opset, prefix)
-    masks, boxes, height, width = (Term(write, write.tensor(each), INT64) for each in operands.values())
-    images = _pasted(masks("Cast", dtype=FLOAT, to=FLOAT).take(0, axis=1), boxes, height, width)
+    masks, boxes, height, width = (
+        Term(write, each, INT64) if isinstance(each, str) else write.constant(each, onnx_type(each))
+        for each in operands.values()
+    )
+    images = _pasted(masks.to(FLOAT).take(0, axis=1), boxes, height, width)
     return [*write.nodes, helper.make_node("Identity", [images.name], loop.output, loop.name)]
 
 

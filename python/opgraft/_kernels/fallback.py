@@ -13,6 +13,7 @@ from .._messages import counted
 from .._model.constants import constant_value
 from .._model.convert import operator_version
 from .._model.graphs import STANDARD_DOMAINS, all_nodes, as_function, is_constant, nodes_within, standard_opset
+from .._model.writer import counting_nodes
 from .binding import Bound, fixed_sizes
 
 _DOMAIN = "dev.opgraft.reference"
@@ -62,11 +63,7 @@ def _counting(bound: Bound) -> Iterator[NodeProto]:
     }
     for index, (output, axis) in sources.items():
         count = bound.outputs[index].name
-        shape, position, size = (f"{count}.{part}" for part in ("shape", "axis", "size"))
-        yield helper.make_node("Shape", [output.name], [shape])
-        yield helper.make_node("Constant", [], [position], value=helper.make_tensor("", TensorProto.INT64, [], [axis]))
-        yield helper.make_node("Gather", [shape, position], [size])
-        yield helper.make_node("Cast", [size], [count], to=TensorProto.INT32)
+        yield from counting_nodes(output.name, axis, count, TensorProto.INT32, f"{count}.")
 
 
 def _inlined(model: ModelProto) -> ModelProto:

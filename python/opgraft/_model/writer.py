@@ -9,21 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper
 
 from .._core import Error
-from .arrays import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES, Array, numpy_type, type_name
+from .arrays import FLOAT_TYPES, HALF_TYPES, INTEGER_TYPES, numpy_type, type_name
 from .graphs import needed_nodes
 from .pool import DOMAIN
 
 BOOL, FLOAT, INT32, INT64 = TensorProto.BOOL, TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 LOWEST_OPSET = 11
-"""That of a `Term`'s methods."""
+"""For some of a `Term`'s methods, such as `slice`, `pad` and `count_to`."""
 
 _END = 2**63 - 1
-
-Operand = str | int | float | Sequence[Any] | Array
-"""A tensor's name, or a constant: an array, or else int64 for integers and float32 for floats."""
 
 
 def require_opset(opset: int, subject: str) -> None:
@@ -44,24 +42,19 @@ class Writer:
     """Where an import is written at another opset than its fallback would be, that one."""
     is_for_compiler: bool = False
     nodes: list[NodeProto] = field(default_factory=list)
-    _constants: dict[object, str] = field(default_factory=dict)
+    _constants: dict[object, Term] = field(default_factory=dict)
 
-    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
-        return self.several(1, op_type, *inputs, **attributes)[0]
+    def add(self, dtypes: Sequence[int], op_type: str, inputs: Sequence[str] = (), **attributes: Any) -> list[Term]:
+        """A node with an output of each of these types."""
+        outputs = [Term(self, self.new_name(), dtype) for dtype in dtypes]
+        attributes.setdefault("name", f"{op_type}_{outputs[0].name}")
+        self.nodes.append(helper.make_node(op_type, inputs, [each.name for each in outputs], **attributes))
+        return outputs
 
-    def several(self, outputs: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[str]:
-        names = [self.new_name() for _ in range(outputs)]
-        attributes.setdefault("name", f"{op_type}_{names[0]}")
-        self.nodes.append(helper.make_node(op_type, list(map(self.tensor, inputs)), names, **attributes))
-        return names
-
-    def tensor(self, operand: Operand) -> str:
-        if isinstance(operand, str):
-            return operand
-        array = np.asarray(operand)
-        array = array.astype(np.float32) if array.dtype.kind == "f" and array is not operand else array
-        if (key := (array.dtype, array.shape, array.tobytes())) not in self._constants:
-            self._constants[key] = self("Constant", value=onnx.numpy_helper.from_array(array))
+    def constant(self, value: ArrayLike, dtype: int) -> Term:
+        array = np.array(value, numpy_type(dtype))
+        if (key := (dtype, array.shape, array.tobytes())) not in self._constants:
+            [self._constants[key]] = self.add([dtype], "Constant", value=onnx.numpy_helper.from_array(array))
         return self._constants[key]
 
     def new_name(self) -> str:
@@ -104,9 +97,7 @@ class Term:
 
     def several(self, dtypes: Sequence[int], op_type: str, *others: Term | None, **attributes: Any) -> list[Term]:
         """The same with an output of each of these types."""
-        inputs = [each.name if each else "" for each in (self, *others)]
-        names = self.write.several(len(dtypes), op_type, *inputs, **attributes)
-        return [Term(self.write, *each) for each in zip(names, dtypes, strict=True)]
+        return self.write.add(dtypes, op_type, [each.name if each else "" for each in (self, *others)], **attributes)
 
     def __add__(self, other: Term | float) -> Term:
         return self("Add", self.like(other))
@@ -162,9 +153,7 @@ class Term:
     def like(self, value: Term | float | Sequence[Any], dtype: int = 0) -> Term:
         """In this tensor's type, unless another is given."""
         dtype = dtype or self.dtype
-        if isinstance(value, Term):
-            return value.to(dtype)
-        return Term(self.write, self.write.tensor(np.array(value, numpy_type(dtype))), dtype)
+        return value.to(dtype) if isinstance(value, Term) else self.write.constant(value, dtype)
 
     def where(self, truth: Term, otherwise: Term | float) -> Term:
         return truth("Where", self, self.like(otherwise), dtype=self.dtype)
@@ -261,7 +250,7 @@ def repeated(how: Literal["Add", "Max"], start: Term, counts: Term, most: Size, 
     """
     write, limit = start.write, counts._vector([most])
     if write.is_for_compiler:
-        step = Term(write, write("Step", domain=DOMAIN), INT64)
+        [step] = write.add([INT64], "Step", domain=DOMAIN)
         return start(how, term(step)("Repeated", step, counts, limit, domain=DOMAIN, how=how))
 
     def trip(step: Term, total: Term) -> tuple[None, list[Term]]:
@@ -270,3 +259,9 @@ def repeated(how: Literal["Add", "Max"], start: Term, counts: Term, most: Size, 
 
     trips = counts.reshape(-1).concat(counts.like([0]), axis=0).to(FLOAT).reduce("Max", 0).to(INT64)
     return loop(trips.at_most(limit).reshape(), [start], trip)[0]
+
+
+def counting_nodes(tensor: str, axis: int, name: str, dtype: int, prefix: str) -> list[NodeProto]:
+    """They write the size of an axis to `name`, as a function must where its graft has a count."""
+    write = Writer(LOWEST_OPSET, prefix)
+    return write.ending_in([Term(write, tensor, 0).shape().take(axis).to(dtype)], [name])

@@ -5,22 +5,21 @@ between float16 nodes. So each half tensor becomes a float32 one that is rounded
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from ..._hosts.onnxruntime.stock import CPU, FATAL_ONLY, call, onnxruntime, open_session
 from ..._interrupts import interruptible
 from ..._model.files import Model
 from ..._model.graphs import drop, label, replace_nodes, standard_opset, subgraphs
 from ..._model.random import replayable
-from ..._model.writer import Writer
+from ..._model.writer import FLOAT, Term, Writer
 from ..functions import unused_prefix
-
-_AXES_AS_INPUT = 18
 
 
 def open_on_cpu(model: Model) -> Any:
@@ -47,68 +46,57 @@ def rehearse(
 
 class _Prober:
     def __init__(self, opset: int, prefix: str, originals: Mapping[str, str], dtype: int) -> None:
-        self._opset, self._prefix, self._originals, self._dtype = opset, prefix, originals, dtype
-        self._numbers = itertools.count()
+        self._new_writer = partial(Writer, opset, prefix, itertools.count())
+        self._originals, self._dtype = originals, dtype
         self.subjects: list[str] = []
 
     def instrument(self, graph: GraphProto) -> int:
         """Adds an output with the peak of each subject that this adds, and returns their number."""
-        write, first = Writer(self._opset, self._prefix, self._numbers), len(self.subjects)
-        peaks = [write("Identity", [0.0])]  # so that no graph has none
-        self.subjects.append("")
+        write, first = self._new_writer(), len(self.subjects)
+        zero, peaks = write.constant([0], FLOAT), list[Term]()
+        self.subjects.append("")  # for a zero, so that no graph has none
         for weight in (each for each in graph.initializer if each.name in self._originals):
-            name, weight.name = weight.name, self._new_name()
-            write.nodes.append(helper.make_node("Cast", [weight.name], [name], to=TensorProto.FLOAT))
+            name, weight.name = weight.name, write.new_name()
+            write.nodes.append(helper.make_node("Cast", [weight.name], [name], to=FLOAT))
         for node in graph.node:
-            inner = self._from_subgraphs(node)
-            rounded = {name: self._new_name() for name in node.output if name in self._originals}
+            inner = self._from_subgraphs(node, write)
+            rounded = {name: write.new_name() for name in node.output if name in self._originals}
             node.output[:] = [rounded.get(name, name) for name in node.output]
             if rounded and node.op_type == "Cast":
-                next(each for each in node.attribute if each.name == "to").i = TensorProto.FLOAT
+                next(each for each in node.attribute if each.name == "to").i = FLOAT
             write.nodes.append(node)
             if inner:
-                peaks.append(node.output[-1] if node.op_type == "If" else self._over_trips(write, node, inner))
-            for name, exact in rounded.items():
-                size = write("Abs", exact)
-                finite = write("Reshape", write("Where", write("Less", size, np.inf), size, 0.0), [-1])
-                peaks.append(write("ReduceMax", write("Concat", finite, [0.0], axis=0)))
-                write.nodes.append(
-                    helper.make_node("Cast", [write("Cast", exact, to=self._dtype)], [name], to=TensorProto.FLOAT)
-                )
+                found = Term(write, node.output[-1], FLOAT)
+                found = found("ConcatFromSequence", axis=0) if node.op_type == "SequenceMap" else found
+                rows = found.reshape(-1, inner).concat(found.like([[0] * inner]), axis=0)  # a loop may make no trip
+                peaks.append(rows.reduce("Max", 0, keeps=False))
+            for name, exact in ((name, Term(write, new, FLOAT)) for name, new in rounded.items()):
+                size = exact("Abs")
+                finite = size.where(size < math.inf, 0).reshape(-1)
+                peaks.append(finite.concat(zero, axis=0)("ReduceMax"))
+                write.nodes.append(helper.make_node("Cast", [exact.to(self._dtype).name], [name], to=FLOAT))
                 source = "" if node.op_type == "Cast" else f" (from the {node.op_type} node {label(node)!r})"
                 self.subjects.append(self._originals[name] and f"{self._originals[name]!r}{source}")
-        graph.output.append(self._vector(write("Concat", *peaks, axis=0), len(self.subjects) - first))
+        graph.output.append(_vector(zero.concat(*peaks, axis=0), len(self.subjects) - first))
         replace_nodes(graph, write.nodes)
         drop(graph.value_info, lambda each: each.name in self._originals)
         return len(self.subjects) - first
 
-    def _from_subgraphs(self, node: NodeProto) -> int:
-        """Gives the node one more output, with their peaks."""
+    def _from_subgraphs(self, node: NodeProto, outer: Writer) -> int:
+        """Gives the node one more output, with their peaks: a row for each trip."""
         graphs = list(subgraphs(node))
         counts = list(map(self.instrument, graphs))
         if graphs:
-            node.output.append(self._new_name())
+            node.output.append(outer.new_name())
         for at, graph in enumerate(graphs if node.op_type == "If" else ()):  # the other branch's are zeros
-            write = Writer(self._opset, self._prefix, self._numbers)
-            parts = [graph.output[-1].name if other == at else [0.0] * count for other, count in enumerate(counts)]
-            graph.output[-1].CopyFrom(self._vector(write("Concat", *parts, axis=0), sum(counts)))
-            graph.node.extend(write.nodes)
+            own = Term(self._new_writer(), graph.output[-1].name, FLOAT)
+            first, second = (own if other == at else own.like([0] * count) for other, count in enumerate(counts))
+            graph.output[-1].CopyFrom(_vector(first.concat(second, axis=0), sum(counts)))
+            graph.node.extend(own.write.nodes)
         for each in node.attribute:
             each.ints.extend([0] * (each.name in ("scan_output_axes", "scan_output_directions")))
         return sum(counts)
 
-    def _over_trips(self, write: Writer, node: NodeProto, count: int) -> str:
-        stacked = node.output[-1]
-        if node.op_type == "SequenceMap":
-            stacked = write("ConcatFromSequence", stacked, axis=0)
-        rows = write("Concat", write("Reshape", stacked, [-1, count]), [[0.0] * count], axis=0)
-        if self._opset >= _AXES_AS_INPUT:
-            return write("ReduceMax", rows, [0], keepdims=0)
-        return write("ReduceMax", rows, axes=[0], keepdims=0)
 
-    def _new_name(self) -> str:
-        return f"{self._prefix}{next(self._numbers)}"
-
-    @staticmethod
-    def _vector(name: str, size: int) -> Any:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [size])
+def _vector(x: Term, size: int) -> ValueInfoProto:
+    return helper.make_tensor_value_info(x.name, FLOAT, [size])
