@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,6 +11,7 @@ from .._core import Error
 from .arrays import FLOAT_TYPES, Array
 from .files import Model
 from .graphs import drop, free_names, graphs_within, initializer_names, is_constant, label, subgraphs
+from .writer import Writer
 
 Stored = TensorProto | SparseTensorProto
 
@@ -111,21 +111,11 @@ def constant_nodes(tensor: TensorProto, name: str, opset: int, prefix: str) -> l
     """
     if opset >= _INTEGER_CONSTANTS_OPSET or tensor.data_type in FLOAT_TYPES:
         return [onnx.helper.make_node("Constant", [], [name], value=tensor)]
-    nodes: list[NodeProto] = []
-
-    def add(op_type: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(onnx.helper.make_node(op_type, inputs, [f"{prefix}{len(nodes)}"], **attributes))
-        return str(nodes[-1].output[0])
-
-    def cast(part: Array, dtype: int) -> str:
-        floats = onnx.numpy_helper.from_array(np.asarray(part, np.float32))
-        return add("Cast", add("Constant", value=floats), to=dtype)
-
-    array = onnx.numpy_helper.to_array(tensor)
+    write, array = Writer(opset, prefix), onnx.numpy_helper.to_array(tensor)
     if (np.abs(array.astype(np.float64)) <= 2**24).all():
-        cast(array, tensor.data_type)
+        whole = write.constant(array, TensorProto.FLOAT)
     else:
-        low, middle, high = (cast(array.astype(np.int64) & mask, TensorProto.INT64) for mask in _PARTS)
-        add("Cast", add("Add", add("Add", low, middle), high), to=tensor.data_type)
-    nodes[-1].output[0] = name
-    return nodes
+        parts = (write.constant(array.astype(np.int64) & mask, TensorProto.FLOAT) for mask in _PARTS)
+        low, middle, high = (part.to(TensorProto.INT64) for part in parts)
+        whole = low + middle + high
+    return [*write.nodes, onnx.helper.make_node("Cast", [whole.name], [name], to=tensor.data_type)]

@@ -4,7 +4,6 @@ A name of the original always stays a float32 tensor, so the ends of the model a
 """
 
 from collections import ChainMap
-from typing import Any
 
 import numpy as np
 import onnx
@@ -19,9 +18,11 @@ from ..._model.graphs import (
     names_read,
     names_within,
     replace_nodes,
+    standard_opset,
     tensors_in,
     unused_name,
 )
+from ..._model.writer import Term, Writer
 from .choice import MASKS, SIZES, operands
 from .flow import Body, Step, Value
 
@@ -97,20 +98,14 @@ class _Rewriter:
 
     def _mask(self, mask: Value, halves: ChainMap[Value, str], nodes: list[NodeProto]) -> str:
         """Float32's lowest number must not round to minus infinity, which would make a fully masked row NaN."""
-
-        def add(op_type: str, *inputs: str, **attributes: Any) -> str:
-            nodes.append(helper.make_node(op_type, inputs, [self._new_name(f"{mask.name}_{op_type}")], **attributes))
-            return str(nodes[-1].output[0])
-
-        def number(value: Any) -> str:
-            return add("Constant", value=onnx.numpy_helper.from_array(np.array(value, np.float32)))
-
         bounded = self._masks.setdefault(mask, Value(mask.name))
         if bounded not in halves:
-            raised = add("Max", mask.name, number(float_limits(numpy_type(self._dtype)).min))
-            kept = add("Where", add("Less", mask.name, number(np.finfo(np.float32).min)), mask.name, raised)
-            nodes.append(self._cast(kept, halves.setdefault(bounded, self._half_name(mask)), self._dtype))
-            self.originals[halves[bounded]] = ""
+            name = halves[bounded] = self._half_name(mask)
+            x = Term(Writer(standard_opset(self._model.proto), f"{name}/"), mask.name, TensorProto.FLOAT)
+            raised = x("Max", x.like(float(float_limits(numpy_type(self._dtype)).min)))
+            kept = x.where(x < float(np.finfo(np.float32).min), raised)
+            nodes += [*x.write.nodes, self._cast(kept.name, name, self._dtype)]
+            self.originals[name] = ""
         return halves[bounded]
 
     def _cast(self, source: str, target: str, dtype: int) -> NodeProto:
