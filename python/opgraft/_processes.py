@@ -21,7 +21,7 @@ class Crashed(Error):
 
 
 def start(
-    module: str, *, environment: Mapping[str, str] | None = None, is_quiet: bool = False
+    module: str, *, environment: Mapping[str, str] | None = None, is_quiet: bool = False, gets_signals: bool = False
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """A process that calls the module's `serve` with the descriptor of a socket, and our end of that."""
     ours, theirs = socket.socketpair()
@@ -36,7 +36,7 @@ def start(
                 stderr=subprocess.DEVNULL if is_quiet else None,
                 env={**os.environ, **(environment or {})},
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the caller
+                start_new_session=not gets_signals,  # Ctrl-C is for the caller
             ), ours
         except OSError as error:
             ours.close()

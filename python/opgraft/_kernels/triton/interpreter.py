@@ -130,7 +130,10 @@ def _ask(*request: Any, timeout: float | None) -> Any:
 @functools.cache
 def _process(owner: int) -> tuple[subprocess.Popen[bytes], Connection]:
     """One for each process that asks, since a forked one must not share its parent's connection."""
-    process, ours = start(f"{__package__}.interpreter_process", environment={"TRITON_INTERPRET": "1"})
+    # In a kernel that never ends, it would not notice that this process has been killed.
+    process, ours = start(
+        f"{__package__}.interpreter_process", environment={"TRITON_INTERPRET": "1"}, gets_signals=True
+    )
     atexit.register(_stop, process, owner)
     return process, Connection(ours.detach())
 
