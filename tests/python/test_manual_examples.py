@@ -127,7 +127,7 @@ def test_a_report_has_the_members_that_the_manual_lists(tmp_path):
     report = opgraft.verify(with_program_of(*models), "emulator", save_inputs=tmp_path / "case.npz")
     case = report.grafts[0].failed_case
     holders = {"grafts": report.grafts[0], "grafts[i].cases": case, "grafts[i].cases[j].mismatch": case.mismatch}
-    table = MANUAL.split("It is in the returned `Report`:")[1].strip().split("\n\n")[0]
+    table = MANUAL.split("the returned `Report`:")[1].strip().split("\n\n")[0]
     rows = dict(re.findall(r"^\| `(.*?)` \|(.*)", table, re.MULTILINE))
     listed = [(report, name) for first in rows for name in first.split("`, `") if name.isidentifier()]
     listed += [(holder, name) for first, holder in holders.items() for name in re.findall(r"`(\w+)`", rows[first])]
