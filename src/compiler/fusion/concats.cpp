@@ -165,13 +165,13 @@ std::vector<Piece> pieces_of(const Lowered& lowered, const AnyKernel& any) {
 
 }  // namespace
 
-void write_into_concats(const Lowered& lowered, std::vector<AnyKernel>& kernels) {
+void write_into_concats(const Lowered& lowered, const std::set<int>& pinned, std::vector<AnyKernel>& kernels) {
   for (std::ptrdiff_t at = 0; at < std::ssize(kernels); ++at) {
     std::vector<Piece> pieces = pieces_of(lowered, kernels[at]);
     // The halves of a Split may be neighbours again.
     std::map<Home, std::int64_t> covered;
     for (const Piece& piece : pieces) {
-      if (piece.copies) covered[*piece.copies] += piece.width;
+      if (piece.copies && !pinned.contains(piece.copies->tensor)) covered[*piece.copies] += piece.width;
     }
     std::set<int> moved;
     for (const auto& [home, width] : covered) {

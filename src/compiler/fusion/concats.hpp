@@ -4,6 +4,7 @@
 // own kernel is left with the rest, such as an image that it resizes on the way.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "compiler/fusion/kernel.hpp"
@@ -11,6 +12,7 @@
 
 namespace opgraft::compiler {
 
-void write_into_concats(const Lowered& lowered, std::vector<AnyKernel>& kernels);
+/// The tensors of `pinned` stay where they are.
+void write_into_concats(const Lowered& lowered, const std::set<int>& pinned, std::vector<AnyKernel>& kernels);
 
 }  // namespace opgraft::compiler

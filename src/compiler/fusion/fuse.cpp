@@ -391,11 +391,28 @@ class Fuser {
   std::vector<Group> groups_;
 };
 
+/// A library writes its result densely, and reads its bias from the start of a buffer.
+std::set<int> pinned_by_library(const std::vector<AnyKernel>& kernels, const Fusing& fusing) {
+  std::set<int> pinned;
+  for (const AnyKernel& any : kernels) {
+    const auto* kernel = std::get_if<AnchoredKernel>(&any);
+    if (kernel == nullptr || !fusing.is_for_library(kernel->anchor())) continue;
+    const Kernel& epilogue = kernel->parts.front().epilogue;
+    const std::optional<int> bias = library_bias(*kernel);
+    if (!bias && (epilogue.stores.size() != 1 || !epilogue.loads().empty()))
+      throw std::logic_error("a library's product has an epilogue");
+    pinned.insert(epilogue.stores.front().tensor);
+    if (bias) pinned.insert(*bias);
+  }
+  return pinned;
+}
+
 }  // namespace
 
 std::vector<AnyKernel> fuse(const Lowered& lowered, const Anchors& anchors, const Fusing& fusing) {
   std::vector<AnyKernel> kernels = Fuser(lowered, anchors, fusing).run();
-  if (anchors.convolves) write_into_concats(lowered, kernels);
+  const std::set<int> pinned = pinned_by_library(kernels, fusing);
+  if (anchors.convolves) write_into_concats(lowered, pinned, kernels);
   return kernels;
 }
 

@@ -201,6 +201,22 @@ def test_cublaslt_adds_a_bias_itself_and_leaves_the_rest_to_a_kernel(device):
         assert kernels(record) == ["product", "product", "product", "pointwise"]
 
 
+def test_cublaslt_keeps_the_biases_and_the_places_of_a_concats_pieces(device):
+    text = """(float[n, 32, 8, 8] x) => (float[n, 32, 8, 8] y) {
+        c = Conv<pads = [1, 1, 1, 1]>(x, k)  p = Conv(c, w, b)  q = Conv(c, v, d)
+        j = Concat<axis = 1>(p, q)  y = Conv(j, u)
+    }"""
+    shapes = {"k": (32, 32, 3, 3), "w": (64, 32, 1, 1), "b": (64,), "v": (40, 32, 1, 1), "d": (40,)}
+    weights = {name: noise(*shape, scale=0.1, dtype=np.float32) for name, shape in shapes.items()}
+    model, grafted = built(text, device, plan="cublaslt, tf32", u=noise(32, 104, 1, 1, dtype=np.float32), **weights)
+    (steps,) = (plan["steps"] for plan in plans_of(grafted) if plan["label"] == "cublaslt, tf32")
+    first, second, last = (step["buffers"] for step in steps if "cuBLASLt" in step["label"])
+    assert len(first) == len(second) == 5
+    assert first[2] != second[2] != last[0] != first[2]
+    if device == "cuda":
+        checked(model, grafted, device, 4e-3, x=noise(2, 32, 8, 8, dtype=np.float32))
+
+
 def test_tf32_takes_float32_products_and_their_attention_to_the_tensor_cores(device):
     model = parse(
         """(float[b, s, 64] x) => (float[b, s, 64] y) {
