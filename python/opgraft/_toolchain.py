@@ -19,6 +19,7 @@ Architectures = str | int | Iterable[str | int] | None
 _PORTABLE_ARCHITECTURES = [75, 80, 90]
 _COMMON_ARCHITECTURES = {75, 80, 86, 89, 90, 100, 120}
 _TEGRA = {87, 101, 110}
+_SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
 _NVRTC_WHEEL_FOLDERS = {13: "cu13/lib", 12: "cuda_nvrtc/lib"}
 
 
@@ -57,17 +58,38 @@ def architecture_names(architectures: Iterable[int]) -> list[str]:
 
 def served_gpus(descriptions: Iterable[dict[str, Any]]) -> str:
     """Which of the common GPUs, and of those built for, can run every one of these Programs, and from what code."""
-    programs = [[image for module in each["modules"] for image in module["images"]] for each in descriptions]
-    programs = [images for images in programs if images]  # one that only calls libraries needs no code
-    built = {image["architecture"] for images in programs for image in images}
+    programs = [each for each in descriptions if _images(each)]  # one that only calls libraries needs no code
+    built = {image["architecture"] for each in programs for image in _images(each)}
     ways: dict[str, list[int]] = {}
     for gpu in sorted(_COMMON_ARCHITECTURES | built) if built else []:
-        drivers = [_driver_for_ptx(images, gpu) for images in programs]
-        if None not in drivers:
+        drivers = [_driver_for_ptx(_images(each), gpu) for each in programs]
+        if None not in drivers and all(_shared_bytes(each, gpu) <= most_shared_bytes(gpu) for each in programs):
             driver = max(filter(None, drivers), default=0)
             through_ptx = f"through PTX, with a driver for CUDA {driver // 1000}.{driver % 1000 // 10} or later"
             ways.setdefault(through_ptx if driver else "as cubins", []).append(gpu)
     return "; ".join(f"{', '.join(architecture_names(gpus))} {way}" for way, gpus in ways.items())
+
+
+def most_shared_bytes(architecture: int) -> int:
+    """For one block. An architecture that is not listed is left for the driver to refuse."""
+    return _SHARED_KIB.get(architecture, 1 << 20) * 1024
+
+
+def _images(description: dict[str, Any]) -> list[dict[str, Any]]:
+    return [image for module in description["modules"] for image in module["images"]]
+
+
+def _shared_bytes(description: dict[str, Any], gpu: int) -> int:
+    """The most that a launch asks for, in the newest code that the GPU can run."""
+    needs: list[tuple[int, int]] = [
+        (image["architecture"], step["shared_bytes"])
+        for plan in description["plans"]
+        for step in plan["steps"]
+        if "shared_bytes" in step
+        for image in description["modules"][step["module"]]["images"]
+        if _driver_for_ptx([image], gpu) is not None
+    ]
+    return max(needs, default=(0, 0))[1]
 
 
 def _driver_for_ptx(images: list[dict[str, Any]], gpu: int) -> int | None:

@@ -126,6 +126,8 @@ Json describe_plan(const Plan& plan, ExprPrinter& print) {
                 {"module", launch != nullptr ? Json(launch->module) : Json()},
                 {"arguments", launch != nullptr ? describe_buffers(*launch) : Json()}};
     if (launch != nullptr) result["entry"] = launch->entry;
+    if (launch != nullptr && launch->shared_bytes.node().op == Expr::Op::Constant)
+      result["shared_bytes"] = launch->shared_bytes.node().first;
     if (const auto* call = std::get_if<LibraryCall>(&step.action)) result["function"] = call->function;
     if (step.work) result["work"] = *step.work;
     return result;

@@ -80,9 +80,17 @@ def test_build_says_which_gpus_it_serves(arch, line, tmp_path, monkeypatch, capf
 def test_code_for_one_architecture_serves_no_other():
     cubin = {"kind": "cubin", "architecture": 90, "specific": True, "min_driver": 13000}
     ptx = {"kind": "ptx", "architecture": 80, "specific": False, "min_driver": 12080}
-    assert _toolchain.served_gpus({"modules": [{"images": [each]}]} for each in (cubin, ptx)) == (
+    assert _toolchain.served_gpus({"modules": [{"images": [each]}], "plans": []} for each in (cubin, ptx)) == (
         "sm_90 through PTX, with a driver for CUDA 12.8 or later"
     )
+
+
+def test_a_gpu_with_too_little_shared_memory_is_not_served():
+    cubin = {"kind": "cubin", "architecture": 80, "specific": False, "min_driver": 13000}
+    program = {"modules": [{"images": [cubin]}], "plans": [{"steps": [{"module": 0, "shared_bytes": 120 << 10}]}]}
+    assert _toolchain.served_gpus([program]) == "sm_80 as cubins"
+    program["plans"][0]["steps"][0]["shared_bytes"] = 99 << 10
+    assert _toolchain.served_gpus([program]) == "sm_80, sm_86, sm_89 as cubins"
 
 
 def test_the_cache_keeps_to_the_limit_that_is_set(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from triton.runtime.errors import PTXASError
 
 from ..._core import Error
 from ..._model.arrays import round_up
+from ..._toolchain import most_shared_bytes
 from ..language import MachineError
 from .cache import guarded_cache, require_whole
 
@@ -27,9 +28,6 @@ DIVISIBILITY = 16
 """The only promise that Triton's own launcher makes: of an address in bytes, and of an integer."""
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "allow_tf32")
-
-# The most that one block may have, in KiB. Architectures that are not listed are left for the driver to refuse.
-_SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
 
 _KILLED = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL)
 
@@ -133,10 +131,10 @@ def compile_binary(function: Any, specialisation: Specialisation, architecture: 
         raise Error(f"Triton cannot compile it for sm_{architecture}: {error}{cause}") from error
 
     metadata, ptx = compiled.metadata, compiled.asm["ptx"]
-    if metadata.shared > _SHARED_KIB.get(architecture, 1 << 20) * 1024:
+    if metadata.shared > most_shared_bytes(architecture):
         raise Error(
             f"it needs {metadata.shared:,} bytes of shared memory, and sm_{architecture} has "
-            f"{_SHARED_KIB[architecture] * 1024:,}. Use smaller blocks or fewer stages, or leave that architecture out"
+            f"{most_shared_bytes(architecture):,}. Use smaller blocks or fewer stages, or leave that architecture out"
         )
     if getattr(metadata, "profile_scratch_size", 0):
         raise Error("it is instrumented for Triton's profiler. Unset TRITON_INSTRUMENTATION_MODE")
