@@ -37,6 +37,7 @@ class KernelWriter {
 
   Lines body() {
     write_tile();
+    if (schedule_.tile == Tile::Patches && !schedule_.kernel.reduces) write_row_loads();
     for (const ValueNode* value : phases_.kept) expressions_.carry(value);
     for (std::size_t at = 0; at + 1 < phases_.phases.size(); ++at) write_reductions(phases_.phases[at], at);
     write_last_phase(phases_.phases.back());
@@ -83,6 +84,14 @@ class KernelWriter {
                        s.cluster == 1 ? 0 : slots, rows, columns, width, parameters_.index(s.cluster_log2))});
     }
     if (const auto limit = s.kernel.limit()) add({fmt::format("tile.stop_at({});", expressions_.index(*limit))});
+  }
+
+  /// Ahead of what is computed from them, whose branches would make each wait for the one before.
+  void write_row_loads() {
+    std::vector<Value> loads = schedule_.kernel.loads();
+    std::erase_if(loads, [](Value load) { return varies_by_column(load->vars) || reachable({load}).size() > 1; });
+    if (std::ssize(loads) > kMaxLoadsInFlight) return;
+    for (const Value load : loads) expressions_.value(load);
   }
 
   /// Ends the loops over chunks and lanes. `after` follows the lanes of each chunk, once for each row.

@@ -179,7 +179,8 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
     return schedule;
   }
   const Index whole = max(schedule.blocks, 1);
-  const Index splits = less(whole, kFewBlocks) * less(4 * deepest, wanted);
+  // The last factor follows from the others, but is known for a fixed length, whose kernel then has no code for parts.
+  const Index splits = less(whole, kFewBlocks) * less(4 * deepest, wanted) * less(4 * deepest_with(kWarp), wanted);
   const Index parts = min(ceil_div(kBlocksWhenSplit, whole), ceil_div(wanted, deepest));
   split_rows(schedule, chunks, depth * near, select(splits, parts, 1));
   // The bound is for hosts that size scratch for a range of shapes.

@@ -11,11 +11,11 @@ namespace {
 
 constexpr int kCacheLineBytes = 128;
 
-Schedule finish(Kernel kernel, int lanes, bool ragged, bool has_spans = false) {
+Schedule finish(Kernel kernel, int lanes, bool ragged, bool has_spans = false, int fewest_items = 1) {
   const int threads = 256;
   const Phases phases = split_phases(kernel, false, false);
   // Enough bytes in flight to cover the latency of memory, and few enough registers to fill the multiprocessor.
-  int items = std::clamp(32 / std::max(phases.bytes_per_column * lanes, 1), 1, 4);
+  int items = std::clamp(32 / std::max(phases.bytes_per_column * lanes, 1), fewest_items, 4);
   if (phases.loads > kMaxEarlyLoads || has_spans) items = 1;
   const Index blocks = ceil_div(kernel.columns, threads * items * lanes);
   return {.tile = Schedule::Tile::Points,
@@ -78,9 +78,16 @@ Layout in_strips(const Layout& layout, const Store& store) {
   return cut.reordered(order, cut.row_axes);
 }
 
+/// Whether every load is repeated along some axis, so that the stores are nearly all of the traffic.
+bool only_broadcasts(const Layout& layout) {
+  VarSet columns = 0;
+  for (int axis = layout.row_axes; axis < layout.rank(); ++axis) columns |= bit(axis);
+  return std::ranges::none_of(layout.kernel.loads(), [&](Value load) { return (load->vars & columns) == columns; });
+}
+
 /// Chunks stay within the last axis, so what depends only on the others is worked out once for each chunk.
-Schedule whole_chunks(const Layout& layout, int lanes) {
-  Schedule schedule = finish(ordered_for_gathers(layout, lanes).chunked(1, lanes), lanes, false);
+Schedule whole_chunks(const Layout& layout, int lanes, int fewest_items = 1) {
+  Schedule schedule = finish(ordered_for_gathers(layout, lanes).chunked(1, lanes), lanes, false, false, fewest_items);
   schedule.when = equal(mod(layout.shape.back(), lanes), 0) * vector_guard(schedule);
   return schedule;
 }
@@ -150,7 +157,8 @@ std::vector<Schedule> schedule_points(const Kernel& kernel, const Layout& given)
   const Layout layout = without_tiny_axis(given);
   const int lanes = layout.natural_lanes(layout.rank() - 1);
   if (mod(layout.shape.back(), lanes).constant().value_or(0) != 0) return {any_size(kernel, lanes)};
-  Schedule whole = whole_chunks(layout, lanes);
+  // Loads from the cache put no bytes in flight, and a thread waits for them before each store.
+  Schedule whole = whole_chunks(layout, lanes, only_broadcasts(given) ? 2 : 1);
   if (whole.when == 1) return {std::move(whole)};
   return {std::move(whole), any_size(kernel, lanes)};
 }
