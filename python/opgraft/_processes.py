@@ -20,11 +20,19 @@ class Crashed(Error):
         self.status = status
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Blocking ones, which a `Connection` needs, even where the caller has set a default timeout for sockets."""
+    pair = socket.socketpair()
+    for each in pair:
+        each.setblocking(True)
+    return pair
+
+
 def start(
     module: str, *, environment: Mapping[str, str] | None = None, is_quiet: bool = False, gets_signals: bool = False
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """A process that calls the module's `serve` with the descriptor of a socket, and our end of that."""
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket_pair()
     # The caller's own search path, so that the same opgraft runs, and nothing from the current folder.
     script = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {module} import serve"
     with theirs:

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 
 from .._core import Error
 from .._model.arrays import Array
-from .._processes import start
+from .._processes import socket_pair, start
 from .jobs import Form, LastWords, Outcome, Problem, Sides, Target, Trial
 
 _SECONDS_TO_START = 300
@@ -34,7 +34,7 @@ class _Server:
         return self.setting == _setting() and self._process.poll() is None
 
     def start_worker(self) -> Connection:
-        ours, theirs = socket.socketpair()
+        ours, theirs = socket_pair()
         with theirs:
             socket.send_fds(self._socket, [b"s"], [theirs.fileno(), 2])
         return Connection(ours.detach())

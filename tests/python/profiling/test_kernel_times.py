@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 from dataclasses import replace
@@ -177,3 +178,11 @@ def test_a_profiler_that_fails_leaves_the_whole_models_times(job, cause, monkeyp
 def test_a_profiler_that_hangs_is_ended():
     with pytest.raises(opgraft.Error, match="did not answer"):
         list(apart(hangs, patience=0.1))
+
+
+def test_a_default_timeout_for_sockets_does_not_reach_a_child():
+    socket.setdefaulttimeout(10)
+    try:
+        assert list(apart(map, len, [bytes(1 << 22)])) == [1 << 22]
+    finally:
+        socket.setdefaulttimeout(None)
