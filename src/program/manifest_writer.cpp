@@ -176,15 +176,16 @@ class Writer {
   }
   static Json write(const StatusWord& /*word*/) { return {{"kind", "status_word"}}; }
   Json write(const TensorMap& map) {
-    return {{"kind", "tensor_map"},
-            {"buffer", write(map.buffer)},
-            {"offset", write(map.offset)},
-            {"element_bytes", map.element_bytes},
-            {"sizes", write(map.sizes)},
-            {"strides", write(map.strides)},
-            {"box", map.box},
-            {"swizzle_bytes", map.swizzle_bytes},
-            {"rounds_to_tf32", map.rounds_to_tf32}};
+    Json result{{"kind", "tensor_map"},
+                {"buffer", write(map.buffer)},
+                {"offset", write(map.offset)},
+                {"element_bytes", map.element_bytes},
+                {"sizes", write(map.sizes)},
+                {"strides", write(map.strides)},
+                {"box", map.box},
+                {"swizzle_bytes", map.swizzle_bytes}};
+    if (map.rounds_to_tf32) result["rounds_to_tf32"] = true;
+    return result;
   }
 
   ExprTable table_;
