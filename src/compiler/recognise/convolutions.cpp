@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.hpp"
+#include "compiler/ops/op.hpp"
 #include "compiler/recognise/operands.hpp"
 
 namespace opgraft::compiler {
