@@ -150,7 +150,7 @@ Program linked(const Model& model, const std::vector<const Graft*>& parts, std::
 }
 
 /// Throws `Error` if they cannot be one graft.
-Graft joined(const Model& model, const std::vector<const Graft*>& parts, const std::set<std::string>& inner) {
+Graft graft_of_parts(const Model& model, const std::vector<const Graft*>& parts, const std::set<std::string>& inner) {
   Graft whole;
   std::map<std::string, Declared> declared;
   for (const Graft* part : parts) {
@@ -245,7 +245,7 @@ class Joiner {
         }
       }
       try {
-        grafts.push_back(joined(model_, parts, inner));
+        grafts.push_back(graft_of_parts(model_, parts, inner));
         replaced.insert(parts.begin(), parts.end());
       } catch (const CannotCount&) {
         throw;

@@ -22,8 +22,8 @@ using program::Recorder;
 using program::Slot;
 
 // CUDA's limits, which the emulator must be held to as well.
-constexpr std::int64_t kMaxInt32 = std::numeric_limits<std::int32_t>::max();
-constexpr std::array<std::int64_t, 3> kMaxGrid{kMaxInt32, 65535, 65535};
+constexpr std::int64_t kMaxSize = std::numeric_limits<std::int32_t>::max();
+constexpr std::array<std::int64_t, 3> kMaxGrid{kMaxSize, 65535, 65535};
 constexpr std::array<std::int64_t, 3> kMaxBlock{1024, 1024, 64};
 constexpr std::uint32_t kMaxThreads = 1024;
 constexpr std::int64_t kMaxCluster = 16;
@@ -71,7 +71,7 @@ class LaunchAction final : public Action {
       shape.block[axis] = size(block_[axis], 1, kMaxBlock[axis], "a side of the block");
     }
     shape.cluster = size(cluster_, 1, kMaxCluster, "the cluster's size");
-    shape.shared_bytes = size(shared_bytes_, 0, kMaxInt32, "the size of shared memory");
+    shape.shared_bytes = size(shared_bytes_, 0, kMaxSize, "the size of shared memory");
     const std::uint32_t threads = shape.block[0] * shape.block[1] * shape.block[2];
     if (threads > kMaxThreads) out_of_range("the count of threads in a block", threads, 1, kMaxThreads);
     if (shape.grid[0] % shape.cluster != 0) {

@@ -34,7 +34,7 @@ void check_exact_size(const ExactSize& exact, const std::vector<OutputType>& out
   }
 }
 
-void check(const Definition& definition) {
+void check_definition(const Definition& definition) {
   if (definition.name.empty()) throw Error("it has no name");
   if (definition.domain.empty() || definition.domain.starts_with("ai.onnx") || definition.domain == "dev.opgraft") {
     throw Error("its domain is empty or reserved. Give it one of your own, such as 'com.example'");
@@ -166,7 +166,7 @@ std::vector<OpType> group(std::vector<Definition> definitions) {
     });
     if (known == types.end()) known = types.emplace(types.end());
     try {
-      check(definition);
+      check_definition(definition);
       for (const Definition& earlier : known->overloads) check_overload(earlier, definition);
     } catch (const Error& error) {
       throw Error(fmt::format("the definition of {} in domain {}: {}", quote(definition.name), quote(definition.domain),

@@ -16,7 +16,7 @@ using program::Buffer;
 constexpr int kThreads = 256;
 constexpr int kMostSteps = 65535;
 
-constexpr std::string_view kKernels = R"(
+constexpr std::string_view kPackingKernels = R"(
 extern "C" __global__ void recurrent_gather(OG_RNN_PARAMETERS(Layer), int direction, Layer::T* inputs,
                                             Layer::T* weights, Layer::T* hidden, Layer::T* cell) {
   og::rnn::gather<Layer, kWidth>(OG_RNN_TENSORS(Layer), direction, inputs, weights, hidden, cell);
@@ -29,7 +29,7 @@ extern "C" __global__ void recurrent_scatter(OG_RNN_PARAMETERS(Layer), int direc
 )";
 
 /// Empty if cuDNN has no cell with this direction's activations.
-std::optional<call::Cell> cell_of(const Layer& layer, int direction) {
+std::optional<call::Cell> cudnn_cell_of(const Layer& layer, int direction) {
   const auto uses = [&](std::initializer_list<std::string_view> functions) {
     const auto first = layer.activations.begin() + (direction * std::ssize(functions));
     return std::ranges::equal(first, first + std::ssize(functions), functions.begin(), functions.end(), {},
@@ -85,7 +85,7 @@ std::optional<Expr> where_cudnn_wins(const Layer& layer) {
 std::optional<program::Plan> cudnn_plan(const Layer& layer, const Expr& wanted, ProgramBuilder& builder) {
   std::vector<call::Cell> cells;
   for (int direction = 0; direction < layer.directions(); ++direction) {
-    if (const auto cell = cell_of(layer, direction)) cells.push_back(*cell);
+    if (const auto cell = cudnn_cell_of(layer, direction)) cells.push_back(*cell);
   }
   const int input_size = layer.fixed_input_size.value_or(0);
   if (std::ssize(cells) != layer.directions() || layer.clip || layer.input_forget || layer.p || input_size == 0) {
@@ -126,8 +126,9 @@ std::optional<program::Plan> cudnn_plan(const Layer& layer, const Expr& wanted, 
       inputs, marks_padding ? marking : layer.w,       outputs, hidden, cell, std::nullopt, final_cell,
       width,  layer.constant_weights && !marks_padding};
 
-  const int module = builder.module({"recurrent/rearrange.cuh"}, fmt::format("{}constexpr int kWidth = {};\n{}",
-                                                                             device_source(layer), width, kKernels));
+  const int module =
+      builder.module({"recurrent/rearrange.cuh"},
+                     fmt::format("{}constexpr int kWidth = {};\n{}", device_source(layer), width, kPackingKernels));
   const auto launch = [&](const char* entry, std::initializer_list<program::Argument> arguments) {
     return program::Launch{.module = module,
                            .entry = entry,

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__({}, 1)
 }}
 )";
 
-const char* name_of(Reach reach) {
+const char* plan_of(Reach reach) {
   return reach == Reach::Block ? "block" : reach == Reach::Cluster ? "cluster" : "grid";
 }
 
@@ -38,7 +38,7 @@ const char* name_of(Reach reach) {
 class Teams {
  public:
   Teams(const Layer& layer, const Placement& team, ProgramBuilder& builder)
-      : layer_(layer), team_(team), builder_(builder), entry_(fmt::format("recurrent_{}", name_of(team.reach))) {
+      : layer_(layer), team_(team), builder_(builder), entry_(fmt::format("recurrent_{}", plan_of(team.reach))) {
     module_ = builder.module({"recurrent/persistent.cuh"},
                              device_source(layer) + fmt::format(kRecurrence, team.source(), team.threads(), entry_),
                              {team.reach == Reach::Cluster ? kHopper : kAmpere, false, team.reach == Reach::Block});
@@ -87,7 +87,7 @@ class Teams {
   [[nodiscard]] program::Plan plan(const Expr& guard, bool with_library) const {
     const bool is_grid = team_.reach == Reach::Grid;
     const std::string size = team_.reach == Reach::Block ? "" : fmt::format(" of {}", team_.blocks);
-    const std::string label = fmt::format("{}{}, {}{}", name_of(team_.reach), size,
+    const std::string label = fmt::format("{}{}, {}{}", plan_of(team_.reach), size,
                                           with_library ? "cuBLASLt" : "own projection", layer_.tf32 ? ", tf32" : "");
     PlanBuilder plan;
     const Buffer projection = add_projection(layer_, with_library ? Product::Library : Product::Own, plan, builder_);
@@ -128,7 +128,7 @@ class Teams {
 
 std::vector<program::Plan> persistent_plans(const Layer& layer, const std::string& forced, ProgramBuilder& builder) {
   const auto allowed = [&](Reach reach) {
-    const std::string_view name = name_of(reach);
+    const std::string_view name = plan_of(reach);
     return name.starts_with(forced) || forced.starts_with(name) ? placements(layer, reach) : std::vector<Placement>{};
   };
   const std::vector<Placement> block = allowed(Reach::Block);

@@ -21,7 +21,7 @@ constexpr int kLargestCluster = 16;
 constexpr int kLargestGrid = 192;
 constexpr int kLargestHidden = 8192;  // beyond all of the above, and small enough for arithmetic in `int`
 
-int ceil_div(int size, int part) { return (size + part - 1) / part; }
+int parts_in(int size, int part) { return (size + part - 1) / part; }
 
 std::optional<Placement> place(const Layer& layer, Reach reach, int units, int warps, int splits) {
   const int lanes = kChunkBytes / static_cast<int>(size_of(layer.dtype));
@@ -30,17 +30,17 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
   team.reach = reach;
   team.tensor_cores = uses_tensor_cores(layer);
   team.units = units;
-  team.blocks = ceil_div(layer.hidden, units);
+  team.blocks = parts_in(layer.hidden, units);
   team.warps = warps;
   team.splits = splits;
-  team.groups = ceil_div(layer.hidden, 4 * lanes * splits);
+  team.groups = parts_in(layer.hidden, 4 * lanes * splits);
 
   // Without linear_before_reset, a GRU has one product for its gates and another for its candidate.
   const bool resets_first = layer.cell == Cell::Gru && !layer.linear_before_reset;
   const auto padded_rows = [&](int gates) {
     const int band = team.tensor_cores || units * gates <= 16 ? 16 : 32;
     const int rows_at_once = band * warps / splits;
-    return ceil_div(units * gates, rows_at_once) * rows_at_once;
+    return parts_in(units * gates, rows_at_once) * rows_at_once;
   };
   const int rows = padded_rows(resets_first ? 2 : layer.gates());
   const int second_rows = resets_first ? padded_rows(1) : 0;
@@ -53,13 +53,13 @@ std::optional<Placement> place(const Layer& layer, Reach reach, int units, int w
 
   // Both strides keep the accesses of neighbouring quads in different banks.
   const int chunks = std::max(4 * team.groups * splits, team.blocks * units / lanes);
-  team.state_stride = (ceil_div(chunks + 4, 8) * 8) - 4;
+  team.state_stride = (parts_in(chunks + 4, 8) * 8) - 4;
   team.sum_stride = rows + (team.tensor_cores ? 4 : 0);
 
   // A wave gives every thread a cell. A grid takes two waves, unless one already gives a thread more.
   const int wave = is_grid ? std::max(team.threads() / units, kTile) : kTile;
   team.sequences = is_grid && wave * units == team.threads() ? 2 * wave : wave;
-  const int cells = ceil_div(team.sequences * units, team.threads());
+  const int cells = parts_in(team.sequences * units, team.threads());
   const int outgoing = cells * team.threads() / lanes;
   const int exchange = is_grid                 ? team.state_stride * kTile * (team.tensor_cores ? 1 : 2)
                        : reach == Reach::Block ? team.state_stride * kTile
@@ -97,7 +97,7 @@ std::vector<Placement> placements(const Layer& layer, Reach reach) {
   if (layer.dtype == DType::Float64 || layer.hidden > kLargestHidden) return found;
   const int most_blocks = reach == Reach::Block ? 1 : reach == Reach::Cluster ? kLargestCluster : kLargestGrid;
   for (int units = 8; units <= 256; units *= 2) {
-    const int blocks = ceil_div(layer.hidden, units);
+    const int blocks = parts_in(layer.hidden, units);
     if (blocks > most_blocks) continue;
     if (blocks == 1 && reach != Reach::Block) break;
     std::optional<Placement> best;

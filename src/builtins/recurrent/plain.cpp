@@ -6,7 +6,7 @@ namespace opgraft::builtins::recurrent {
 namespace {
 
 // As in plain.cuh.
-constexpr int kTile = 64;
+constexpr int kProductTile = 64;
 constexpr int kProductThreads = 256;
 constexpr int kStepThreads = 512;
 constexpr int kSequences = 8;
@@ -51,11 +51,12 @@ program::Plan plain_plan(const Layer& layer, Product product, ProgramBuilder& bu
                            .arguments = layer.arguments({products, states, arrivals}),
                            .cooperative = cooperative};
   };
-  program::Action multiply = program::Launch{.module = module,
-                                             .entry = "recurrent_plain_product",
-                                             .grid = {ceil_div(rows, kTile) * ceil_div(columns, kTile), 1, 1},
-                                             .block = {kProductThreads, 1, 1},
-                                             .arguments = layer.arguments({products})};
+  program::Action multiply =
+      program::Launch{.module = module,
+                      .entry = "recurrent_plain_product",
+                      .grid = {ceil_div(rows, kProductTile) * ceil_div(columns, kProductTile), 1, 1},
+                      .block = {kProductThreads, 1, 1},
+                      .arguments = layer.arguments({products})};
   if (product == Product::Library) {
     const DType sums = layer.dtype == DType::Float64 ? DType::Float64 : DType::Float32;
     multiply = program::LibraryCall{

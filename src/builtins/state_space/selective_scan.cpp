@@ -6,7 +6,7 @@
 #include "builtins/state_space/call.hpp"
 
 namespace opgraft::builtins {
-namespace state_space {
+namespace state_space::selective {
 namespace {
 
 using compiler::Op;
@@ -100,12 +100,12 @@ program::Program compile(const compiler::Model& model, const std::vector<int>& m
 }
 
 }  // namespace
-}  // namespace state_space
+}  // namespace state_space::selective
 
 compiler::Builtin selective_scan_builtin() {
   return {.name = "selective_scan",
-          .rules = {{"dev.opgraft::SelectiveScan", {state_space::shape_rule}}},
-          .compile = state_space::compile,
+          .rules = {{"dev.opgraft::SelectiveScan", {state_space::selective::shape_rule}}},
+          .compile = state_space::selective::compile,
           .is_required = true};
 }
 

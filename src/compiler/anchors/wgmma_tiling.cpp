@@ -8,7 +8,7 @@ namespace {
 constexpr int kBarrierBytes = 512;
 constexpr int kPatchRows = 16;
 
-int ceil_div(int a, int b) { return (a + b - 1) / b; }
+int parts_in(int a, int b) { return (a + b - 1) / b; }
 
 int pass_rows(const WgmmaTiling& tiling) { return 128 * std::max(tiling.gatherers, 1) * 8 / tiling.depth; }
 
@@ -22,13 +22,13 @@ int bytes_beside_ring(const WgmmaTiling& tiling, int streams) {
   const int rows = tiling.rows / WgmmaTiling::kGroupRows * tiling.box_rows;
   const int in_tile = rows / kPatchRows * (tiling.width / streams / WgmmaTiling::kPatchColumns);
   const int patches =
-      tiling.split > 1 ? ceil_div(in_tile, tiling.split) * tiling.split * streams : 4 * tiling.teams * tiling.groups;
+      tiling.split > 1 ? parts_in(in_tile, tiling.split) * tiling.split * streams : 4 * tiling.teams * tiling.groups;
   return patches * kPatchRows * WgmmaTiling::kPatchColumns * 4 + tiling.slots * tiling.slot_bytes() + kBarrierBytes;
 }
 
 }  // namespace
 
-int WgmmaTiling::passes() const { return ceil_div(rows + halo(), pass_rows(*this)); }
+int WgmmaTiling::passes() const { return parts_in(rows + halo(), pass_rows(*this)); }
 
 int WgmmaTiling::box_columns(int streams, int interleave) const {
   return interleave > 0 || width / streams % 64 == 0 ? 64 : 32;

@@ -15,7 +15,7 @@ using Kind = ValueNode::Kind;
 constexpr int kMostEarlyScoreBytes = 12;
 constexpr const char* kPlace = "og::Place<Index> at, Index chunk";
 
-void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
+void extend(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
 
 class FunctorWriter {
  public:
@@ -58,7 +58,7 @@ class FunctorWriter {
       results.push_back(element.substr(0, element.find('[')));
       loaded_.emplace_back(load, fmt::format("{}.{}{}", name, field, is_vector ? "[lane]" : ""));
     }
-    append(members_, block("struct " + type, fields));
+    extend(members_, block("struct " + type, fields));
     members_.back() += ";";
     add_function(type + " " + head, expressions, {fmt::format("return {{{}}};", fmt::join(results, ", "))});
   }
@@ -115,8 +115,8 @@ class FunctorWriter {
 
   void add_function(const std::string& head, Expressions& expressions, const Lines& ending) {
     Lines body = expressions.take(Level::Row);
-    append(body, for_chunk(expressions, ending));
-    append(members_, block("OG_INLINE " + head + " const", body));
+    extend(body, for_chunk(expressions, ending));
+    extend(members_, block("OG_INLINE " + head + " const", body));
   }
 
   /// Adds `window`, which does a row's share of the work, and returns a function for that of each chunk.
@@ -126,9 +126,9 @@ class FunctorWriter {
       if (!line.starts_with("const Index ")) continue;
       line.insert(line.size() - 1, ")").insert(line.find("= ") + 2, "og::product::settled<Index>(");
     }
-    append(body, block("return [=, this](Index chunk)", for_chunk(expressions, ending)));
+    extend(body, block("return [=, this](Index chunk)", for_chunk(expressions, ending)));
     body.back() += ";";
-    append(members_, block("OG_INLINE auto window(og::Place<Index> at) const", body));
+    extend(members_, block("OG_INLINE auto window(og::Place<Index> at) const", body));
   }
 
   Functor finish() && {
@@ -138,7 +138,7 @@ class FunctorWriter {
                     equal(mod(schedule_.kernel.columns, schedule_.lanes), 0) * vector_guard(schedule_),
                     vector_alignments(schedule_)};
     for (const std::string& parameter : functor.parameters) functor.members.push_back(parameter + ";");
-    append(functor.members, members_);
+    extend(functor.members, members_);
     return functor;
   }
 
@@ -146,8 +146,8 @@ class FunctorWriter {
   [[nodiscard]] Lines for_chunk(Expressions& expressions, const Lines& ending) const {
     Lines body = expressions.take(Level::Chunk);
     if (const Lines lanes = expressions.take(Level::Lane); !lanes.empty())
-      append(body, unrolled("lane", schedule_.lanes, lanes));
-    append(body, ending);
+      extend(body, unrolled("lane", schedule_.lanes, lanes));
+    extend(body, ending);
     return body;
   }
 
@@ -184,7 +184,7 @@ Functor write_epilogue(const Kernel& epilogue, int streams, FunctorStyle style, 
   writer.add_loader("Loaded", "loaded", fmt::format("load({})", kPlace), by_row);
   Expressions expressions = writer.with_inputs([](int stream) { return fmt::format("sums[{}]", stream); });
   Lines ending;
-  for (const Store& store : writer.stores()) append(ending, writer.store(expressions, store));
+  for (const Store& store : writer.stores()) extend(ending, writer.store(expressions, store));
   const bool has_integers = std::ranges::any_of(
       epilogue.values(), [](Value value) { return is_handed_in(value) && value->dtype == DType::Int32; });
   writer.add_function(

@@ -40,7 +40,7 @@ std::string reduction_word(Value value) {
 }
 
 /// Puts `word` in the place of `parts`, if all of them are there.
-void contract(Words& words, const Words& parts, const std::string& word) {
+void abbreviate(Words& words, const Words& parts, const std::string& word) {
   const auto is_part = [&](const std::string& each) { return std::ranges::count(parts, each) > 0; };
   if (std::ranges::count_if(words, is_part) != std::ssize(parts)) return;
   *std::ranges::find_if(words, is_part) = word;
@@ -65,14 +65,14 @@ Words words_of(const std::vector<const Kernel*>& kernels, Rank worst) {
   if (ranked.empty()) return {};
   Words words = ranked.begin()->second;
   if (kernels.front()->stores_columns()) {
-    contract(words, {"max", "exp", "sum"}, "softmax");
-    contract(words, {"sum", "sqrt"}, "norm");
+    abbreviate(words, {"max", "exp", "sum"}, "softmax");
+    abbreviate(words, {"sum", "sqrt"}, "norm");
   }
   words.resize(std::min(words.size(), kMostWords));
   return words;
 }
 
-std::string name_of(const Kernel& kernel) {
+std::string work_of(const Kernel& kernel) {
   Words words = words_of({&kernel}, Rank::Conversion);
   if (words.empty()) words.emplace_back(kernel.loads().empty() ? "fill" : "copy");
   return fmt::format("opgraft_{}", fmt::join(words, "_"));
@@ -93,7 +93,7 @@ std::string suffix_of(const AnchoredKernel& kernel) {
 
 void name_after_work(const AnyKernel& kernel, std::vector<Emitted>& versions) {
   const auto* anchored = std::get_if<AnchoredKernel>(&kernel);
-  const std::string text = anchored != nullptr ? suffix_of(*anchored) : name_of(std::get<Kernel>(kernel));
+  const std::string text = anchored != nullptr ? suffix_of(*anchored) : work_of(std::get<Kernel>(kernel));
   for (Emitted& version : versions) {
     const auto* first = std::get_if<program::Launch>(&version.steps.front().action);
     if (first == nullptr) continue;

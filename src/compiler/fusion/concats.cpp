@@ -10,7 +10,7 @@ namespace {
 using Kind = ValueNode::Kind;
 
 /// Pieces must start at whole vectors, or their kernels would lose their wide accesses.
-constexpr int kLanes = 8;
+constexpr int kPieceMultiple = 8;
 
 /// Where a tensor whose rows are `width` long lies in a Concat whose rows are `pitch` long.
 struct Home {
@@ -46,7 +46,8 @@ std::set<std::int64_t> cuts_in(Tensor tensor) {
       if (start > 0 && start < *pitch) cuts.insert(start);
     }
   }
-  return std::ranges::all_of(cuts, [](auto cut) { return cut % kLanes == 0; }) ? cuts : std::set<std::int64_t>();
+  return std::ranges::all_of(cuts, [](auto cut) { return cut % kPieceMultiple == 0; }) ? cuts
+                                                                                       : std::set<std::int64_t>();
 }
 
 /// The load that `value` only widens and narrows again, if it is one.

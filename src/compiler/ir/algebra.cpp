@@ -10,8 +10,6 @@
 namespace opgraft::compiler {
 namespace {
 
-using Kind = Atom::Kind;
-
 constexpr int kProofSteps = 48;
 
 Index from_term(Term term) { return Index(std::vector<Term>{std::move(term)}); }
@@ -60,23 +58,23 @@ std::optional<Index> largest(Index index);
 
 std::vector<Index> upper_bounds(const Atom& atom) {
   switch (atom.kind) {
-    case Kind::Var:
-    case Kind::Lookup:
+    case Atom::Kind::Var:
+    case Atom::Kind::Lookup:
       return {atom.a - 1};
-    case Kind::Mod:
+    case Atom::Kind::Mod:
       // Inside a loop a divisor is the extent of a tensor that has elements, so it is not 0.
       if (atom.is_size && !atom.b.constant()) return {atom.b};
       return {atom.b - 1};
-    case Kind::Div:
+    case Atom::Kind::Div:
       if (const auto top = atom.is_size ? std::nullopt : largest(atom.a)) {
         const Division whole = long_divide(*top + 1, atom.b);
         return {whole.remainder == 0 ? whole.quotient - 1 : floor_div(*top, atom.b)};
       }
       return atom.b == 1 ? std::vector<Index>{} : std::vector{atom.a};
-    case Kind::Min:
+    case Atom::Kind::Min:
       return {atom.a, atom.b};
-    case Kind::Positive:
-    case Kind::Zero:
+    case Atom::Kind::Positive:
+    case Atom::Kind::Zero:
       return {1};
     default:
       return {};
@@ -160,11 +158,11 @@ Division divide(Index a, Index b) {
       return {rest.quotient, rest.remainder * factor + split.remainder};
     }
   }
-  const Index remainder = make_atom(Kind::Mod, a, b, true);
-  if (const Atom* inner = a.atom(); inner != nullptr && inner->kind == Kind::Div && inner->b != 1) {
+  const Index remainder = make_atom(Atom::Kind::Mod, a, b, true);
+  if (const Atom* inner = a.atom(); inner != nullptr && inner->kind == Atom::Kind::Div && inner->b != 1) {
     if (!a.is_size() || (b.constant() && inner->b.constant())) return {floor_div(inner->a, inner->b * b), remainder};
   }
-  return {make_atom(Kind::Div, a, b, is_non_negative(a)), remainder};
+  return {make_atom(Atom::Kind::Div, a, b, is_non_negative(a)), remainder};
 }
 
 std::size_t divisions_in(Index index) {
@@ -183,7 +181,7 @@ Index recombine(Index index) {
   if (divisions < 2) return index;
   for (const Term& term : index.terms()) {
     for (const Atom* atom : term.factors) {
-      if (atom->kind != Kind::Mod || atom->is_size) continue;
+      if (atom->kind != Atom::Kind::Mod || atom->is_size) continue;
       const Index change = atom->a - atom->b * floor_div(atom->a, atom->b) - Index(*atom);
       Index joined = index;
       for (const Term& other : index.terms()) {
@@ -217,21 +215,21 @@ Index mod(Index a, Index b) { return divide(a, b).remainder; }
 
 // No other quotient has the divisor 1.
 Index sealed(Index size) {
-  return size.constant() || size.atom() != nullptr ? size : make_atom(Kind::Div, size, 1, is_non_negative(size));
+  return size.constant() || size.atom() != nullptr ? size : make_atom(Atom::Kind::Div, size, 1, is_non_negative(size));
 }
 
 Index min(Index a, Index b) {
   if (is_non_negative(b - a)) return a;
   if (is_non_negative(a - b)) return b;
   if (a.hash() > b.hash()) std::swap(a, b);
-  return make_atom(Kind::Min, a, b, is_non_negative(a) && is_non_negative(b));
+  return make_atom(Atom::Kind::Min, a, b, is_non_negative(a) && is_non_negative(b));
 }
 
 Index max(Index a, Index b) {
   if (is_non_negative(b - a)) return b;
   if (is_non_negative(a - b)) return a;
   if (a.hash() > b.hash()) std::swap(a, b);
-  return make_atom(Kind::Max, a, b, is_non_negative(a) || is_non_negative(b));
+  return make_atom(Atom::Kind::Max, a, b, is_non_negative(a) || is_non_negative(b));
 }
 
 Index less(Index a, Index b) {
@@ -248,20 +246,20 @@ Index less(Index a, Index b) {
     const Division split = long_divide(-gap, factor);
     if (is_below(split.remainder, factor)) return less(split.quotient, 0);
   }
-  return make_atom(Kind::Positive, gap, 0, true);
+  return make_atom(Atom::Kind::Positive, gap, 0, true);
 }
 
 Index equal(Index a, Index b) {
   const Index gap = a - b;
   if (gap == 0) return 1;
   if (is_non_negative(gap - 1) || is_non_negative(-gap - 1)) return 0;
-  return make_atom(Kind::Zero, gap.terms().front().coefficient < 0 ? -gap : gap, 0, true);
+  return make_atom(Atom::Kind::Zero, gap.terms().front().coefficient < 0 ? -gap : gap, 0, true);
 }
 
 Index negate(Index truth) {
   if (const Atom* atom = truth.atom()) {
-    if (atom->kind == Kind::Positive) return less(atom->a, 1);
-    if (atom->kind == Kind::Zero && is_truth(atom->a)) return atom->a;
+    if (atom->kind == Atom::Kind::Positive) return less(atom->a, 1);
+    if (atom->kind == Atom::Kind::Zero && is_truth(atom->a)) return atom->a;
   }
   return equal(truth, 0);
 }
@@ -328,15 +326,15 @@ Index Substitution::rebuild(const Atom& atom) {
   const Index b = (*this)(atom.b);
   if (a == atom.a && b == atom.b) return Index(atom);
   switch (atom.kind) {
-    case Kind::Div:
+    case Atom::Kind::Div:
       return atom.b == 1 ? sealed(a) : floor_div(a, b);
-    case Kind::Mod:
+    case Atom::Kind::Mod:
       return mod(a, b);
-    case Kind::Min:
+    case Atom::Kind::Min:
       return min(a, b);
-    case Kind::Max:
+    case Atom::Kind::Max:
       return max(a, b);
-    case Kind::Positive:
+    case Atom::Kind::Positive:
       return less(0, a);
     default:
       return equal(a, 0);

@@ -8,7 +8,7 @@
 namespace opgraft::compiler {
 namespace {
 
-bool is_call(Value value, Function function) {
+bool applies(Value value, Function function) {
   return value->kind == ValueNode::Kind::Apply && value->function == function;
 }
 
@@ -34,11 +34,11 @@ std::optional<Ratio> ratio_of_two(Value value, const Ratio& a, const Ratio& b) {
   const std::int64_t both = a.denominator * b.denominator;
   const Index left = a.numerator * b.denominator;
   const Index right = b.numerator * a.denominator;
-  if (is_call(value, "add")) return Ratio{left + right, both, true};
-  if (is_call(value, "subtract")) return Ratio{left - right, both, true};
-  if (is_call(value, "multiply")) return Ratio{a.numerator * b.numerator, both, true};
+  if (applies(value, "add")) return Ratio{left + right, both, true};
+  if (applies(value, "subtract")) return Ratio{left - right, both, true};
+  if (applies(value, "multiply")) return Ratio{a.numerator * b.numerator, both, true};
   const std::int64_t divisor = right.constant().value_or(0);
-  if ((is_call(value, "divide") || is_call(value, "divide_by_constant")) && divisor > 0 && divisor <= (1 << 20)) {
+  if ((applies(value, "divide") || applies(value, "divide_by_constant")) && divisor > 0 && divisor <= (1 << 20)) {
     return Ratio{left, divisor, false};
   }
   return std::nullopt;
@@ -62,15 +62,15 @@ class Ratios {
 
  private:
   std::optional<Ratio> combine(Value value) {
-    if (is_call(value, "cast")) {
+    if (applies(value, "cast")) {
       if (is_float(value->operands[0]->dtype)) return (*this)(value->operands[0]);
       const auto size = size_of_integer_(value->operands[0]);
       return size ? std::optional(Ratio{*size, 1, true}) : std::nullopt;
     }
     const auto a = (*this)(value->operands[0]);
     if (!a) return std::nullopt;
-    if (is_call(value, "floor")) return Ratio{floor_div(a->numerator, a->denominator), 1, true};
-    if (is_call(value, "ceil")) return Ratio{ceil_div(a->numerator, a->denominator), 1, true};
+    if (applies(value, "floor")) return Ratio{floor_div(a->numerator, a->denominator), 1, true};
+    if (applies(value, "ceil")) return Ratio{ceil_div(a->numerator, a->denominator), 1, true};
     const auto b = value->operands.size() > 1 ? (*this)(value->operands[1]) : std::nullopt;
     return b ? ratio_of_two(value, *a, *b) : std::nullopt;
   }
@@ -98,7 +98,7 @@ std::optional<Index> computed_size(Value value, Sizes& sizes, Index& fits) {
   if (const auto size = as_size(value)) return size;
   if (value->kind != ValueNode::Kind::Apply || is_float(value->dtype)) return std::nullopt;
   std::optional<Index> result;
-  if (is_call(value, "cast") && is_float(value->operands[0]->dtype)) {
+  if (applies(value, "cast") && is_float(value->operands[0]->dtype)) {
     if (value->dtype != DType::Bool) result = truncated(value->operands[0], sizes, fits);
   } else {
     std::vector<Index> operands;
@@ -107,7 +107,7 @@ std::optional<Index> computed_size(Value value, Sizes& sizes, Index& fits) {
       if (!size) return std::nullopt;
       operands.push_back(*size);
     }
-    result = is_call(value, "cast") ? operands[0] : apply_to_sizes(value->function, operands);
+    result = applies(value, "cast") ? operands[0] : apply_to_sizes(value->function, operands);
     if (result && value->dtype == DType::Bool) return negate(equal(*result, 0));
   }
   if (!result || value->dtype == DType::Int64) return result;

@@ -55,7 +55,7 @@ Value from_bits(DType dtype, std::uint64_t bits) {
 }
 
 /// Where `read` finds its element, if the tensor that it reads only rearranges another.
-Value through_view(const Tensors& tensors, Value read) {
+Value element_read(const Tensors& tensors, Value read) {
   const Value formula = tensors.at(static_cast<int>(read->number))->formula;
   return formula && formula->kind == Kind::Read ? Rewriter(bind_axes(read->indices))(formula) : Value();
 }
@@ -64,8 +64,8 @@ Value through_view(const Tensors& tensors, Value read) {
 Value as_roll(const Tensors& tensors, Value element) {
   if (element->function != "select" || element->operands[0]->kind != Kind::Position) return {};
   if (element->operands[1]->kind != Kind::Read || element->operands[2]->kind != Kind::Read) return {};
-  const Value head = through_view(tensors, element->operands[1]);
-  const Value tail = through_view(tensors, element->operands[2]);
+  const Value head = element_read(tensors, element->operands[1]);
+  const Value tail = element_read(tensors, element->operands[2]);
   if (!head || !tail || head->number != tail->number) return {};
   const Tensor source = tensors.at(static_cast<int>(head->number));
   Coords at = head->indices;

@@ -41,7 +41,7 @@ Tensor scaled_queries(Op& op, const AttentionInputs& inputs) {
   return op.define(q->dtype, q->shape, [&](const Coords& at) { return q(at) * scale; });
 }
 
-Tensor biased(Op& op, Tensor scores, const std::vector<Tensors::Formula>& terms) {
+Tensor with_biases(Op& op, Tensor scores, const std::vector<Tensors::Formula>& terms) {
   if (terms.empty()) return scores;
   const Tensor bias = op.define(scores->dtype, scores->shape, [&](const Coords& at) {
     Value sum = cast(terms.front()(at), scores->dtype);
@@ -165,7 +165,7 @@ Attended attend(Op& op, AttentionInputs inputs) {
   const Tensor capped = op.define(compute_type(dtype), shape, [&](const Coords& at) {
     return inputs.soft_cap > 0 ? call("tanh", {products(at) / inputs.soft_cap}) * inputs.soft_cap : products(at);
   });
-  const Tensor scores = biased(op, capped, inputs.biases);
+  const Tensor scores = with_biases(op, capped, inputs.biases);
   const Tensor weights = softmax_or_zeros(op, scores, dtype);
   const Tensor result = op.define(dtype, replaced(shape, 3, value.size(3)), [&](const Coords& at) {
     const Index step = Index::var(kColumn, shape[3]);

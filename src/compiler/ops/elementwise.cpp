@@ -10,10 +10,10 @@ namespace opgraft::compiler {
 namespace {
 
 using Values = std::vector<Value>;
-using Formula = std::function<Value(Op&, const Values&)>;
+using ElementFormula = std::function<Value(Op&, const Values&)>;
 
 /// The result has the type of input `typed_like`, unless the formula gives a bool.
-Rule elementwise(int arity, Formula formula, int typed_like = 0) {
+Rule elementwise(int arity, ElementFormula formula, int typed_like = 0) {
   return {[arity, typed_like, formula = std::move(formula)](Op& op) -> Outputs {
     const int inputs = arity > 0 ? arity : std::max(op.input_count(), 1);
     std::vector<Shape> shapes;

@@ -39,7 +39,7 @@ Value only_element(Op& op, int input) {
 }
 
 /// A scale or zero point for the element `at` of `shape`. A vector has one for each place along `axis`.
-Value parameter(Op& op, int input, const Coords& at, const Shape& shape, int axis) {
+Value scale_or_zero(Op& op, int input, const Coords& at, const Shape& shape, int axis) {
   const Tensor given = op.input(input);
   if (given.rank() == 0 || axis < 0 || count(given->shape) == 1) return only_element(op, input);
   return given.rank() == 1 ? op.read_broadcast(given, {at[axis]}, {shape[axis]}) : op.read_broadcast(given, at, shape);
@@ -51,7 +51,8 @@ Tensor centred(Op& op, Tensor x, int zero_point, int axis, int depth_axis) {
     Op::fail(fmt::format("its zero point '{}' must be {}", op.node().inputs[zero_point], name_of(x->dtype)));
   return op.define(DType::Int32, x->shape, [&](const Coords& at) {
     if (!op.has(zero_point)) return Centred{x(at), integer(x->dtype, 0)}.as_int32();
-    const Value zero = parameter(op, zero_point, replaced(at, depth_axis, 0), replaced(x->shape, depth_axis, 1), axis);
+    const Value zero =
+        scale_or_zero(op, zero_point, replaced(at, depth_axis, 0), replaced(x->shape, depth_axis, 1), axis);
     return Centred{x(at), zero}.as_int32();
   });
 }
@@ -86,7 +87,7 @@ Outputs linear_matmul(Op& op) {
     // A scale of higher rank is shaped after its operand, which has both axes even where the result lacks one.
     const auto scale = [&](int input, int axis) {
       if (op.input(input).rank() > 1 && (row_axis < 0 || !has_columns)) return only_element(op, input);
-      return parameter(op, input, at, sums->shape, axis);
+      return scale_or_zero(op, input, at, sums->shape, axis);
     };
     const Value left = scale(kLinearLeft.scale, row_axis);
     return requantised(op, sums(at), left, scale(kLinearRight.scale, has_columns ? sums.rank() - 1 : -1));
@@ -162,7 +163,7 @@ Outputs linear_conv(Op& op) {
   const Tensor y = op.define(bytes(op, kResultZeroPoint)->dtype, sums->shape, [&](const Coords& at) {
     const Value sum = op.has(kBias) ? sums(at) + op.read_broadcast(op.input(kBias), {at.back()}, channels) : sums(at);
     const Value left = only_element(op, kLinearLeft.scale);
-    return requantised(op, sum, left, parameter(op, kLinearRight.scale, {at.back()}, channels, 0));
+    return requantised(op, sum, left, scale_or_zero(op, kLinearRight.scale, {at.back()}, channels, 0));
   });
   return {channels_first(op, y)};
 }

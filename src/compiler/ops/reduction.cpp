@@ -29,17 +29,17 @@ Tensor finish(Op& op, const Statistics& over, DType dtype, const Formula& result
 }
 
 /// What integers are accumulated in. Sums may wrap, as their result does; a mean or a root must not.
-enum class Integers : std::uint8_t { AsTheyAre, Widened, AsReals };
+enum class IntegerRule : std::uint8_t { AsTheyAre, Widened, AsReals };
 
-Rule reduction(Reducer reducer, Integers integers = Integers::AsTheyAre) {
+Rule reduction(Reducer reducer, IntegerRule integers = IntegerRule::AsTheyAre) {
   return {[integers, reducer = std::move(reducer)](Op& op) -> Outputs {
     const Tensor x = op.input(0);
     if (op.has(1) && !op.flag("keepdims", true)) op.rank_depends_on(op.input(1)->shape);
     Axes axes = op.axes(1, x.rank()).value_or(Axes());
     if (!op.flag("noop_with_empty_axes") && axes.empty()) axes = axes_between(0, x.rank());
     DType working = compute_type(x->dtype);
-    if (!is_float(working) && integers == Integers::AsReals) working = DType::Float64;
-    if (!is_float(working) && integers == Integers::Widened && working != DType::UInt64) working = DType::Int64;
+    if (!is_float(working) && integers == IntegerRule::AsReals) working = DType::Float64;
+    if (!is_float(working) && integers == IntegerRule::Widened && working != DType::UInt64) working = DType::Int64;
     Statistics over(op, x->shape, axes);
     return {finish(op, over, x->dtype, reducer(over, converted(x, working)), op.flag("keepdims", true))};
   }};
@@ -132,14 +132,14 @@ void add_reduction_rules(Rules& rules) {
   rules["ReduceProd"] = reduction(by("multiply"));
   rules["ReduceMax"] = reduction(by("maximum"));
   rules["ReduceMin"] = reduction(by("minimum"));
-  rules["ReduceMean"] = reduction(&Statistics::mean, Integers::Widened);
+  rules["ReduceMean"] = reduction(&Statistics::mean, IntegerRule::Widened);
   rules["ReduceSumSquare"] = reduction([](auto& over, const auto& x) { return over.reduce("add", squared(x)); });
   rules["ReduceL1"] = reduction([](auto& over, const auto& x) { return over.reduce("add", then("absolute", x)); });
   rules["ReduceL2"] = reduction([](auto& over, const auto& x) { return then("sqrt", over.reduce("add", squared(x))); },
-                                Integers::AsReals);
+                                IntegerRule::AsReals);
   rules["ReduceLogSum"] =
-      reduction([](auto& over, const auto& x) { return then("log", over.reduce("add", x)); }, Integers::AsReals);
-  rules["ReduceLogSumExp"] = reduction(log_sum_exp, Integers::AsReals);
+      reduction([](auto& over, const auto& x) { return then("log", over.reduce("add", x)); }, IntegerRule::AsReals);
+  rules["ReduceLogSumExp"] = reduction(log_sum_exp, IntegerRule::AsReals);
   rules["ArgMax"] = arg_extreme("maximum");
   rules["ArgMin"] = arg_extreme("minimum");
   rules["Softmax"] = softmax_like(softmax);

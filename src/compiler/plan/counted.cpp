@@ -19,7 +19,7 @@ namespace {
 
 using program::Buffer;
 using program::Program;
-using Op = Expr::Op;
+using Operation = Expr::Op;
 using Lines = std::vector<std::string>;
 
 /// With 8 bytes each, they fit a launch.
@@ -51,7 +51,7 @@ class SizesKernel {
   /// The text that stands for it.
   std::string value(const Expr& expr) {
     const Expr::Node& node = expr.node();
-    if (node.op == Op::Constant) return fmt::format("og::int64({})", node.first);
+    if (node.op == Operation::Constant) return fmt::format("og::int64({})", node.first);
     if (const auto known = names_.find(table_.add(expr)); known != names_.end()) return known->second;
     if (!bounds_.varies(expr)) return names_[table_.add(expr)] = parameter("og::int64", program::Integer{expr, 8});
     const std::string left = value(Expr(node.left));
@@ -173,9 +173,9 @@ class Rewriting {
       std::string& message = made_.faults.emplace_back();
       for (const auto& part : condition.message) {
         const Expr* size = std::get_if<Expr>(&part);
-        message += size == nullptr                   ? std::get<std::string>(part)
-                   : size->node().op == Op::Constant ? std::to_string(size->node().first)
-                                                     : "?";
+        message += size == nullptr                          ? std::get<std::string>(part)
+                   : size->node().op == Operation::Constant ? std::to_string(size->node().first)
+                                                            : "?";
       }
       sizes_.add(
           fmt::format("if (fault == 0 && {} == 0) fault = {};", sizes_.value(condition.holds), made_.faults.size()));
@@ -220,7 +220,7 @@ class Rewriting {
 
   /// The upper bound of a size, of which each unit adds `bytes` to what the Program needs.
   Expr room_for(const Expr& size, int bytes) {
-    Expr most = bounds_.varies(size) ? folded(Op::Max, bounds_.most(size), 0) : size;
+    Expr most = bounds_.varies(size) ? folded(Operation::Max, bounds_.most(size), 0) : size;
     all_bytes_ = all_bytes_ + (most * bytes);
     return most;
   }
@@ -230,7 +230,8 @@ class Rewriting {
       constexpr std::int64_t kOtherSizes = 16;
       const auto places = places_of(axes_);
       LeafReplacer at_rows([&](const Expr& leaf) {
-        return leaf.node().op == Op::Axis && places.contains({leaf.node().first, leaf.node().second}) ? rows : leaf;
+        return leaf.node().op == Operation::Axis && places.contains({leaf.node().first, leaf.node().second}) ? rows
+                                                                                                             : leaf;
       });
       return typical_value(at_rows(all_bytes_), kOtherSizes);
     };
@@ -264,7 +265,7 @@ class Rewriting {
           reading_table(module.source, launch->entry, offsets, style_.with_headers("#include \"counted.cuh\"\n"));
       launch->arguments.insert(launch->arguments.end(), {table_, program::Integer{start, 8}});
       launch->overlaps = false;  // it reads the table at once
-      const Expr enough = Expr::leaf(Op::Multiprocessors) * kBlocksOnMultiprocessor;
+      const Expr enough = Expr::leaf(Operation::Multiprocessors) * kBlocksOnMultiprocessor;
       launch->grid[0] = min(room_for(launch->grid[0], 0), enough);
       for (Expr* size : {&step.when, launch->block.data(), &launch->shared_bytes}) *size = bounds_.most(*size);
     }

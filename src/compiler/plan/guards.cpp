@@ -10,19 +10,19 @@
 namespace opgraft::compiler {
 namespace {
 
-using Op = Expr::Op;
+using Operation = Expr::Op;
 
-Expr both(const Expr& a, const Expr& b) { return folded(Op::Multiply, a, b); }
-Expr negation(const Expr& truth) { return folded(Op::Equal, truth, 0); }
+Expr conjunction(const Expr& a, const Expr& b) { return folded(Operation::Multiply, a, b); }
+Expr negation(const Expr& truth) { return folded(Operation::Equal, truth, 0); }
 
 /// Whether no divisor in `expr` is 0. A product with 0 is 0, even if its other factor has no value.
 Expr is_defined(const Expr& expr, std::unordered_set<const Expr::Node*>& seen) {
   const Expr::Node& node = expr.node();
   if (!program::is_binary(node.op) || !seen.insert(&node).second) return 1;
   const Expr left = is_defined(Expr(node.left), seen);
-  const Expr operands = both(left, is_defined(Expr(node.right), seen));
-  const bool divides = node.op == Op::FloorDiv || node.op == Op::CeilDiv;
-  return divides ? both(operands, negation(negation(Expr(node.right)))) : operands;
+  const Expr operands = conjunction(left, is_defined(Expr(node.right), seen));
+  const bool divides = node.op == Operation::FloorDiv || node.op == Operation::CeilDiv;
+  return divides ? conjunction(operands, negation(negation(Expr(node.right)))) : operands;
 }
 
 /// The least and the most that a truth can be, over all addresses and occupancies.
@@ -37,8 +37,8 @@ class Bounds {
   std::optional<Range> operator()(const Expr& expr) {
     const Expr::Node& node = expr.node();
     if (!program::is_binary(node.op)) {
-      const bool is_known = node.op == Op::Constant || node.op == Op::Axis || node.op == Op::Architecture ||
-                            node.op == Op::Multiprocessors;
+      const bool is_known = node.op == Operation::Constant || node.op == Operation::Axis ||
+                            node.op == Operation::Architecture || node.op == Operation::Multiprocessors;
       return is_known ? std::optional(Range{expr, expr, true}) : std::nullopt;
     }
     if (const auto known = done_.find(&node); known != done_.end()) return known->second;
@@ -48,12 +48,13 @@ class Bounds {
 
  private:
   static std::optional<Range> combine(const Expr& expr, const std::optional<Range>& a, const std::optional<Range>& b) {
-    const Op op = expr.node().op;
+    const Operation op = expr.node().op;
     if (a && b && a->is_exact && b->is_exact) return Range{expr, expr, true};
-    if (a && op == Op::Equal && is_constant(Expr(expr.node().right), 0))
+    if (a && op == Operation::Equal && is_constant(Expr(expr.node().right), 0))
       return Range{negation(a->most), negation(a->least), false};
-    if (op == Op::Equal || op == Op::Less) return Range{0, 1, false};
-    const bool is_monotonic = op == Op::Multiply || op == Op::Add || op == Op::Min || op == Op::Max;
+    if (op == Operation::Equal || op == Operation::Less) return Range{0, 1, false};
+    const bool is_monotonic =
+        op == Operation::Multiply || op == Operation::Add || op == Operation::Min || op == Operation::Max;
     if (!a || !b || !is_monotonic) return std::nullopt;
     return Range{folded(op, a->least, b->least), folded(op, a->most, b->most), false};
   }
@@ -68,9 +69,9 @@ std::vector<PlanChoice> choices_among(std::span<const Expr> guards) {
   Expr none_so_far = 1;
   for (const Expr& guard : guards) {
     std::unordered_set<const Expr::Node*> seen;
-    const Expr holds = both(is_defined(guard, seen), guard);
-    choices.push_back({both(none_so_far, holds), 1});
-    none_so_far = both(none_so_far, negation(holds));
+    const Expr holds = conjunction(is_defined(guard, seen), guard);
+    choices.push_back({conjunction(none_so_far, holds), 1});
+    none_so_far = conjunction(none_so_far, negation(holds));
   }
   Bounds bounds;
   for (PlanChoice& choice : choices) {

@@ -17,7 +17,7 @@ namespace {
 using program::Buffer;
 using program::Plan;
 using program::Program;
-using Op = Expr::Op;
+using Operation = Expr::Op;
 
 /// A tensor of the linked Program. An inner one is the scratch buffer of its number, in every plan.
 struct Placed {
@@ -52,7 +52,7 @@ bool can_fault(const program::Launch& launch) {
 bool has_computed_clusters(const Plan& plan) {
   return std::ranges::any_of(plan.steps, [](const program::Step& step) {
     const auto* launch = std::get_if<program::Launch>(&step.action);
-    return launch != nullptr && launch->cluster.node().op != Op::Constant;
+    return launch != nullptr && launch->cluster.node().op != Operation::Constant;
   });
 }
 
@@ -151,7 +151,7 @@ class Linker {
     Buffer buffer{Buffer::Kind::Output, static_cast<int>(whole_.outputs.size())};
     if (inner_.contains(output.name)) {
       Expr bytes = size_of(output.dtype);
-      for (const Expr& size : output.shape) bytes = folded(Op::Multiply, bytes, size);
+      for (const Expr& size : output.shape) bytes = folded(Operation::Multiply, bytes, size);
       buffer = {Buffer::Kind::Scratch, static_cast<int>(inner_tensors_.size())};
       inner_tensors_.emplace_back(output.name, bytes);
     } else {
@@ -184,25 +184,26 @@ class Linker {
 
   static Expr alignment_of(const Buffer& buffer) {
     if (buffer.kind == Buffer::Kind::Scratch) return program::kMaxAlignment;
-    return Expr::leaf(buffer.kind == Buffer::Kind::Input ? Op::InputAlignment : Op::OutputAlignment, buffer.index);
+    return Expr::leaf(buffer.kind == Buffer::Kind::Input ? Operation::InputAlignment : Operation::OutputAlignment,
+                      buffer.index);
   }
 
   [[nodiscard]] Expr moved_leaf(const Expr& leaf, std::int64_t first_occupancy) const {
     const Expr::Node& node = leaf.node();
     switch (node.op) {
-      case Op::Axis:
+      case Operation::Axis:
         return inputs_[node.first].shape[node.second];
-      case Op::InputAlignment:
+      case Operation::InputAlignment:
         return alignment_of(inputs_[node.first].buffer);
-      case Op::OutputAlignment:
+      case Operation::OutputAlignment:
         return alignment_of(outputs_[node.first]);
-      case Op::SameAddress: {
+      case Operation::SameAddress: {
         const Buffer &input = inputs_[node.first].buffer, &output = outputs_[node.second];
         const bool may_be = input.kind == Buffer::Kind::Input && output.kind == Buffer::Kind::Output;
-        return may_be ? Expr::leaf(Op::SameAddress, input.index, output.index) : 0;
+        return may_be ? Expr::leaf(Operation::SameAddress, input.index, output.index) : 0;
       }
-      case Op::Occupancy:
-        return Expr::leaf(Op::Occupancy, first_occupancy + node.first);
+      case Operation::Occupancy:
+        return Expr::leaf(Operation::Occupancy, first_occupancy + node.first);
       default:
         return leaf;
     }
@@ -324,9 +325,9 @@ class Linker {
     std::vector<Buffer> own;
     for (std::size_t at = 0; at < plan.scratch.size(); ++at)
       own.push_back(
-          builder.scratch(plan.scratch_names[at], folded(Op::Multiply, choice.is_possible, plan.scratch[at])));
+          builder.scratch(plan.scratch_names[at], folded(Operation::Multiply, choice.is_possible, plan.scratch[at])));
     for (program::Step step : plan.steps) {
-      step.when = folded(Op::Multiply, choice.is_made, step.when);
+      step.when = folded(Operation::Multiply, choice.is_made, step.when);
       for (Buffer* buffer : fields_of(step).buffers) {
         const auto past_inner = buffer->index - std::ssize(inner_);
         if (buffer->kind == Buffer::Kind::Scratch && past_inner >= 0) *buffer = own[past_inner];

@@ -33,7 +33,7 @@ bool is_worth_copying(const Operand& operand, const Shape& shape, DType dtype) {
   return !is_aligned && is_half(dtype) && is_whole(shape[inner]) && is_whole(shape[kColumnAxis]);
 }
 
-Value in_groups(const Tensors& tensors, Value read, std::int64_t heads, std::int64_t group, Index member) {
+Value with_grouped_heads(const Tensors& tensors, Value read, std::int64_t heads, std::int64_t group, Index member) {
   const Index head = Index::var(kHeadAxis, heads / group) * group + member;
   return views_behind(tensors, Rewriter({{kHeadAxis, head}})(read)).back();
 }
@@ -82,7 +82,7 @@ Index shared_heads(const Tensors& tensors, Value key, Value value, Index heads) 
   const std::int64_t count = heads.constant().value_or(1);
   for (std::int64_t group = count; group > 1; --group) {
     const auto is_shared = [&](Value read) {
-      return (in_groups(tensors, read, count, group, Index::var(kLane, group))->vars & bit(kLane)) == 0;
+      return (with_grouped_heads(tensors, read, count, group, Index::var(kLane, group))->vars & bit(kLane)) == 0;
     };
     if (count % group == 0 && is_shared(key) && is_shared(value)) return group;
   }

@@ -9,7 +9,7 @@
 namespace opgraft::compiler {
 namespace {
 
-constexpr std::int64_t kTypicalSize = 64;
+constexpr std::int64_t kAssumedSize = 64;
 constexpr int kArchitecture = 90;
 constexpr int kMultiprocessors = 132;
 
@@ -82,7 +82,7 @@ class Estimator {
   std::vector<std::int64_t> shape_of(const std::string& tensor) {
     std::vector<std::int64_t> shape;
     for (const Index size : model_.shapes.tensors.at(tensor).tensor->shape)
-      shape.push_back(std::max<std::int64_t>(typical_(size).constant().value_or(kTypicalSize), 0));
+      shape.push_back(std::max<std::int64_t>(typical_(size).constant().value_or(kAssumedSize), 0));
     return shape;
   }
 
@@ -107,7 +107,7 @@ class Estimator {
 
   const Model& model_;
   const HostCosts& costs_;
-  Substitution typical_{[](const Atom&) { return std::optional<Index>(kTypicalSize); }};
+  Substitution typical_{[](const Atom&) { return std::optional<Index>(kAssumedSize); }};
   std::map<std::string, double> read_;
   std::vector<opgraft::Tensor> inputs_;
 };

@@ -77,7 +77,7 @@ std::string kind_of(const Model& model, const Graft& graft) {
   return spelling.text();
 }
 
-struct Kind {
+struct GraftKind {
   bool is_builtin = false;
   double saving = 0;
   std::vector<std::size_t> grafts{};
@@ -88,7 +88,7 @@ struct Kind {
 std::vector<bool> find_surplus(const Model& model, const std::vector<const Graft*>& grafts, std::size_t room) {
   std::vector<bool> is_surplus(grafts.size());
   if (grafts.size() <= room) return is_surplus;
-  std::vector<Kind> kinds;
+  std::vector<GraftKind> kinds;
   std::unordered_map<std::string, std::size_t> places;
   for (std::size_t at = 0; at < grafts.size(); ++at) {
     const auto [place, is_new] = places.emplace(kind_of(model, *grafts[at]), kinds.size());
@@ -97,7 +97,7 @@ std::vector<bool> find_surplus(const Model& model, const std::vector<const Graft
     kinds[place->second].grafts.push_back(at);
   }
   std::ranges::stable_sort(kinds, std::greater<>(),
-                           [](const Kind& kind) { return std::pair(kind.is_builtin, kind.saving); });
+                           [](const GraftKind& kind) { return std::pair(kind.is_builtin, kind.saving); });
   for (std::size_t rank = room; rank < kinds.size(); ++rank) {
     for (const std::size_t at : kinds[rank].grafts) is_surplus[at] = true;
   }

@@ -35,9 +35,9 @@ struct Rooms {
 };
 
 /// One call, on the GPU's default stream.
-class Call final : public runtime::ReportingContext {
+class CallOnCopies final : public runtime::ReportingContext {
  public:
-  Call(Context& host, const Signature& signature, runtime::Device& gpu, Rooms& rooms)
+  CallOnCopies(Context& host, const Signature& signature, runtime::Device& gpu, Rooms& rooms)
       : host_(host), signature_(signature), gpu_(gpu), rooms_(rooms) {}
 
   void upload() {
@@ -96,7 +96,7 @@ class ThroughGpu final : public Operator {
 
   void run(Context& context) const override {
     const std::scoped_lock lock(mutex_);
-    Call call(context, signature(), *gpu_, rooms_);
+    CallOnCopies call(context, signature(), *gpu_, rooms_);
     runtime::naming_node(name_, [&] { call.upload(); });
     operator_->run(call);
     runtime::naming_node(name_, [&] {

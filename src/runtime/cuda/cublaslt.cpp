@@ -85,21 +85,21 @@ Api open_api() {
   return api;
 }
 
-void check(int status, const char* attempt) {
+void check_status(int status, const char* attempt) {
   if (status != 0) throw Error(fmt::format("cannot {}: cuBLASLt error {}", attempt, status));
 }
 
-using Owned = std::unique_ptr<void, int (*)(Handle)>;
+using OwnedHandle = std::unique_ptr<void, int (*)(Handle)>;
 
 template <typename Create, typename... Arguments>
-Owned make(Create create, int (*destroy)(Handle), Arguments... arguments) {
+OwnedHandle make_handle(Create create, int (*destroy)(Handle), Arguments... arguments) {
   Handle handle = nullptr;
-  check(create(&handle, arguments...), "prepare a matrix product");
+  check_status(create(&handle, arguments...), "prepare a matrix product");
   return {handle, destroy};
 }
 
 /// A library that cannot start, such as one too new for the driver, is as good as absent.
-Owned start(const Api& api) {
+OwnedHandle start(const Api& api) {
   Handle handle = nullptr;
   if (const int status = api.create(&handle); status != 0) {
     throw NoCode(fmt::format("cannot start cuBLASLt: error {}", status));
@@ -174,9 +174,9 @@ Problem strided_problem(std::span<const std::int64_t> given) {
 
 /// cuBLASLt's matrices are column-major, so it computes the transposed product, with `right` first.
 struct Solution {
-  Owned right;
-  Owned left;
-  Owned out;
+  OwnedHandle right;
+  OwnedHandle left;
+  OwnedHandle out;
   Choice choice{};
 };
 
@@ -240,7 +240,7 @@ class Matmul final : public LibraryFunction {
       return true;
     }
     // Layers of one size share a solution, but not their bias.
-    const Owned operation = describe(problem, bias.start);
+    const OwnedHandle operation = describe(problem, bias.start);
     const std::shared_ptr<const Solution> solution = solved(problem, operation.get());
     static constexpr std::array<float, 2> kSingles{1, 0};
     static constexpr std::array<double, 2> kDoubles{1, 0};
@@ -248,10 +248,11 @@ class Matmul final : public LibraryFunction {
       if (problem.operands == DType::Float64) return &kDoubles[index];
       return &kSingles[index];
     };
-    check(api_.multiply(handle_.get(), operation.get(), factor(0), right.start, solution->right.get(), left.start,
-                        solution->left.get(), factor(1), out.start, solution->out.get(), out.start, solution->out.get(),
-                        &solution->choice.algorithm, workspace.address, problem.workspace_bytes, stream),
-          "multiply two matrices");
+    check_status(
+        api_.multiply(handle_.get(), operation.get(), factor(0), right.start, solution->right.get(), left.start,
+                      solution->left.get(), factor(1), out.start, solution->out.get(), out.start, solution->out.get(),
+                      &solution->choice.algorithm, workspace.address, problem.workspace_bytes, stream),
+        "multiply two matrices");
     return true;
   }
 
@@ -265,14 +266,15 @@ class Matmul final : public LibraryFunction {
     return solutions_.emplace(problem, std::make_shared<const Solution>(solve(problem, operation))).first->second;
   }
 
-  Owned describe(const Problem& problem, const void* bias) const {
+  OwnedHandle describe(const Problem& problem, const void* bias) const {
     const bool is_double = problem.operands == DType::Float64;
     const bool uses_tf32 = problem.allows_tf32 && problem.operands == DType::Float32;
     const int compute = is_double ? kComputeFloat64 : uses_tf32 ? kComputeTf32 : kComputeFloat32;
-    Owned made = make(api_.create_product, api_.destroy_product, compute, is_double ? kTypeFloat64 : kTypeFloat32);
+    OwnedHandle made =
+        make_handle(api_.create_product, api_.destroy_product, compute, is_double ? kTypeFloat64 : kTypeFloat32);
     const auto set = [&](int attribute, auto value) {
-      check(api_.set_product(made.get(), attribute, static_cast<const void*>(&value), sizeof value),
-            "prepare a matrix product");
+      check_status(api_.set_product(made.get(), attribute, static_cast<const void*>(&value), sizeof value),
+                   "prepare a matrix product");
     };
     if (problem.right_runs_along_depth) set(kProductTransposesFirst, kTranspose);
     if (problem.adds_bias) {
@@ -284,11 +286,11 @@ class Matmul final : public LibraryFunction {
 
   Solution solve(const Problem& problem, Handle operation) const {
     const auto layout = [&](DType dtype, const Matrix& matrix) {
-      Owned made =
-          make(api_.create_layout, api_.destroy_layout, cuda_type(dtype), static_cast<std::uint64_t>(matrix.length),
-               static_cast<std::uint64_t>(matrix.lines), matrix.pitch);
+      OwnedHandle made = make_handle(api_.create_layout, api_.destroy_layout, cuda_type(dtype),
+                                     static_cast<std::uint64_t>(matrix.length),
+                                     static_cast<std::uint64_t>(matrix.lines), matrix.pitch);
       const auto set = [&](int attribute, auto value) {
-        check(api_.set_layout(made.get(), attribute, &value, sizeof value), "prepare a matrix product");
+        check_status(api_.set_layout(made.get(), attribute, &value, sizeof value), "prepare a matrix product");
       };
       if (problem.batches > 1) {
         set(kLayoutBatches, static_cast<std::int32_t>(problem.batches));
@@ -299,17 +301,17 @@ class Matmul final : public LibraryFunction {
     Solution solution{layout(problem.operands, problem.right), layout(problem.operands, problem.left),
                       layout(problem.result, problem.out)};
 
-    const Owned preference = make(api_.create_preference, api_.destroy_preference);
+    const OwnedHandle preference = make_handle(api_.create_preference, api_.destroy_preference);
     const auto prefer = [&](int attribute, auto value) {
-      check(api_.set_preference(preference.get(), attribute, &value, sizeof value), "prepare a matrix product");
+      check_status(api_.set_preference(preference.get(), attribute, &value, sizeof value), "prepare a matrix product");
     };
     prefer(kPreferenceWorkspace, std::uint64_t{problem.workspace_bytes});
     prefer(kPreferenceReductions, kReduceInComputeType);  // the others round partial sums to the result's type
     for (const int attribute : kPreferenceAlignments) prefer(attribute, problem.alignment);
     int found = 0;
-    check(api_.choose(handle_.get(), operation, solution.right.get(), solution.left.get(), solution.out.get(),
-                      solution.out.get(), preference.get(), 1, &solution.choice, &found),
-          "find a kernel for a matrix product");
+    check_status(api_.choose(handle_.get(), operation, solution.right.get(), solution.left.get(), solution.out.get(),
+                             solution.out.get(), preference.get(), 1, &solution.choice, &found),
+                 "find a kernel for a matrix product");
     if (found == 0) throw Error("cuBLASLt has no kernel for this matrix product");
     return solution;
   }
@@ -317,7 +319,7 @@ class Matmul final : public LibraryFunction {
   Api api_ = open_api();
   Handle context_;
   Read read_;
-  Owned handle_;
+  OwnedHandle handle_;
   mutable std::mutex mutex_;
   mutable std::map<Problem, std::shared_ptr<const Solution>> solutions_;
 };

@@ -11,7 +11,7 @@ namespace {
 using runtime::cuda::require_runnable;
 
 /// Through a payload, so that whatever the format loses is missed.
-runtime::RunResult run(const Program& program, const std::shared_ptr<RecordingDevice>& device) {
+runtime::RunResult run_once(const Program& program, const std::shared_ptr<RecordingDevice>& device) {
   const std::vector<std::uint8_t> bytes(8);
   const std::vector<runtime::HostTensor> inputs{{DType::Float32, {1, 2}, bytes}};
   return runtime::Runner(read_payload(write_payload(program)), device, "n").run(inputs, false);
@@ -46,7 +46,7 @@ TEST(DeclaredPrograms, PassLiteralsOfAnyLength) {
     EXPECT_TRUE(shape.cooperative);
     received.assign(static_cast<const char*>(arguments[0]), value.size());
   };
-  run(program, device);
+  run_once(program, device);
   EXPECT_EQ(received, value);
 }
 
@@ -55,7 +55,7 @@ TEST(DeclaredPrograms, RefuseAnIntegerJustOutsideItsRange) {
     return [=] {
       Program program = increment();
       first_launch(program).arguments = {CheckedInteger{value, bytes, is_signed}};
-      run(program, std::make_shared<RecordingDevice>());
+      run_once(program, std::make_shared<RecordingDevice>());
     };
   };
   constexpr std::int64_t kTwoTo31 = std::int64_t{1} << 31U;
@@ -73,7 +73,7 @@ TEST(DeclaredPrograms, PassOverPlansThatTheGpuHasNoCodeFor) {
   const auto plan_on = [](int architecture) {
     const auto device = std::make_shared<RecordingDevice>();
     device->on_load = [=](const Module& module) { runtime::cuda::choose_image(module, architecture, 13000); };
-    return run(by_architecture(), device).plan;
+    return run_once(by_architecture(), device).plan;
   };
   EXPECT_EQ(plan_on(90), "90a, small");
   EXPECT_EQ(plan_on(86), "80, small");
