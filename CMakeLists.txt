@@ -32,8 +32,9 @@ include(cmake/Targets.cmake)
 
 # What is deployed, on every system.
 opgraft_add_library(platform Threads::Threads ${CMAKE_DL_LIBS})
-opgraft_add_library(program opgraft_platform opgraft::zstd)
-opgraft_add_library(runtime opgraft_program)
+# The linker takes whole objects, and an SDK library has no zstd to read payloads with.
+opgraft_add_library(program opgraft_platform opgraft::zstd GROUPS "/src/program/(payload|describe|manifest_)")
+opgraft_add_library(runtime opgraft_program GROUPS "/src/runtime/cuda/")
 opgraft_add_library(sdk opgraft_runtime)
 
 set(OPGRAFT_HOSTS onnxruntime)
@@ -56,11 +57,17 @@ endif()
 if(NOT OPGRAFT_PYTHON AND NOT OPGRAFT_TESTS)
   return()
 endif()
-opgraft_add_library(compiler opgraft_program)
+opgraft_add_library(compiler/ir opgraft_program)
+opgraft_add_library(compiler opgraft_compiler_ir GROUPS
+  "/src/compiler/ops/" "/src/compiler/(emit/|anchors/|schedule/patches)"
+  "/src/compiler/(model|lower|recognise|fusion|schedule)/")
 opgraft_add_library(builtins opgraft_compiler)
-target_compile_options(opgraft_builtins PRIVATE $<$<CONFIG:Release>:-O1>)  # it only writes a few plans and sources
 opgraft_add_library(toolchain opgraft_program)
 opgraft_add_library(emulator opgraft_runtime opgraft_toolchain)
+
+# No launch waits for these, and a model's build is mostly NVRTC's time. Most of the rest goes to the index algebra.
+opgraft_optimise(-O1 opgraft_compiler_ir opgraft_fmt)
+opgraft_optimise(-Og opgraft_compiler opgraft_builtins opgraft_toolchain)
 
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)
 opgraft_embed(opgraft_compiler opgraft::compiler kernel_header compiler/emit/kernel_headers.hpp kernels

@@ -13,9 +13,24 @@ function(opgraft_glob_sources result folder)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
-# The static library opgraft_<name>, from src/<name>. The other arguments are what it depends on.
-function(opgraft_add_library name)
-  opgraft_glob_sources(sources src/${name})
+# A lower level for these targets in a release build, so that they compile sooner.
+function(opgraft_optimise level)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)
+  endforeach()
+endfunction()
+
+# The static library opgraft_<name>, from src/<name>. The other arguments are what it depends on, and after GROUPS
+# those of opgraft_compile_in_groups. A subfolder a/b is a library of its own if opgraft_a depends on opgraft_a_b.
+function(opgraft_add_library folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" GROUPS)
+  string(REPLACE / _ name ${folder})
+  opgraft_glob_sources(sources src/${folder})
+  foreach(dependency IN LISTS arg_UNPARSED_ARGUMENTS)
+    if(dependency MATCHES "^opgraft_${name}_(.+)")
+      list(FILTER sources EXCLUDE REGEX "/src/${folder}/${CMAKE_MATCH_1}/")
+    endif()
+  endforeach()
   list(FILTER sources EXCLUDE REGEX "/src/sdk/library/")  # only for users' libraries
   if(WIN32)
     list(FILTER sources EXCLUDE REGEX "/src/platform/linux/")
@@ -23,9 +38,8 @@ function(opgraft_add_library name)
     list(FILTER sources EXCLUDE REGEX "/src/platform/windows/")
   endif()
   add_library(opgraft_${name} STATIC ${sources})
-  target_link_libraries(opgraft_${name} PUBLIC opgraft_options ${ARGN})
-  # The linker takes whole objects, and an SDK library has no zstd to read payloads with.
-  opgraft_compile_in_groups(opgraft_${name} APART "/src/program/(payload|describe|manifest_)")
+  target_link_libraries(opgraft_${name} PUBLIC opgraft_options ${arg_UNPARSED_ARGUMENTS})
+  opgraft_compile_in_groups(opgraft_${name} ${arg_GROUPS})
 endfunction()
 
 # The object library <target>, from the sources directly in `folder`. The other arguments are what it depends on.

@@ -6,13 +6,13 @@ include(GoogleTest)
 # clang-tidy looks for its settings above the file of a group, which is in the build folder.
 configure_file(../.clang-tidy .clang-tidy COPYONLY)
 
-# Links what every test needs, and registers the executable with CTest.
+# Links what every test needs, and registers the executable with CTest. Further arguments make groups of its files.
 function(opgraft_add_test target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
   target_link_libraries(${target} PRIVATE opgraft_options GTest::gmock GTest::gtest GTest::gtest_main)
   # Tests take far longer to optimise than to run.
   target_compile_options(${target} PRIVATE -O0)
-  opgraft_compile_in_groups(${target})
+  opgraft_compile_in_groups(${target} ${ARGN})
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 

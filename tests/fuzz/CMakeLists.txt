@@ -28,4 +28,4 @@ target_compile_options(fuzzer PRIVATE
   ${sanitizers} -gline-tables-only -fsanitize-coverage-allowlist=${PROJECT_SOURCE_DIR}/coverage.txt)
 # Where the kernel randomises 32 bits of an address, it may load a PIE where ASan before Clang 17 has its heap.
 target_link_options(fuzzer PRIVATE ${sanitizers} -no-pie)
-opgraft_compile_in_groups(fuzzer)
+opgraft_compile_in_groups(fuzzer "/src/program/" "/src/runtime/" "/src/")

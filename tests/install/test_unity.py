@@ -2,52 +2,86 @@
 
 import json
 import re
-import subprocess
+from functools import cache
+from pathlib import Path
 
 import pytest
 
 from tests.support.paths import BUILD, ROOT
-from tests.support.sdk import cmake
 
-PROJECT = f"""
-cmake_minimum_required(VERSION 3.24)
-project(groups CXX)
-include("{ROOT}/cmake/Unity.cmake")
-file(GLOB sources *.cpp)
-add_executable(groups ${{sources}})
-opgraft_compile_in_groups(groups)
-"""
-HEADER = "#pragma once\ninline int shared(long) { return 1; }\nstruct Shape {};\n"
-# Each `right` is 1 alone, and something else or an error after the one before it.
-PAIRS = {
-    "redefined": ("constexpr int kOne = 1;\nint right = kOne;",) * 2,
-    "overloaded": ("int pick(int) { return 2; }\nint right = 1;", "int pick(long) { return 1; }\nint right = pick(0);"),
-    "public": ("int shared(int) { return 2; }\nint right = 1;", "int right = shared(0);"),
-    "aliased": ("using Unit = char;\nint right = sizeof(Unit);", "using Unit = short;\nint right = sizeof(Unit) / 2;"),
-    "in_header": ("struct Shape {};\nint right = sizeof(Shape);", "int right = 1;"),
-    "unrelated": ("using Same = int;\nSame right = 1;",) * 2,
-}
+# In clang-format's layout, only what is at namespace scope starts a line.
+DECLARATION = re.compile(
+    r"(?:(?:struct|class|enum class|enum) |using [\w:]*::)(\w+)"
+    r"|[^=({]*?(?<![:\w])(?!function<)([A-Za-z]\w*)(?:[({;]| =)"
+)
 
 
-def test_private_names_keep_files_apart_and_nothing_else_does(tmp_path):
-    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
-    (tmp_path / "shared.hpp").write_text(HEADER)
-    names = []
-    for kind, pair in PAIRS.items():
-        for number, text in enumerate(pair):
-            names.append(name := f"{kind}{number}")
-            include = '#include "shared.hpp"\n' if name in ("public1", "in_header1") else ""
-            private = f"namespace {{\n{text.replace('right', f'right_{name}')}\n}}  // namespace\n"
-            (tmp_path / f"{name}.cpp").write_text(f"{include}{private}int {name}() {{ return right_{name}; }}\n")
-    declared = "".join(f"int {name}();\n" for name in names)
-    (tmp_path / "main.cpp").write_text(f"{declared}int main() {{ return {'() * '.join(names)}() != 1; }}\n")
+@cache
+def declared(text):
+    """Each name at namespace scope, as its namespace, itself, whether it is private, and what an alias stands for."""
+    scopes, names = [], set()
+    for line in re.sub(r'R"(\w*)\(.*?\)\1"', "", text, flags=re.DOTALL).splitlines():
+        line = re.sub(r"^template <[^>]*> ?|\[\[\w+\]\] |function<.*>", "", line)
+        if opened := re.fullmatch(r"(?:inline )?namespace ([\w:]*) ?{( *//.*)?", line):
+            scopes.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif re.match(r"(?!TEST|INSTANTIATE|static_assert|using (namespace|enum) )[A-Za-z]", line) and (
+            found := DECLARATION.match(line)
+        ):
+            alias = re.split(" = |^using ", line)[-1] if line.startswith(("using ", "namespace ")) else None
+            names.add(("".join(f"{each}::" for each in scopes if each), found[1] or found[2], "" in scopes, alias))
+    return names
 
-    cmake("-S", tmp_path, "-B", tmp_path / "build")
-    cmake("--build", tmp_path / "build")
-    subprocess.run([tmp_path / "build" / "groups"], check=True)
-    groups = [set(re.findall(r"(\w+)\.cpp", file.read_text())) for file in tmp_path.rglob("unity_*.cxx")]
-    together = {kind for kind in PAIRS if any({f"{kind}0", f"{kind}1"} <= group for group in groups)}
-    assert together == {"unrelated"}
+
+@cache
+def with_headers(path, folders):
+    names = re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE)
+    places = (Path(folder, name) for name in names for folder in (path.parent, *folders))
+    return {path}.union(*(with_headers(place.resolve(), folders) for place in places if place.exists()))
+
+
+def clashes(group, folders=()):
+    """The private names that another of the group's files declares too, in that namespace or one round it."""
+    by_name, paths = {}, with_headers(group, folders)
+    assert len(paths) > 1
+    for path in paths:
+        for scope, name, is_private, alias in declared(path.read_text()):
+            by_name.setdefault(name, []).append((path, scope, is_private, alias))
+    return {
+        f"{name}: {path.name} and {other.name}"
+        for name, found in by_name.items()
+        for path, scope, is_private, alias in found
+        for other, outer, is_hidden, other_alias in found
+        if is_private and other != path and not (alias and alias == other_alias)
+        if scope == outer or (scope.startswith(outer) and not is_hidden and not alias)
+    }
+
+
+@pytest.mark.parametrize(
+    ("private", "other", "is_clash"),
+    [
+        ("int pick(int) { return 2; }", "namespace {\nint pick(long) { return 1; }\n}  // namespace", True),
+        ("constexpr int kOne = 1;", "inline constexpr int kOne = 2;", True),
+        ("std::function<int(int)> make(int);", "template <typename T>\nT make(T);", True),
+        ("using Unit = char;", "using Unit = short;", True),
+        ("using Unit = some::Unit;", "using some::Unit;", False),
+        ("void check(int);", "using some::check;", True),
+        ("struct Shape {};", "namespace inner {\nstruct Shape {};\n}  // namespace inner", False),
+    ],
+)
+def test_a_clash_is_found(private, other, is_clash, tmp_path):
+    (tmp_path / "first.cpp").write_text(f"namespace {{\n{private}\n}}  // namespace\n")
+    (tmp_path / "second.cpp").write_text(f"{other}\n")
+    (tmp_path / "group.cxx").write_text('#include "first.cpp"\n#include "second.cpp"\n')
+    assert bool(clashes(tmp_path / "group.cxx")) == is_clash
+
+
+def test_the_private_names_of_a_group_differ():
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    groups = {Path(each["file"]): each["command"] for each in commands if "/Unity/" in each["file"]}
+    found = (clashes(group, tuple(re.findall(r" -I(\S+)", command))) for group, command in groups.items())
+    assert sorted(set().union(*found)) == []
 
 
 def test_most_files_share_a_group():

@@ -7,7 +7,7 @@ add_executable(hosts_test cuda_device_test.cpp driver_declarations_test.cpp onnx
 target_link_libraries(hosts_test PRIVATE opgraft_runtime opgraft_onnxruntime opgraft::onnxruntime_headers mock_cuda)
 target_compile_definitions(hosts_test PRIVATE OPGRAFT_TEST_OPERATORS="$<TARGET_FILE:test_operators>")
 add_dependencies(hosts_test test_operators)
-opgraft_add_test(hosts_test)
+opgraft_add_test(hosts_test onnxruntime_test.cpp)  # it declares functions of cuda.h, which another file includes
 
 find_path(OPGRAFT_CUDA_HEADERS cuda.h PATHS /usr/local/cuda/include ENV CUDA_HOME PATH_SUFFIXES include)
 if(OPGRAFT_CUDA_HEADERS)

@@ -4,7 +4,7 @@ add_executable(tensorrt_driver driver.cpp engine.cpp machine.cpp)
 target_include_directories(tensorrt_driver PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
 target_link_libraries(tensorrt_driver PRIVATE opgraft_emulator)
 target_compile_options(tensorrt_driver PRIVATE -O0)
-opgraft_compile_in_groups(tensorrt_driver)
+opgraft_compile_in_groups(tensorrt_driver engine.cpp)  # which has a using-directive
 
 # The shipped library's own objects, but for the one that finds the GPU.
 set(graft_objects $<FILTER:$<TARGET_OBJECTS:opgraft_tensorrt_grafts>,EXCLUDE,/device\\.cpp\\.o$>)
