@@ -1,11 +1,20 @@
 """What `verify` found, as data and as text."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .._messages import counted, listed
 from .._model.arrays import shape_text
 from .._model.pool import OP_TYPE_PREFIX
+
+_MOST_LISTED = 12
+
+
+def _first_of(texts: Sequence[str], separator: str) -> str:
+    """A whole network's graft has a hundred inputs and steps, which `--json` lists."""
+    rest = len(texts) - _MOST_LISTED
+    return separator.join([*texts[:_MOST_LISTED], f"and {rest} more"] if rest > 0 else texts)
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,11 @@ class CaseReport:
     """How many tensors between its kernels were checked."""
 
     def __str__(self) -> str:
-        inputs = "huge" if "huge" in self.trials else " ".join(map(shape_text, self.shapes))
+        inputs = "huge" if "huge" in self.trials else _first_of([shape_text(each) for each in self.shapes], " ")
         inputs += ", misaligned" if self.misaligned else ""
         if self.skipped:
             return f"skip  {inputs}: {self.skipped}"
-        ran = f" ({'; '.join(self.steps)})" if self.steps else ""
+        ran = f" ({_first_of(self.steps, '; ')})" if self.steps else ""
         if self.failure:
             return f"FAIL  {inputs}{ran}: {self.failure}"
         hosted = f" and {self.host_launches} in the host" if self.host_launches else ""

@@ -10,6 +10,7 @@ from opgraft import _core
 from opgraft._hosts import devices
 from opgraft._model.files import load
 from opgraft._samples import load_inputs
+from opgraft._verify.report import CaseReport
 from tests.support.small_models import LOOKUP, graft, layers, normal, parse, with_program_of
 
 
@@ -224,3 +225,9 @@ def test_without_a_gpu_the_advice_is_to_leave_out_the_host(monkeypatch, name):
     monkeypatch.setattr(devices, "_built_here", set())
     with pytest.raises(opgraft.Error, match=r"host 'onnxruntime' needs a GPU.*Leave it out"):
         opgraft.verify(model, name, host="onnxruntime")
+
+
+def test_a_case_with_many_inputs_and_steps_lists_the_first():
+    case = CaseReport([[size] for size in range(100)], steps=[f"step {at}" for at in range(13)])
+    assert "[10] [11] and 88 more (step 0; " in str(case)
+    assert "step 11; and 1 more)" in str(case)
