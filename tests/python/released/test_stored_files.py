@@ -40,7 +40,7 @@ BUILT_INS = [
 ]
 ALL = [*FORMULAS, *BUILT_INS]
 GPU_ONLY = ["format_1/triton", "format_1/cudnn"]
-UNRELEASED = {"intermediates", "writes_nans", "cublaslt.product", "nodes", "works", "work"}
+UNRELEASED = {"intermediates", "writes_nans", "rounds_to_tf32", "cublaslt.product", "nodes", "works", "work"}
 """Parts of the format that no release has written. A release stores a file for each, and empties this."""
 
 
