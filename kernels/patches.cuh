@@ -34,13 +34,13 @@ struct PatchTile : RowWalk<Index, N, Items, false, M> {
     const auto fold = [&](uint32 from, uint32 to) {
       for (uint32 at = this->thread; at < to * M; at += this->threads) {
         T total = shares[place(at / M, at % M)];
-#pragma unroll 4
+#pragma unroll 8
         for (uint32 z = at / M + to; z < from; z += to) total = combine(total, shares[place(z, at % M)]);
         shares[place(at / M, at % M)] = total;
       }
       __syncthreads();
     };
-    const bool is_deep = blockDim.z > 2 * kFew;
+    const bool is_deep = blockDim.z > 4 * kFew;
     if (is_deep) fold(blockDim.z, kFew);
     fold(is_deep ? kFew : blockDim.z, 1);
 #pragma unroll

@@ -37,6 +37,15 @@ int lanes_for(Index size, int wanted, bool is_any_size) {
   return static_cast<int>(lanes);
 }
 
+/// A plain reduction of a few hundred halves, which spends as long on merging its threads' totals as on its loads. Its
+/// threads take fewer rows and more columns.
+bool is_bound_by_merging(const Layout& layout) {
+  const Kernel& kernel = layout.kernel;
+  const std::int64_t length = kernel.columns.constant().value_or(0);
+  return kernel.reductions().size() == 1 && !kernel.stores_columns() && kernel.loads().size() == 1 &&
+         layout.lanes_of_loads() == kMaxLanes && length > 128 && length <= 256;
+}
+
 Patch widest_patch(const Layout& layout) {
   const Kernel& kernel = layout.kernel;
   const int row_axis = layout.row_axes - 1;
@@ -65,6 +74,7 @@ Patch widest_patch(const Layout& layout) {
   for (const Value reduction : kernel.reductions()) {
     if (size_of(reduction->dtype) == 8 || kernel.stores_columns()) patch.rows = std::min(patch.rows, 4);
   }
+  if (!patch.transposes && is_bound_by_merging(layout)) patch.rows = std::min(patch.rows, 4);
   const auto loads = static_cast<int>(kernel.loads().size());
   while (patch.rows > 1 && patch.rows * loads > 48) patch.rows /= 2;
   return patch;
@@ -169,7 +179,8 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
   if (const auto needed = ceil_div(chunks, deepest_with(kWarp) * near).constant()) {
     // A known length gets the fewest items that hold it, and may take twice the usual registers to stay resident.
     const int least = std::min(schedule.items, 4);
-    if (*needed <= (resident ? 2 : 1) * schedule.items) schedule.items = std::max(least, static_cast<int>(*needed));
+    const bool may_double = resident || (only_reduces && is_bound_by_merging(layout));
+    if (*needed <= (may_double ? 2 : 1) * schedule.items) schedule.items = std::max(least, static_cast<int>(*needed));
   }
   const Index wanted = max(ceil_div(chunks, near * schedule.items), 1);
   const Index depth = min(wanted, deepest);
@@ -181,7 +192,11 @@ Schedule reducing(const Layout& layout, Patch patch, bool resident) {
   const Index whole = max(schedule.blocks, 1);
   // The last factor follows from the others, but is known for a fixed length, whose kernel then has no code for parts.
   const Index splits = less(whole, kFewBlocks) * less(4 * deepest, wanted) * less(4 * deepest_with(kWarp), wanted);
-  const Index parts = min(ceil_div(kBlocksWhenSplit, whole), ceil_div(wanted, deepest));
+  // The statistics of a small tensor are quickest in one wave of blocks, which also leaves fewer parts to merge.
+  const Index is_small_norm =
+      patch.columns > 1 && near == 1 ? at_most(schedule.kernel.rows * schedule.kernel.columns, 1 << 22) : 0;
+  const Index blocks = select(is_small_norm, kBlocksWhenSplit / 2, kBlocksWhenSplit);
+  const Index parts = min(ceil_div(blocks, whole), ceil_div(wanted, deepest));
   split_rows(schedule, chunks, depth * near, select(splits, parts, 1));
   // The bound is for hosts that size scratch for a range of shapes.
   schedule.partials =

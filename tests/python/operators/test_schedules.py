@@ -203,3 +203,10 @@ def test_a_gather_by_a_range_of_its_own_axis_keeps_whole_vectors(device):
         dims = Shape<start=1>(x)  end = Squeeze(dims)  at = Range(zero, end, one)  y = Gather<axis=1>(x, at) }"""
     model = graft_all(text, device, zero=np.array(0), one=np.array(1))
     assert steps(model, device, x=(3, 24)) == steps(graft_all(NEGATED, device), device, x=(3, 24))
+
+
+def test_a_global_pool_of_a_few_hundred_pixels_makes_one_trip(device):
+    text = """(float16[n, 14, 14, 128] x) => (float16[n, 128, 1, 1] y) {
+        t = Transpose<perm=[0, 3, 1, 2]>(x)  y = GlobalAveragePool(t) }"""
+    (step,) = steps(graft_all(text, device), device, n=3)
+    assert "13 x 4 x 1" in step
