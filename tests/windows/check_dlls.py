@@ -169,7 +169,8 @@ def test_a_driver_outside_system32_is_no_driver_and_the_function_runs(host, fold
 @in_python_hosts
 def test_the_driver_in_system32_is_found(host, folder, request):
     request.addfinalizer(copied(MOCK_DRIVER, BUILT / "wine" / "drive_c" / "windows" / "system32").unlink)
-    assert "runs grafts only on a GPU" in stored_graft(host)["error"]
+    report = stored_graft(host)
+    assert (report["launches"], report["is_loaded"]) == ([8, 16, 24], True)
 
 
 @pytest.fixture
