@@ -38,8 +38,8 @@ from .group import (
 from .networks import network
 
 _DEVICE = "cuda"
-# Tuning compiles hundreds of candidates.
-_TUNING = {"freezing": True, "compile_threads": 2, "worker_start_method": "fork"}
+# Tuning compiles hundreds of candidates, which take a CPU-second or two each.
+_TUNING = {"freezing": True, "compile_threads": 4, "worker_start_method": "fork"}
 _TYPES = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
