@@ -58,9 +58,9 @@ def assert_like_reference(kernel, feeds, outputs, tolerance=1e-5, **attributes):
         np.testing.assert_allclose(got.astype(np.float64), wanted, rtol=tolerance, atol=tolerance)
 
 
-def run_manual_page(name, folder):
-    """Runs a page's Python as a file, since Triton reads its functions' source."""
-    (code,) = code_blocks(name, "python")
+def run_manual_section(page, section, folder):
+    """Runs a section's Python as a file, since Triton reads its functions' source."""
+    (code,) = code_blocks(page, "python", section)
     (folder / "page.py").write_text(code)
     return runpy.run_path(str(folder / "page.py"), run_name="__main__")
 

@@ -53,7 +53,7 @@ def test_the_cuda_kernel_example():
 
 @pytest.mark.usefixtures("one_architecture")
 def test_the_manuals_examples(tmp_path, monkeypatch, capsys):
-    declaration, first_use, *others = code_blocks("kernels.md", "python")
+    declaration, first_use, histogram, positive, _triton = code_blocks("kernels.md", "python")
     names = {}
     exec(declaration + first_use, names)
     monkeypatch.chdir(tmp_path)
@@ -64,7 +64,11 @@ def test_the_manuals_examples(tmp_path, monkeypatch, capsys):
             monkeypatch.setattr(module, "_built_here", nothing)
         assert main(shlex.split(line, comments=True)[1:]) == 0
     assert capsys.readouterr().out.splitlines()[-1].startswith("PASSED")
-    exec("\n".join(others), names)
+    exec(histogram + positive, names)
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18, "com.example": 1]>
+        model (float[n] x) => (float[m] y) { y = com.example.Positive(x) }""")
+    assert opgraft.verify(opgraft.build(model, kernels=[names["positive"]])).passed
 
 
 def test_a_function_takes_each_nodes_attributes():

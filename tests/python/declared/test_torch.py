@@ -12,7 +12,7 @@ from opgraft._model.files import load
 from opgraft._model.grafts import find_grafts
 from tests.support.declared_kernels import scale
 from tests.support.torch_samples import EXAMPLE_PATH, Block, Calls, block_in_plain_torch, rms_norm, swiglu, torch
-from tests.support.triton_samples import EXAMPLES, run_manual_page, tl, triton
+from tests.support.triton_samples import EXAMPLES, run_manual_section, tl, triton
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -184,6 +184,6 @@ def test_two_declarations_of_one_name_are_refused():
 @pytest.mark.usefixtures("one_architecture")
 def test_the_manual_and_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run_manual_page("pytorch.md", tmp_path)
+    run_manual_section("python.md", "PyTorch", tmp_path)
     runpy.run_path(str(EXAMPLE_PATH), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) < 1e-2  # PyTorch may use TF32 on a GPU

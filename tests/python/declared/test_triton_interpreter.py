@@ -25,7 +25,7 @@ from tests.support.triton_samples import (
     matmul,
     model_of,
     normal,
-    run_manual_page,
+    run_manual_section,
     tl,
     triton,
     unary,
@@ -157,11 +157,11 @@ def test_a_model_from_elsewhere_needs_its_declaration(monkeypatch):
 
 
 def test_the_manual(tmp_path, monkeypatch, capsys):
-    run_manual_page("triton.md", tmp_path)
+    run_manual_section("kernels.md", "Triton", tmp_path)
 
     monkeypatch.chdir(tmp_path)
     folder = ROOT / "examples" / "triton_kernels"
-    first, *commands = code_blocks("triton.md", "sh")[0].splitlines()
+    first, *commands = code_blocks("kernels.md", "sh", "Triton")[0].splitlines()
     runpy.run_path(str(folder / first.split()[1]), run_name="__main__")
     for command in commands:
         assert main([str(folder / word) if word.endswith(".py") else word for word in shlex.split(command)[1:]]) == 0
