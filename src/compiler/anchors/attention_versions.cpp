@@ -101,21 +101,26 @@ class AttentionWriter {
   }
 
   /// For a few queries. Their keys are split among as many blocks as fill the GPU once.
-  void add_decode(const Heads& heads) {
+  ///
+  /// A block that has a multiprocessor to itself needs twice the warps to keep up with memory. Their stages take more
+  /// shared memory than other GPUs have, so only Hopper gets that `is_wide` version.
+  void add_decode(const Heads& heads, bool is_wide) {
     constexpr int kStages = 2;
     constexpr int kKeysOfSplit = 256;
     constexpr int kMostSplits = 32;
     const int keys = heads.by_size(32, 16, 16);
-    const int warps = heads.by_size(4, 4, 3);
+    const int warps = heads.by_size(4, 4, 3) * (is_wide ? 2 : 1);
     const Index queries = shape_[kRowAxis];
     const Index streams = matrices() * ceil_div(attention_.group * queries, 16);
     const Index useful = min(ceil_div(attention_.keys, kKeysOfSplit), kMostSplits);
     const Index splits = max(min(floor_div(multiprocessors(), streams), useful), 1);
+    const Index suits_width =
+        is_wide ? at_most(streams, multiprocessors()) * less(splits * kKeysOfSplit, attention_.keys) : 1;
     const Index rows = shape_[kBatchAxis] * shape_[kHeadAxis] * queries;
     const Lines own_config = config(fmt::format("int kWarps = {}, kKeys = {}, kStages = {}", warps, keys, kStages));
     // With few keys as well, most of a block's warps would have none.
     const Index most_queries = min(max(floor_div(attention_.keys, 8), 4), 16);
-    versions_.add(has_keys() * at_most(queries, most_queries), [&] {
+    versions_.add(has_keys() * at_most(queries, most_queries) * suits_width, [&] {
       const program::Buffer partials =
           versions_.scratch(less(1, splits) * rows * splits * (4 * shape_[kColumnAxis] + 16));
       const Lines arguments{sizes(),
@@ -125,7 +130,7 @@ class AttentionWriter {
                             versions_.epilogue(part_, 8),
                             versions_.pointer("void", partials),
                             versions_.index(splits)};
-      versions_.launch({.label = "attention, decode",
+      versions_.launch({.label = is_wide ? "attention, decode, wide" : "attention, decode",
                         .entry = "opgraft_attention",
                         .header = "attention/decode.cuh",
                         .config = own_config,
@@ -133,7 +138,7 @@ class AttentionWriter {
                         .blocks = streams * splits,
                         .threads = 32 * warps,
                         .shared_bytes = warps * kStages * heads.stage_bytes(keys),
-                        .targets = kTensorCores});
+                        .targets = is_wide ? kHopper : kTensorCores});
       if (splits == 1) return;
       constexpr int kMergeThreads = 64;
       const Lines merged{sizes(), versions_.epilogue(part_, 8), versions_.pointer("const void", partials),
@@ -341,7 +346,8 @@ void add_attention_versions(const AnchoredKernel& kernel, Tier tier, Versions& v
   if (tier == Tier::Plain) return writer.add_plain();
   const std::optional<Heads> heads = heads_of(kernel.anchor());
   if (!heads || !(is_half(kernel.anchor().result->dtype) || versions.is_tf32())) return;
-  writer.add_decode(*heads);
+  if (tier == Tier::Hopper) writer.add_decode(*heads, true);
+  writer.add_decode(*heads, false);
   // The values have their columns innermost, which wgmma cannot take in TF32.
   if (tier == Tier::Hopper && !versions.is_tf32()) return writer.add_hopper(*heads);
   writer.add_mma(*heads);

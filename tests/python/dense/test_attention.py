@@ -113,7 +113,7 @@ def on_gpu(*arguments):
 MASKED = Layer(24, 40, key_heads=1, group=3, mask="b,1,s,t")
 BARE = Layer(64, 64, key_heads=1)
 IN_TF32 = replace(MASKED, type="float", tf32=True)
-MMA, DECODE, MERGE = "mma, 64 queries", "decode", "merging the splits"
+MMA, DECODE, WIDE, MERGE = "mma, 64 queries", "decode", "decode, wide", "merging the splits"
 
 
 @pytest.mark.parametrize(
@@ -162,13 +162,15 @@ def test_odd_sizes(layer, plan):
     sizes += [(int(rng.integers(1, 4)), *map(int, rng.integers(1, 400, 2))) for _ in range(4)]
     # Enough to fill an H100, in blocks of one warpgroup and of several.
     sizes += [(900 // layer.heads, 40, 67), (132 // layer.heads, 760, 130), (90 // layer.heads, 515, 513)]
+    # A block of the decode kernel for each multiprocessor, and for every third.
+    sizes += [(100 // layer.key_heads, 1, 333), (40 // layer.key_heads, 3, 1030)]
     versions = set().union(*(layer.check(grafted, "cuda", layer.feeds(*each)) for each in sizes))
     wanted = {
         "plain": {"plain"},
         "mma": {MMA, DECODE, MERGE},
         "large": {MMA, DECODE, MERGE},
         "cublaslt, tf32": {MMA, DECODE, MERGE},
-        "hopper": {"wgmma, keys shared", "wgmma, one warpgroup", DECODE, MERGE},
+        "hopper": {"wgmma, keys shared", "wgmma, one warpgroup", DECODE, WIDE, MERGE},
     }[plan]
     assert versions >= wanted
     assert plan == "plain" or "plain" not in versions
