@@ -110,11 +110,25 @@ struct RowWalk {
   /// Takes this thread's share of what the first `parts` parts have published.
   template <class T, class Combine>
   OG_INLINE void collect(T (&totals)[M], const T* partials, Index parts, Combine combine) const {
-#pragma unroll 4
-    for (Index at = thread; at < parts; at += threads) {
-      const auto more = *reinterpret_cast<const Vector<T, M>*>(partials + (at * rows + row) * M);
+    // A launch that only merges is as slow as its chain of loads, so a batch of them is in flight at once.
+    using Totals = Vector<T, M>;
+    constexpr int kBatch = sizeof(Totals) <= 16 ? 8 : sizeof(Totals) <= 32 ? 4 : 2;
+#pragma unroll 1
+    for (Index first = thread; first < parts; first += kBatch * threads) {
+      Totals more[kBatch];
 #pragma unroll
-      for (int r = 0; r < M; ++r) totals[r] = combine(totals[r], more[r]);
+      for (int i = 0; i < kBatch; ++i) {
+        const Index at = minimum<Index>(first + i * threads, parts - 1);
+        more[i] = *reinterpret_cast<const Totals*>(partials + (at * rows + row) * M);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+#pragma unroll
+        for (int r = 0; r < M; ++r) {
+          const T merged = combine(totals[r], more[i][r]);
+          totals[r] = first + i * threads < parts ? merged : totals[r];
+        }
+      }
     }
   }
 };

@@ -120,13 +120,17 @@ Schedule transposing(const Layout& layout, Patch patch) {
 Schedule walking(const Layout& layout, Patch patch, int blocks = 32768) {
   constexpr int kThreads = 128;
   constexpr int kShortestWalk = 4;
+  constexpr int kManyLoads = 4;
   Schedule schedule = in_patches(layout, patch, "rows that share work");
   const int loads = split_phases(schedule.kernel, false, false).loads;
-  schedule.items = std::clamp(16 / std::max(loads * patch.rows, 1), 1, 4);
+  // A norm loads its statistics and weights for a thread's rows, and then little for each column.
+  const bool starts_slowly = loads == 1 && std::ssize(schedule.kernel.loads()) > kManyLoads;
+  schedule.items = starts_slowly ? 8 : std::clamp(16 / std::max(loads * patch.rows, 1), 1, 4);
   schedule.most_threads = kThreads;
   set_threads(schedule, 1, kThreads, 1);
   const Index chunks = chunks_of(schedule);
-  split_rows(schedule, chunks, 1, min(ceil_div(blocks, max(schedule.blocks, 1)), ceil_div(chunks, kShortestWalk)));
+  const Index walks = ceil_div(chunks, std::max(schedule.items, kShortestWalk));
+  split_rows(schedule, chunks, 1, min(ceil_div(blocks, max(schedule.blocks, 1)), walks));
   return schedule;
 }
 
