@@ -18,16 +18,34 @@ std::vector<Index> permuted(const std::vector<Index>& items, const std::vector<i
   return moved;
 }
 
-/// A group norm sums over each of its `width` channels in turn. This has it take them together, as they lie in memory.
-Value summed_along_memory(Value formula, Index channel, Index width) {
+/// Where `axis` runs over the pixels of one channel after another: how many each has.
+std::optional<Index> pixels_along(Index axis, Index channel) {
+  for (const ScaledPart& part : scaled_parts(channel)) {
+    const Atom* quotient = part.varying.atom();
+    if (part.scale == 1 && quotient != nullptr && quotient->kind == Atom::Kind::Div && quotient->a == axis)
+      return quotient->b;
+  }
+  return std::nullopt;
+}
+
+/// A group norm sums over each of its channels in turn. This has it take them together, as they lie in memory.
+Value summed_along_memory(Value formula, Index channel) {
   if (formula->kind != Kind::Reduce || formula->indices.size() > 1) return formula;
   const Index column = Index::var(kColumn, formula->indices[0]);
-  const Atom* quotient = channel.atom();
-  if (quotient == nullptr || quotient->kind != Atom::Kind::Div || quotient->a != column ||
-      quotient->b * width != formula->indices[0])
-    return formula;
-  Rewriter rewrite({{kColumn, mod(column, width) * quotient->b + floor_div(column, width)}});
+  const std::optional<Index> pixels = pixels_along(column, channel);
+  const Index width = pixels ? floor_div(formula->indices[0], *pixels) : 0;
+  if (!pixels || *pixels * width != formula->indices[0]) return formula;
+  Rewriter rewrite({{kColumn, mod(column, width) * *pixels + floor_div(column, width)}});
   return rewrite(formula);
+}
+
+/// The last axis that is longer than 1.
+Index innermost_axis(Tensor tensor) {
+  Index innermost = 0;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.size(axis) != 1) innermost = Index::var(axis, tensor.size(axis));
+  }
+  return innermost;
 }
 
 }  // namespace
@@ -38,9 +56,11 @@ bool LaidOut::has_channels_last() const {
 
 Value LaidOut::operator()(const Coords& at) const { return tensor(is_permuted() ? permuted(at, order) : at); }
 
+void Layouts::follow(Tensor tensor) { channels_.emplace(tensor->id, innermost_axis(tensor)); }
+
 LaidOut Layouts::define(Tensor model, Value formula, bool keeps_order) {
-  const auto [channel, width] = channel_in(formula);
-  formula = summed_along_memory(formula, channel, width);
+  const Index channel = channel_in(formula);
+  formula = summed_along_memory(formula, channel);
   const auto is_outer = [vars = channel.vars()](int axis) { return (vars & bit(axis)) == 0; };
   std::vector<int> order(model->shape.size());
   std::iota(order.begin(), order.end(), 0);
@@ -59,22 +79,23 @@ LaidOut Layouts::define(Tensor model, Value formula, bool keeps_order) {
     for (std::size_t axis = 0; axis < order.size(); ++axis) bindings.emplace(order[axis], at[axis]);
     return order.empty() ? formula : Rewriter(bindings)(formula);
   });
-  if (has_channels) follow(tensor);
+  if (!has_channels) return {tensor, order};
+  // PyTorch exports a group norm with each group's channels and pixels as one axis. A Reshape then parts them again.
+  const bool merges_pixels = order.empty() && formula->kind != Kind::Reduce && formula->kind != Kind::Scan &&
+                             pixels_along(innermost_axis(tensor), channel);
+  channels_.emplace(tensor->id, merges_pixels ? channel : innermost_axis(tensor));
   return {tensor, order};
 }
 
-std::pair<Index, Index> Layouts::channel_in(Value formula) const {
-  std::pair<Index, Index> found{0, 1};
-  if (followed_.empty()) return found;
+Index Layouts::channel_in(Value formula) const {
+  Index found = 0;
+  if (channels_.empty()) return found;
   int most = 0;
   for (const Value read : reachable({formula})) {
-    const auto id = static_cast<int>(read->number);
-    if (read->kind != Kind::Read || !followed_.contains(id) || std::popcount(read->vars) <= most) continue;
+    const auto channel = read->kind == Kind::Read ? channels_.find(static_cast<int>(read->number)) : channels_.end();
+    if (channel == channels_.end() || std::popcount(read->vars) <= most) continue;
     most = std::popcount(read->vars);
-    const Tensor source = tensors_.at(id);
-    for (int axis = 0; axis < source.rank(); ++axis) {
-      if (source.size(axis) != 1) found = {read->indices[axis], source.size(axis)};
-    }
+    if (channel->second != 0) found = Rewriter(bind_axes(read->indices))(channel->second);
   }
   return found;
 }

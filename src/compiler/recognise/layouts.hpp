@@ -2,10 +2,10 @@
 //
 // A convolution reads and writes [image, position..., channel], and ONNX puts the channel second. Without this, every
 // layer would transpose twice. No operator is listed: a tensor that reads an anchor's result, or another such tensor,
-// gets as its last axes those that move along the last axis of what it reads.
+// gets as its last axes those that move along the channels of what it reads.
 #pragma once
 
-#include <set>
+#include <map>
 #include <vector>
 
 #include "compiler/ir/tensor.hpp"
@@ -29,16 +29,16 @@ class Layouts {
   explicit Layouts(Tensors& tensors) : tensors_(tensors) {}
 
   /// Has the readers of `tensor` keep its last axis innermost.
-  void follow(Tensor tensor) { followed_.insert(tensor->id); }
+  void follow(Tensor tensor);
   /// Defines a tensor with the elements of `model`, which are `formula` over its axes.
   LaidOut define(Tensor model, Value formula, bool keeps_order);
 
  private:
-  /// The position along the innermost axis of the followed tensor that `formula` reads most of, and that axis's size.
-  [[nodiscard]] std::pair<Index, Index> channel_in(Value formula) const;
+  /// The channel of the followed tensor that `formula` reads most of.
+  [[nodiscard]] Index channel_in(Value formula) const;
 
   Tensors& tensors_;
-  std::set<int> followed_;
+  std::map<int, Index> channels_;  ///< of each followed tensor, in terms of its axes
 };
 
 }  // namespace opgraft::compiler

@@ -42,6 +42,13 @@ class Network:
         w = self.noise(filters, channels // group, taps, taps, scale=(channels // group * taps * taps) ** -0.5)
         return self.Conv(x, w, self.noise(filters), strides=[stride] * 2, pads=[taps // 2] * 4, group=group)
 
+    def exported_group_norm(self, x, channels, groups):
+        """As PyTorch writes one before opset 21."""
+        ones, zeros = np.ones(groups, self.dtype), np.zeros(groups, self.dtype)
+        normal = self.InstanceNormalization(self.Reshape(x, np.array([0, groups, -1])), ones, zeros)
+        scaled = self.Mul(self.Reshape(normal, self.Shape(x)), self.noise(channels, 1, 1))
+        return self.Add(scaled, self.noise(channels, 1, 1))
+
     def model(self, *outputs):
         results = [helper.make_tensor_value_info(name, self._type, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "network", self.inputs, results, self.weights)

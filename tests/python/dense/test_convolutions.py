@@ -56,6 +56,23 @@ def test_producers_write_straight_into_a_concat(device):
     assert kernels(record)[1:-1] == layers
 
 
+@pytest.mark.filterwarnings("ignore:1 of the chosen nodes got no kernel")
+@pytest.mark.parametrize(
+    ("channels", "groups", "image", "norm"),
+    [
+        (32, 4, ("height", "width"), ["rows across memory"]),
+        (40, 4, (9, 7), ["rows across memory", "rows that share work"]),
+        (16, 1, ("height", "width"), ["rows in registers"]),
+    ],
+)
+def test_channels_stay_innermost_through_a_group_norm_as_pytorch_exports_it(device, channels, groups, image, norm):
+    net = Network()
+    x = net.exported_group_norm(net.layer(net.input("batch", 8, *image), 8, channels, 3), channels, groups)
+    model = net.model(net.layer(net.Relu(x), channels, 8, 3))
+    record = checked(model, grafted_whole(model, device), device, {"x0": noise(2, 8, 9, 7)}, 4e-3)
+    assert kernels(record)[1:-1] == ["convolution", *norm, "convolution"]
+
+
 def test_a_residual_is_stored_beside_its_activation():
     net = Network()
     x = net.layer(net.input(1, 16, 8, 8), 16, 16, 3)
