@@ -9,7 +9,7 @@ from onnx import NodeProto
 from .. import _core
 from .._model.constants import constants, values
 from .._model.files import Model
-from .._model.graphs import drop, is_constant, label, names_within, operators_of, reads, unused_name
+from .._model.graphs import drop, drop_constants, label, names_read, names_within, operators_of, unused_name
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ class Biases:
         self._drop_unread({moved.bias for moved in self._moved.values()})
 
     def _drop_unread(self, names: set[str]) -> None:
-        graph = self._graph
-        unread = names - {name for node in graph.node for name in reads(node)} - {each.name for each in graph.output}
-        for described in (graph.initializer, graph.input, graph.value_info):
+        unread = names - names_read(self._graph)
+        drop_constants(self._graph, unread)
+        for described in (self._graph.input, self._graph.value_info):
             drop(described, lambda each: each.name in unread)
-        drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
-        drop(graph.node, lambda node: is_constant(node) and node.output[0] in unread)

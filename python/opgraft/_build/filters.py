@@ -15,7 +15,7 @@ from onnx import NodeProto, TensorProto
 from .._model.attributes import given_attributes
 from .._model.constants import Stored, constants, element_type, is_small, values
 from .._model.files import Model
-from .._model.graphs import STANDARD_DOMAINS, drop, is_constant, label, names_within, operators_of, reads, unused_name
+from .._model.graphs import STANDARD_DOMAINS, drop_constants, label, names_within, operators_of, reads, unused_name
 
 
 def store_filters(
@@ -44,9 +44,7 @@ def store_filters(
         graph.initializer.append(onnx.numpy_helper.from_array(values(model, fixed[name]).transpose(order), stored))
         node_name = unused_name(f"{label(readers[name])}_filter", names)
         graph.node.insert(0, onnx.helper.make_node("Transpose", [stored], [name], node_name, perm=np.argsort(order)))
-    drop(graph.initializer, lambda tensor: tensor.name in moved)
-    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in moved)
-    drop(graph.node, lambda node: is_constant(node) and node.output[0] in moved)
+    drop_constants(graph, set(moved))
     return operators_of(graph), [*range(len(moved)), *(len(moved) + index for index in chosen)]
 
 

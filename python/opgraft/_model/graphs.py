@@ -227,12 +227,15 @@ def drop(items: MutableSequence[_Item], unwanted: Callable[[_Item], bool]) -> No
             del items[index]
 
 
+def drop_constants(graph: GraphProto, names: set[str]) -> None:
+    drop(graph.initializer, lambda tensor: tensor.name in names)
+    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in names)
+    drop(graph.node, lambda node: is_constant(node) and names.issuperset(node.output))
+
+
 def drop_unread_constants(graph: GraphProto, candidates: Iterable[str]) -> None:
     """An input's default stays."""
-    unread = set(candidates) - names_read(graph) - {value.name for value in graph.input}
-    drop(graph.initializer, lambda tensor: tensor.name in unread)
-    drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unread)
-    drop(graph.node, lambda node: is_constant(node) and unread.issuperset(node.output))
+    drop_constants(graph, set(candidates) - names_read(graph) - {value.name for value in graph.input})
 
 
 def replace_nodes(holder: GraphProto | FunctionProto, nodes: Iterable[NodeProto]) -> None:
