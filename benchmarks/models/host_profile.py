@@ -37,6 +37,10 @@ def claims() -> Iterator[tuple[str, int, tuple[int, ...], str, str]]:
         yield "Transpose folds into a MatMul", 0, _MATRIX, product, "t = Transpose(x)  y = MatMul(t, matrix)"
     if FUSIONS["biases"]:
         yield "A Gemm's bias is one kernel", 1, _MATRIX, product, "p = MatMul(x, matrix)  y = Add(p, vector)"
+    for op_type in FUSIONS["separate_biases"]:
+        shape, operands = (_MATRIX, "x, matrix") if op_type == "Gemm" else (_IMAGE, "x, w")
+        unbiased, biased = f"y = {op_type}({operands})", f"y = {op_type}({operands}, vector)"
+        yield f"The third input of a {op_type} is one kernel", 1, shape, unbiased, biased
 
 
 def model_of(shape: tuple[int, ...], nodes: str, dtype: str) -> onnx.ModelProto:
