@@ -75,6 +75,8 @@ def in_torch(model: str, batch: int, name: str, dtype: torch.dtype) -> Prepared:
         )
     compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if name == TUNED else None)
     graph = torch.cuda.CUDAGraph()
+    # Inductor's pool picks PyTorch's own ptxas. With Triton's, the tuner would compile each candidate a second time.
+    import_module("torch._inductor.runtime.compile_tasks")._set_triton_ptxas_path()
     settings = _TUNING if name == TUNED else {}
     with torch.no_grad(), import_module("torch._inductor.config").patch(settings):
         # Until its pool is up, the tuner compiles in threads, which hold the GIL while it times its candidates.
