@@ -16,12 +16,12 @@ from opgraft._hosts.onnxruntime.profile import FUSIONS
 
 _WEIGHTS = {"w": (64, 64, 3, 3), "matrix": (64, 64), "vector": (64,), "channels": (64, 1, 1), "number": ()}
 _IMAGE, _MATRIX = (8, 64, 32, 32), (64, 64)
-_CONV = "Conv<pads = [1, 1, 1, 1]>"
+_PADS = "<pads = [1, 1, 1, 1]>"
 
 
 def claims() -> Iterator[tuple[str, int, tuple[int, ...], str, str]]:
     """What is claimed, the kernels that it adds, the input's shape, and the nodes without and with it."""
-    convolution, product = f"{_CONV}(x, w, vector)", "y = MatMul(x, matrix)"
+    convolution, product = f"Conv{_PADS}(x, w, vector)", "y = MatMul(x, matrix)"
     alone = f"y = {convolution}"
     for op_type in FUSIONS["into_weights"]:
         weights = "vector, vector, vector, vector" if op_type == "BatchNormalization" else "channels"
@@ -39,7 +39,8 @@ def claims() -> Iterator[tuple[str, int, tuple[int, ...], str, str]]:
         yield "A Gemm's bias is one kernel", 1, _MATRIX, product, "p = MatMul(x, matrix)  y = Add(p, vector)"
     for op_type in FUSIONS["separate_biases"]:
         shape, operands = (_MATRIX, "x, matrix") if op_type == "Gemm" else (_IMAGE, "x, w")
-        unbiased, biased = f"y = {op_type}({operands})", f"y = {op_type}({operands}, vector)"
+        node = op_type if op_type == "Gemm" else op_type + _PADS
+        unbiased, biased = f"y = {node}({operands})", f"y = {node}({operands}, vector)"
         yield f"The third input of a {op_type} is one kernel", 1, shape, unbiased, biased
 
 
