@@ -73,6 +73,16 @@ def test_channels_stay_innermost_through_a_group_norm_as_pytorch_exports_it(devi
     assert kernels(record)[1:-1] == ["convolution", *norm, "convolution"]
 
 
+@pytest.mark.filterwarnings("ignore:1 of the chosen nodes got no kernel")
+def test_a_group_norm_stores_the_tokens_that_a_product_reads(device):
+    net = Network()
+    x = net.exported_group_norm(net.layer(net.input("batch", 8, 6, 5), 8, 32, 3), 32, 4)
+    tokens = net.Transpose(net.Reshape(x, np.array([0, 32, -1])), perm=[0, 2, 1])
+    model = net.model(net.MatMul(tokens, net.noise(32, 32, scale=0.2)))
+    record = checked(model, grafted_whole(model, device), device, {"x0": noise(2, 8, 6, 5)}, 4e-3)
+    assert kernels(record)[1:] == ["convolution", "rows across memory", "product"]
+
+
 def test_a_residual_is_stored_beside_its_activation():
     net = Network()
     x = net.layer(net.input(1, 16, 8, 8), 16, 16, 3)
