@@ -1,4 +1,4 @@
-// What the functions that a `LibraryCall` names take. docs/program-format.md describes them too.
+// What the functions that a `LibraryCall` names take.
 #pragma once
 
 #include <cstdint>

@@ -143,7 +143,7 @@ def _build(
     bf16: Annotated[bool, typer.Option("--bf16", help="The same, to bfloat16, which has float32's range.")] = False,
     tf32: Annotated[bool, typer.Option("--tf32", help="Graft float32 products too, and let them use TF32.")] = False,
     plan: Annotated[
-        str | None, typer.Option("--plan", metavar="NAME", help="Force a plan of the built-ins, such as cudnn.")
+        str | None, typer.Option("--plan", metavar="NAME", help="Keep only this plan, such as mma or cudnn.")
     ] = None,
     capacity: Annotated[
         int | None,
