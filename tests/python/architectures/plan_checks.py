@@ -39,6 +39,9 @@ def is_claimed(case, label, architecture):
     # The library does only the products, and an attention between them keeps its kernel.
     if first_word(label) in ("cublaslt", "large") and case.has_half_attention:
         label = "mma"
+    # No library serves a quantised product, so a large one keeps our kernel.
+    if first_word(label) == "large" and case.is_quantised:
+        label = "mma"
     if first_word(label) == "mma" and case.has_mma_on_turing:
         return True
     oldest, newest = CLAIMS.get(first_word(label), (0, 999))

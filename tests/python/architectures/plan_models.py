@@ -40,6 +40,7 @@ class Case:
     """Its fast kernels need sm_80, so a build for an older GPU has one more plan."""
     capacity: int | None = None
     has_mma_on_turing: bool = False
+    is_quantised: bool = False
 
     def programs(self, architectures):
         grafted = opgraft.build(self.model, op_types="*", arch=architectures, tf32=self.tf32, capacity=self.capacity)
@@ -243,9 +244,10 @@ def selecting_cases():
 
 def quantised_cases():
     integers = "(uint8[40, 64] a, int8[64, 48] b, uint8 z) => (int32[40, 48] y) { y = MatMulInteger(a, b, z) }"
-    yield "integer product", Case(parse(integers), ("mma", *GENERATED[::2]))
+    yield "integer product", Case(parse(integers), ("mma", *GENERATED[::2]), is_quantised=True)
     free = "(int8[m, k] a, uint8[k, n] b, uint8[n] z) => (int32[m, n] y) { y = MatMulInteger(a, b, , z) }"
-    yield "integer product of free sizes", Case(parse(free), ("mma", GENERATED[0], "large", *GENERATED[1:]))
+    plans = ("mma", GENERATED[0], "large", *GENERATED[1:])
+    yield "integer product of free sizes", Case(parse(free), plans, is_quantised=True)
     for dtype, rows, large in [("float16", 20, ()), ("bfloat16", "m", ("large",))]:
         packed = parse(
             f"""({dtype}[{rows}, 64] a, uint8[8, 2, 16] b, {dtype}[16] s) => ({dtype}[{rows}, 8] y) {{
@@ -254,7 +256,7 @@ def quantised_cases():
         packed.opset_import.add(domain="com.microsoft", version=1)
         yield (
             f"packed product {dtype}",
-            Case(packed, (*("hopper", "cublaslt") * (rows == "m"), "mma", *large, *GENERATED[1:])),
+            Case(packed, (*("hopper", "cublaslt") * (rows == "m"), "mma", *large, *GENERATED[1:]), is_quantised=True),
         )
 
 
