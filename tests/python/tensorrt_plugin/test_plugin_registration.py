@@ -90,7 +90,8 @@ def test_opened_before_tensorrt_it_loads_the_wheels(tmp_path):
 def test_preloaded_it_loads_tensorrt_from_the_library_path():
     library = opgraft.library_path("tensorrt")
     rtx = Path(importlib.util.find_spec("tensorrt_rtx_libs").origin).parent
-    assert run("assert grafts() == 256", library, LD_PRELOAD=library, LD_LIBRARY_PATH=f"{BINARIES}:{rtx}") == ""
+    preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"  # a sanitizer's runtime must stay first
+    assert run("assert grafts() == 256", library, LD_PRELOAD=preload, LD_LIBRARY_PATH=f"{BINARIES}:{rtx}") == ""
 
 
 @pytest.mark.skipif(importlib.util.find_spec("tensorrt") is not None, reason="it would find this TensorRT")
