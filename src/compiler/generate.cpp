@@ -93,8 +93,7 @@ class Generator {
     // The emulator can run mma, but far more slowly than plain arithmetic.
     const Index suits_mma = model_.options.plan.empty() ? less(0, architecture()) : 1;
 
-    const bool uses_tf32 = model_.options.tf32 && has_float32(anchors);
-    if (uses_tf32) add_tf32_plans(expected, anchors, guard * suits_mma);
+    if (model_.options.tf32 && has_float32(anchors)) add_tf32_plans(expected, anchors, guard * suits_mma);
     if (uses_tensor_cores && (has<Product>(anchors) || has<Attention>(anchors))) add_narrow("hopper", Tier::Hopper, 1);
     // Our own products are tuned on Hopper alone, so other GPUs get NVIDIA's where it is installed. But those between
     // convolutions are short, and would spend longer on a kernel for the epilogue than they could gain.
@@ -102,7 +101,7 @@ class Generator {
     if (has_matrices && !has_short_products) add_library_plan("cublaslt", likely, anchors, guard);
     const bool has_mma = uses_tensor_cores || has<QuantisedProduct>(anchors);
     if (has_mma) add_narrow("mma", Tier::Mma, suits_mma);
-    if (uses_tensor_cores && !uses_tf32 && has<Attention>(anchors)) add_unfused_plan(expected, guard);
+    if (uses_tensor_cores && has<Attention>(anchors)) add_unfused_plan(expected, guard);
     if (!uses_tensor_cores) add_narrow("expected shapes, 32-bit indices", Tier::Plain, 1);
     const Effort effort = narrow == 0 ? Effort::AllVersions : Effort::FewVersions;
     // The logits of a long prompt are enough to get here, and plain products would then be far slower than the host's.
@@ -171,10 +170,13 @@ class Generator {
 
   /// For GPUs that have no kernel for an attention but the plain one.
   void add_unfused_plan(const Boundary& expected, Index guard) {
+    constexpr const char* kLabel = "unfused attention in cuBLASLt";
     if (model_.options.oldest_architecture >= kFirstWithMma) return;
+    // A graft with both TF32 and half anchors asks twice.
+    if (std::ranges::count(program_.plans, kLabel, &program::Plan::label) > 0) return;
     Lowered formulas = lowered(expected, Sizes::Mode::Likely);
     const Anchors products = recognised(formulas, false);
-    add_library_plan("unfused attention in cuBLASLt", formulas, products, guard);
+    add_library_plan(kLabel, formulas, products, guard);
   }
 
   void add_library_plan(const char* label, const Lowered& formulas, const Anchors& anchors, Index guard,

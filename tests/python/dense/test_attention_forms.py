@@ -5,6 +5,8 @@ import pytest
 from dense_models import assert_close, built, checked, kernels, noise, ran
 
 import opgraft
+from opgraft._model.files import load
+from opgraft._model.grafts import find_grafts
 from tests.support.small_models import parse
 
 SIGNATURE = """(float16[b, 4, s, 16] q, float16[b, 4, t, 16] k, float16[b, 4, t, 24] v{more})
@@ -116,3 +118,12 @@ def test_a_softmax_over_the_queries_is_no_attention(device):
     model = parse(attention(FORMS["written out"].replace("Softmax", "Softmax<axis = 2>")), 20, 10)
     grafted = opgraft.build(model, op_types=["*"], arch=[] if device == "emulator" else None)
     assert "attention" not in kernels(checked(model, grafted, device, **operands(1, 9, 24)))
+
+
+@pytest.mark.parametrize("head", [64, 192], ids=["one kernel in TF32", "two products in TF32"])
+def test_a_graft_in_tf32_and_float16_has_one_unfused_plan_for_sm_75(head):
+    text = f"""(float[2, 32, {head}] q, float[2, {head}, 32] k, float[2, 32, {head}] v, float16[{head}, 8] w)
+        => (float16[2, 32, 8] y) {{
+        p = MatMul(q, k)  s = Softmax(p)  a = MatMul(s, v)  h = Cast<to = 10>(a)  y = MatMul(h, w) }}"""
+    (graft,) = find_grafts(load(opgraft.build(parse(text, 20, 10), op_types=["*"], arch=75, tf32=True)))
+    assert sum(plan["label"].startswith("unfused") for plan in graft.description["plans"]) == 1
