@@ -38,9 +38,8 @@ def claims() -> Iterator[tuple[str, int, tuple[int, ...], str, str]]:
     if FUSIONS["biases"]:
         yield "A Gemm's bias is one kernel", 1, _MATRIX, product, "p = MatMul(x, matrix)  y = Add(p, vector)"
     for op_type in FUSIONS["separate_biases"]:
-        shape, operands = (_MATRIX, "x, matrix") if op_type == "Gemm" else (_IMAGE, "x, w")
-        node = op_type if op_type == "Gemm" else op_type + _PADS
-        unbiased, biased = f"y = {node}({operands})", f"y = {node}({operands}, vector)"
+        shape, node, weight = (_MATRIX, op_type, "matrix") if op_type == "Gemm" else (_IMAGE, op_type + _PADS, "w")
+        unbiased, biased = f"y = {node}(x, {weight})", f"y = {node}(x, {weight}, vector)"
         yield f"The third input of a {op_type} is one kernel", 1, shape, unbiased, biased
 
 

@@ -33,8 +33,9 @@ Value summed_along_memory(Value formula, Index channel) {
   if (formula->kind != Kind::Reduce || formula->indices.size() > 1) return formula;
   const Index column = Index::var(kColumn, formula->indices[0]);
   const std::optional<Index> pixels = pixels_along(column, channel);
-  const Index width = pixels ? floor_div(formula->indices[0], *pixels) : 0;
-  if (!pixels || *pixels * width != formula->indices[0]) return formula;
+  if (!pixels) return formula;
+  const Index width = floor_div(formula->indices[0], *pixels);
+  if (*pixels * width != formula->indices[0]) return formula;
   Rewriter rewrite({{kColumn, mod(column, width) * *pixels + floor_div(column, width)}});
   return rewrite(formula);
 }
@@ -81,9 +82,10 @@ LaidOut Layouts::define(Tensor model, Value formula, bool keeps_order) {
   });
   if (!has_channels) return {tensor, order};
   // PyTorch exports a group norm with each group's channels and pixels as one axis. A Reshape then parts them again.
-  const bool merges_pixels = order.empty() && formula->kind != Kind::Reduce && formula->kind != Kind::Scan &&
-                             pixels_along(innermost_axis(tensor), channel);
-  channels_.emplace(tensor->id, merges_pixels ? channel : innermost_axis(tensor));
+  const Index innermost = innermost_axis(tensor);
+  const bool merges_pixels =
+      order.empty() && formula->kind != Kind::Reduce && formula->kind != Kind::Scan && pixels_along(innermost, channel);
+  channels_.emplace(tensor->id, merges_pixels ? channel : innermost);
   return {tensor, order};
 }
 
